@@ -1,0 +1,3 @@
+from perflat.cli import main
+
+main()

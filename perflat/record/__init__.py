@@ -1,0 +1,1 @@
+"""Starts the helper, and finishes the recording that it wrote."""

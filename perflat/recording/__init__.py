@@ -1,0 +1,1 @@
+"""The file format and its tables. `chunks` needs only the standard library, so `record` starts fast."""

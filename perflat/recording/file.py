@@ -1,0 +1,107 @@
+"""A recording in memory: its metadata, and its tables as numpy arrays."""
+
+import io
+import json
+import os
+from collections import defaultdict
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from perflat.errors import PerflatError
+from perflat.recording import chunks
+from perflat.recording.tables import TEXT, Table
+from perflat.text import decode_argument, decode_name
+
+Records = NDArray[Any]
+
+
+class Recording:
+    """Observations only. `meta` merges the META documents in order, and gathers their `warnings`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.meta: dict[str, Any] = {}
+        self.warnings: list[str] = []
+        self.intact_bytes = len(chunks.FILE_HEADER)
+        self._payloads: defaultdict[bytes, bytearray] = defaultdict(bytearray)
+        self._record_bytes: dict[bytes, int] = {}
+        self._documents: defaultdict[bytes, list[Any]] = defaultdict(list)
+
+    def table(self, table: Table) -> Records:
+        """The table's rows, without a copy. A table that the file lacks is empty."""
+        if self._record_bytes.get(table.tag, table.dtype.itemsize) != table.dtype.itemsize:
+            raise self.damaged(f"its {table.tag.decode()} records have the wrong size")
+        return np.frombuffer(self._payloads.get(table.tag, b""), table.dtype)
+
+    def documents(self, tag: bytes) -> list[Any]:
+        return self._documents.get(tag, [])
+
+    def raw_text(self, reference: Any) -> bytes:
+        offset, length = int(reference["offset"]), int(reference["length"])
+        return bytes(self._payloads.get(TEXT.tag, b"")[offset : offset + length])
+
+    def text(self, reference: Any) -> str:
+        return decode_name(self.raw_text(reference))
+
+    def add_records(self, table: Table, records: Records) -> None:
+        """Set a table in memory only, in place of what the file had."""
+        self._payloads[table.tag] = bytearray(records.astype(table.dtype, copy=False).tobytes())
+        self._record_bytes[table.tag] = table.dtype.itemsize
+
+    def add_document(self, tag: bytes, document: Any) -> None:
+        """Add a document in memory only."""
+        if tag != chunks.META_TAG:
+            self._documents[tag].append(document)
+            return
+        if not isinstance(document, dict) or not isinstance(document.get("warnings", []), list):
+            raise self.damaged("its metadata is malformed")
+        self.meta.update({key: value for key, value in document.items() if key != "warnings"})
+        self.warnings += [
+            text for text in map(str, document.get("warnings", [])) if text not in self.warnings
+        ]
+
+    def damaged(self, cause: str) -> PerflatError:
+        return PerflatError(f"{self.name} is damaged: {cause}. Record it again.")
+
+    def _add_chunk(self, chunk: chunks.Chunk) -> None:
+        if chunk.record_bytes == 0:
+            try:
+                self.add_document(chunk.tag, json.loads(chunk.payload))
+            except (ValueError, RecursionError):
+                raise self.damaged("it holds malformed JSON") from None
+        elif self._record_bytes.setdefault(chunk.tag, chunk.record_bytes) == chunk.record_bytes:
+            self._payloads[chunk.tag] += chunk.payload
+        else:
+            raise self.damaged("the records of one table differ in size")
+        self.intact_bytes = chunk.end_offset
+
+
+def parse_recording(file: BinaryIO, name: str) -> Recording:
+    chunks.check_header(file, name)
+    recording = Recording(name)
+    for chunk in chunks.read_chunks(file):
+        recording._add_chunk(chunk)
+    unread_bytes = file.seek(0, os.SEEK_END) - recording.intact_bytes
+    if unread_bytes:
+        recording.warnings.append(
+            f"The file is cut or damaged at byte {recording.intact_bytes:,}. "
+            f"The {unread_bytes:,} bytes from there on are left out."
+        )
+    return recording
+
+
+def read_recording(path: str | os.PathLike[str]) -> Recording:
+    name = decode_argument(os.fspath(path))
+    try:
+        with open(path, "rb") as file:
+            return parse_recording(file if file.seekable() else io.BytesIO(file.read()), name)
+    except FileNotFoundError:
+        raise PerflatError(
+            f"{name} does not exist. Make it with `perflat record -- COMMAND`, or name another file with -i."
+        ) from None
+    except OSError as error:
+        raise PerflatError(
+            f"Cannot read {name}: {error.strerror}. Name a recording that you may read."
+        ) from None

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+
+from tests.harness import USERS, Perflat
+
+
+@pytest.fixture
+def perflat(tmp_path):
+    """The installed command, run in an empty folder by the user who runs the tests."""
+    return Perflat(tmp_path, USERS[0])
+
+
+@pytest.fixture(params=USERS)
+def perflat_as_each_user(request, tmp_path):
+    """The same, as root and as an ordinary user. Only root can be both."""
+    return Perflat(tmp_path, request.param)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"CI must run every test, and this one was skipped: {report.longrepr}"
+    return report

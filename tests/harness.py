@@ -1,0 +1,78 @@
+"""Runs the installed command as a user would, and finds the tools that `make test-all` sets up."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+WORKLOADS = ROOT / "tests" / "workloads"
+TOOLS = Path(os.environ.get("PERFLAT_TOOLS", ROOT / ".cache"))
+PERFLAT = Path(sys.executable).with_name("perflat")
+USERS = ["root", "ordinary"] if os.geteuid() == 0 else ["ordinary"]
+NOBODY = 65534
+
+# The checkout and the interpreter may lie in root's home, so this user may read files. That right has no
+# bearing on perf events, locked memory, or reading other processes.
+_DROP_ROOT = [
+    "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups",
+    "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search",
+]  # fmt: skip
+
+
+def tool(relative_path):
+    path = TOOLS / relative_path
+    assert path.exists(), f"{path} is missing: `make tools` installs it"
+    return path
+
+
+class Perflat:
+    def __init__(self, folder, user):
+        self.folder = folder
+        self.user = user
+        self.prefix = []
+        if user == "ordinary" and os.geteuid() == 0:
+            os.chown(folder, NOBODY, NOBODY)
+            # access(2) ignores capabilities, and pytest makes these folders private.
+            for parent in list(folder.parents)[:2]:
+                if parent.name.startswith("pytest-"):
+                    parent.chmod(0o711)
+            self.prefix = _DROP_ROOT
+
+    def argv(self, *arguments):
+        return [*self.prefix, str(PERFLAT), *map(str, arguments)]
+
+    def run(self, *arguments, check=True, env=None, **options):
+        result = subprocess.run(
+            self.argv(*arguments),
+            cwd=self.folder,
+            env={**os.environ, **(env or {})},
+            capture_output=True,
+            text=True,
+            **options,
+        )
+        assert not check or result.returncode == 0, result.stderr
+        return result
+
+    def json(self, *arguments):
+        return json.loads(self.run(*arguments, "--format", "json").stdout)
+
+    def refusal(self, *arguments, **options):
+        """The message of a call that must fail cleanly."""
+        result = self.run(*arguments, check=False, **options)
+        assert result.returncode != 0
+        assert "Traceback" not in result.stderr, result.stderr
+        return result.stderr
+
+    def record_timed(self, *command, flags=(), env=None):
+        """Record a workload that uses stopwatch.py, and return its own timings."""
+        truth = self.folder / "truth.json"
+        self.run("record", *flags, "--", *command, env={"TRUTH": str(truth), **(env or {})})
+        return json.loads(truth.read_text())
+
+    def compile(self, source, *flags, output=None):
+        """Build a C file of tests/workloads into the folder."""
+        target = self.folder / (output or Path(source).stem)
+        subprocess.run(["cc", "-O2", "-pthread", "-o", target, WORKLOADS / source, *flags], check=True)
+        return target
