@@ -1,0 +1,27 @@
+// Reads another process's memory without stopping it. Tests link their own target_read_spans.
+#ifndef PERFLAT_TARGET_MEMORY_H
+#define PERFLAT_TARGET_MEMORY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define TARGET_MAX_SPANS 256
+
+struct target_span {
+    uint64_t address;
+    void *buffer;
+    size_t size;
+};
+
+// Reads up to TARGET_MAX_SPANS spans, in order, with one system call. Returns how many leading spans were
+// read whole. If that is fewer than `count`, errno says why: EFAULT, ESRCH, EPERM or ENOSYS.
+size_t target_read_spans(pid_t pid, const struct target_span *spans, size_t count);
+
+static inline bool target_read(pid_t pid, uint64_t address, void *buffer, size_t size)
+{
+    return target_read_spans(pid, &(struct target_span){address, buffer, size}, 1) == 1;
+}
+
+#endif
