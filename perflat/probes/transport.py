@@ -1,0 +1,202 @@
+"""Carries fixed-size records from the profiled program to the recorder.
+
+The recorder makes a private folder, the spool, and names it in the environment. Each process writes into
+memory-mapped segment files there. So a record costs no system call, and outlives os._exit and SIGKILL.
+perflat/record/spool.py is the other end, and relies on three things:
+
+- A segment is named TAG.RECORD_BYTES.WRITER.NUMBER.
+- A record's last byte is written last, and is never 0.
+- A segment is locked with flock for as long as anybody can still write to it.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import mmap
+import os
+from _thread import _local, get_native_id
+from binascii import crc32
+from itertools import count
+from struct import Struct
+from time import monotonic_ns
+
+TYPE_CHECKING = False  # Importing typing would slow the start of every profiled interpreter.
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+SPOOL_VARIABLE = "PERFLAT_SPOOL"
+WARNING_PREFIX = "warning."
+MAX_NAME_BYTES = 4096
+NAME_PIECE_BYTES = 53
+MAX_REMEMBERED_NAMES = 20_000
+_FIRST_SEGMENT_RECORDS = 1 << 10
+_LARGEST_SEGMENT_RECORDS = 1 << 16
+_MAX_UNREAD_SEGMENTS = 128  # Only a recorder that has died or hangs falls this far behind.
+
+folder: str | None = None  # The spool, or None while nobody records.
+_streams: list[Stream] = []
+_listeners: list[Callable[[bool], None]] = []
+
+
+def _random_bits() -> int:
+    return int.from_bytes(os.urandom(8), "little") >> 2
+
+
+class Stream:
+    """This process's records of one table. Any thread, signal handler or finalizer may write."""
+
+    def __init__(self, tag: str, layout: str) -> None:
+        self.tag = tag
+        self.layout = Struct(layout)
+        self.reset()
+        _streams.append(self)
+
+    def reset(self) -> None:
+        # One tuple, so that a writer never pairs one segment's memory with another's offsets.
+        self.segment: tuple[mmap.mmap | bytearray, Iterator[int], int] = (bytearray(), count(), 0)
+        self._numbers = count()
+        self._writer = ""
+        self._failed = False
+
+    def write(self, *fields: object) -> None:
+        while True:
+            memory, offsets, size = self.segment
+            offset = next(offsets)
+            if offset < size:
+                self.layout.pack_into(memory, offset, *fields)
+                return
+            if not self._grow():
+                return
+
+    def _grow(self) -> bool:
+        """Start a new segment. If two threads do so at once, one segment merely stays short."""
+        spool = folder
+        if spool is None or self._failed:
+            return False
+        self._writer = self._writer or f"{_random_bits():x}"
+        stem = f"{spool}/{self.tag}.{self.layout.size}.{self._writer}."
+        number = next(self._numbers)
+        size = self.layout.size * min(_FIRST_SEGMENT_RECORDS << min(number, 16), _LARGEST_SEGMENT_RECORDS)
+        try:
+            if all(os.path.exists(f"{stem}{number - back}") for back in (1, _MAX_UNREAD_SEGMENTS)):
+                raise OSError(0, "the recorder does not keep up")
+            memory = _map_new_file(f"{stem}{number}", size)
+        except OSError as error:
+            self._failed = True
+            warn(
+                f"A process stopped reporting regions, requests or operators: {error.strerror}. "
+                f"They pass through {os.path.dirname(spool)}; TMPDIR chooses another place."
+            )
+            return False
+        self.segment = (memory, count(0, self.layout.size), size)
+        return True
+
+
+def _map_new_file(path: str, size: int) -> mmap.mmap:
+    draft = path + ".new"  # The recorder must not see it before it is locked.
+    fd = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_SH)  # The mapping keeps the lock until it is dropped.
+        os.posix_fallocate(fd, 0, size)  # Else a full disk would be a SIGBUS later.
+        memory = mmap.mmap(fd, size)
+        os.rename(draft, path)
+    except OSError:
+        os.unlink(draft)
+        raise
+    finally:
+        os.close(fd)
+    return memory
+
+
+def _fingerprint(raw: bytes) -> int:
+    return crc32(raw) << 32 | crc32(raw[::-1]) or 1
+
+
+class _NameIds(dict[str, int]):
+    """A text's id is its hash, so that all processes agree on it. The first look-up sends the text."""
+
+    def __missing__(self, name: str) -> int:
+        try:
+            raw = name.encode("utf-8", "surrogateescape")
+        except UnicodeEncodeError:
+            raw = name.encode("utf-8", "backslashreplace")
+        if len(raw) > MAX_NAME_BYTES:
+            raw = raw[:MAX_NAME_BYTES].decode("utf-8", "ignore").encode() + b"..."
+        name_id = _fingerprint(raw)
+        for piece, offset in enumerate(range(0, len(raw) or 1, NAME_PIECE_BYTES)):
+            text = raw[offset : offset + NAME_PIECE_BYTES]
+            _NAMES.write(name_id, text, len(text), piece, 1)
+        if len(self) >= MAX_REMEMBERED_NAMES:
+            self.clear()
+        self[name] = name_id
+        return name_id
+
+
+class _ThisThread(_local):
+    def __init__(self) -> None:
+        self.tid = get_native_id()
+
+
+_NAMES = Stream("PNAM", f"<Q{NAME_PIECE_BYTES}sBBB")
+_EVENTS = Stream("EVNT", "<QQQQIHxB")
+_pack_event = _EVENTS.layout.pack_into
+_ids = count(_random_bits() + 1)
+name_ids = _NameIds()
+this_thread = _ThisThread()
+
+
+def new_id() -> int:
+    """A number that no other call in any process gives, and never 0."""
+    return next(_ids)
+
+
+def emit(kind: int, subject: int = 0, link: int = 0, name: int = 0, detail: int = 0) -> None:
+    """Record that something happens now, on this thread. recording/events.py says what the fields mean."""
+    memory, offsets, size = _EVENTS.segment  # Stream.write, inlined: a call would cost a fifth more.
+    offset = next(offsets)
+    if offset < size:
+        _pack_event(memory, offset, monotonic_ns(), subject, link, name, this_thread.tid, detail, kind)
+    else:
+        _EVENTS.write(monotonic_ns(), subject, link, name, this_thread.tid, detail, kind)
+
+
+def warn(sentence: str) -> None:
+    """Add a warning to the recording, once however many processes give it."""
+    if folder is None:
+        return
+    raw = sentence.encode("utf-8", "backslashreplace")[:MAX_NAME_BYTES]
+    try:
+        # A link is made in one step, and a short one needs no free block.
+        os.symlink(raw[: MAX_NAME_BYTES // 4], f"{folder}/{WARNING_PREFIX}{_fingerprint(raw):x}")
+    except OSError:
+        return  # It was given before, or the recorder has gone.
+
+
+def on_switch(listener: Callable[[bool], None]) -> None:
+    """Call listener(is_recording) now, and whenever recording starts or stops in this process."""
+    _listeners.append(listener)
+    listener(folder is not None)
+
+
+def switch_to(spool: str | None) -> None:
+    """Send records to another spool from now on, or nowhere."""
+    global folder
+    folder = spool
+    for stream in _streams:
+        stream.reset()
+    name_ids.clear()
+    for listener in _listeners:
+        listener(spool is not None)
+
+
+def _leave_parents_segments() -> None:
+    global _ids
+    _ids = count(_random_bits() + 1)
+    this_thread.tid = get_native_id()
+    for stream in _streams:
+        stream.reset()
+
+
+os.register_at_fork(after_in_child=_leave_parents_segments)
+if os.path.isdir(os.environ.get(SPOOL_VARIABLE, "")):
+    switch_to(os.environ[SPOOL_VARIABLE])

@@ -1,0 +1,142 @@
+"""The recorder's end of perflat/probes/transport.py: moves the probes' records into the recording."""
+
+import fcntl
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Self
+
+from perflat.probes import transport
+from perflat.recording import chunks
+
+_STARTUP_FOLDER = Path(transport.__file__).with_name("startup")
+_SEGMENT_NAME = re.compile(r"([A-Z]{4})\.([1-9]\d{0,3})\.([0-9a-f]+)\.(\d+)")
+_MAX_WARNINGS = 50
+
+
+class Spool:
+    """Make it before the launch, `drain` it about twice a second, and `finish` it once the target is done.
+
+    With `ops`, the target's interpreters also load the framework adapters.
+    """
+
+    def __init__(self, ops: bool = False) -> None:
+        self.folder: str | None = None
+        self.warnings: list[str] = []  # They are in the recording too.
+        self._ops = ops
+        self._written_warnings = 0
+        self._drained_bytes: dict[str, int] = {}
+        try:
+            self.folder = tempfile.mkdtemp(prefix="perflat-")
+        except OSError as error:
+            self.warnings.append(
+                f"Regions, requests and operators were not recorded: {error.strerror}. "
+                "Set TMPDIR to a folder that you may write to."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def environment(self) -> dict[str, str]:
+        """The variables to set for the target, on top of this process's."""
+        if self.folder is None:
+            return {}
+        variables = {transport.SPOOL_VARIABLE: self.folder}
+        if self._ops:
+            paths = [str(_STARTUP_FOLDER), os.environ.get("PYTHONPATH", "")]
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        return variables
+
+    def drain(self, fd: int, *, last: bool = False) -> None:
+        """Append what is new to a recording that is open with O_APPEND."""
+        names = self._list()
+        segments = [match for name in names if (match := _SEGMENT_NAME.fullmatch(name))]
+        for segment in sorted(segments, key=lambda match: (match[3], int(match[4]))):
+            record_bytes = int(segment[2])
+            records = self._take_records(segment[0], record_bytes, last)
+            chunks.append_records(fd, segment[1].encode(), record_bytes, records)
+        for name in names:
+            if name.startswith(transport.WARNING_PREFIX):
+                self._take_warning(name)
+        if new_warnings := self.warnings[self._written_warnings :]:
+            chunks.append_document(fd, chunks.META_TAG, {"warnings": new_warnings})
+            self._written_warnings = len(self.warnings)
+
+    def finish(self, fd: int) -> None:
+        try:
+            self.drain(fd, last=True)
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Remove the folder. A process that still runs stops reporting once its segment is full."""
+        if self.folder is not None:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self.folder = None
+
+    def _list(self) -> list[str]:
+        if self.folder is None:
+            return []
+        try:
+            return sorted(os.listdir(self.folder))
+        except OSError:
+            self.warnings.append(
+                f"{self.folder} was removed during the run, so later regions, requests and operators are "
+                "missing. Set TMPDIR to a folder that nothing cleans."
+            )
+            self.folder = None
+            return []
+
+    def _take_records(self, name: str, record_bytes: int, last: bool) -> bytes:
+        path = f"{self.folder}/{name}"
+        start = self._drained_bytes.get(name, 0)
+        try:
+            fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except OSError:
+            return b""
+        try:
+            if last or _has_no_writer(fd):
+                self._drained_bytes.pop(name, None)
+                os.unlink(path)
+                return _without_holes(_read_from(fd, start), record_bytes)
+            if os.pread(fd, 1, start + record_bytes - 1) in (b"", b"\0"):
+                return b""
+            # A hole may yet be filled, so stop at the first. Then read again: a copy that overtook the
+            # writer could hold a record's last byte without its first.
+            marks = _read_from(fd, start)[record_bytes - 1 :: record_bytes]
+            size = len(marks.partition(b"\0")[0]) * record_bytes
+            self._drained_bytes[name] = start + size
+            return os.pread(fd, size, start)
+        finally:
+            os.close(fd)
+
+    def _take_warning(self, name: str) -> None:
+        try:
+            sentence = os.readlink(os.fsencode(f"{self.folder}/{name}")).decode("utf-8", "replace")
+        except OSError:
+            return
+        if sentence not in self.warnings and len(self.warnings) < _MAX_WARNINGS:
+            self.warnings.append(sentence)
+
+
+def _has_no_writer(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
+
+
+def _read_from(fd: int, start: int) -> bytes:
+    return os.pread(fd, max(0, min(os.fstat(fd).st_size - start, chunks.MAX_CHUNK_BYTES)), start)
+
+
+def _without_holes(records: bytes, record_bytes: int) -> bytes:
+    marks = records[record_bytes - 1 :: record_bytes]
+    runs = re.finditer(rb"[^\0]+", marks)
+    return b"".join(records[run.start() * record_bytes : run.end() * record_bytes] for run in runs)
