@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 Ints = NDArray[np.integer[Any]]
@@ -31,3 +32,36 @@ class Labels(NamedTuple):
 
     codes: Ints
     values: Sequence[str | int]
+
+
+def group_rows(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Number the distinct combinations of values. Returns each row's number, and one row for each number."""
+    groups, distinct = pd.factorize(columns[0])
+    for column in columns[1:]:
+        codes, values = pd.factorize(column)
+        groups, distinct = pd.factorize(groups * len(values) + codes)
+    example = np.empty(len(distinct), np.intp)
+    example[groups] = np.arange(len(groups))
+    return groups, example
+
+
+def sum_by(groups: Ints, values: NDArray[Any], count: int) -> Floats:
+    return np.bincount(groups, values, minlength=count).astype(np.float64, copy=False)
+
+
+def ratio(numerator: NDArray[Any], denominator: NDArray[Any], default: float = 0.0) -> Floats:
+    result: Floats = np.divide(
+        numerator, denominator, out=np.full(len(numerator), default), where=denominator > 0
+    )
+    return result
+
+
+def lookup(values: NDArray[Any], rows: Ints, default: Any) -> NDArray[Any]:
+    """values[rows], with `default` where the row is -1."""
+    result: NDArray[Any] = np.append(values, np.array(default, values.dtype))[rows]
+    return result
+
+
+def evenly_spread(count: int) -> Floats:
+    """Numbers in [0, 1) for rounding fractions without bias, and with the same result every time."""
+    return np.modf(np.arange(1, count + 1) * 0.6180339887498949)[0]

@@ -39,7 +39,7 @@ class FrameType(IntEnum):
 class Frame(NamedTuple):
     type: FrameType
     symbol: str
-    dso: str = ""  # A library's file name, "[python]", "[kernel]" or "[jit]". Empty for a marker.
+    dso: str = ""  # A library's file name, "[python]", "[kernel]", "[jit]", or a marker's "[wait]".
     file: str = ""  # The path of the Python source or of the library.
     line: int = 0
     first_line: int = 0

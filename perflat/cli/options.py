@@ -1,0 +1,45 @@
+"""Options that several commands share, so that they agree in spelling and meaning."""
+
+import math
+from typing import Any
+
+import click
+
+DEFAULT_RECORDING = "perflat.data"
+
+
+class FiniteRange(click.FloatRange):
+    """click's own range lets "nan" through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number = float(super().convert(value, param, ctx))
+        if not math.isfinite(number):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
+
+
+input_option = click.option(
+    "-i", "--input", "path", default=DEFAULT_RECORDING, show_default=True, metavar="FILE",
+    help="The recording to read.",
+)  # fmt: skip
+
+inputs_option = click.option(
+    "-i", "--input", "paths", multiple=True, metavar="FILE",
+    help=f"The recording to read. Repeat it for the ranks of one job.  [default: {DEFAULT_RECORDING}]",
+)  # fmt: skip
+# Lets a shell pattern follow -i, or stand alone.
+more_inputs_argument = click.argument("more_paths", nargs=-1, metavar="[FILE]...")
+
+format_option = click.option(
+    "--format", "output_format", type=click.Choice(["text", "json", "csv"]), default="text",
+    help="Text for people, or JSON or CSV with every row.",
+)  # fmt: skip
+
+
+def input_paths(paths: tuple[str, ...], more_paths: tuple[str, ...]) -> list[str]:
+    return [*paths, *more_paths] or [DEFAULT_RECORDING]
+
+
+def split_list(text: str | None) -> list[str]:
+    """The items of a comma-separated flag."""
+    return [item.strip() for item in (text or "").split(",") if item.strip()]

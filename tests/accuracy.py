@@ -1,0 +1,26 @@
+"""How accuracy is counted: inclusive latency against the same run's stopwatch, in points."""
+
+
+def inclusive_seconds(rows, field="latency_seconds"):
+    """Per plain function name, from the JSON rows of `report --children --sort function`."""
+    seconds = {}
+    for row in rows:
+        name = row["function"].rpartition(".")[2]
+        # Methods of one name, such as torch's many `forward`s, run inside the function that was timed.
+        seconds[name] = max(seconds.get(name, 0.0), row[field])
+    return seconds
+
+
+def errors_in_points(rows, truth, field="latency_seconds"):
+    seconds = inclusive_seconds(rows, field)
+    total = sum(truth.values())
+    return {name: 100 * (seconds.get(name, 0.0) - expected) / total for name, expected in truth.items()}
+
+
+def assert_matches_stopwatch(perflat, truth, points=3):
+    """Check the folder's recording, and both invariants with it."""
+    errors = errors_in_points(perflat.json("report", "--children", "--sort", "function")["rows"], truth)
+    assert max(map(abs, errors.values())) <= points, errors
+    report = perflat.json("report", "--sort", "kind")
+    for field, total in (("latency_seconds", "wall_seconds"), ("cpu_seconds", "cpu_seconds")):
+        assert abs(sum(row[field] for row in report["rows"]) - report[total]) <= 1e-6 * report[total]
