@@ -1,0 +1,13 @@
+// Runs an entry's call frame program up to one address.
+#pragma once
+
+#include "eh_frame.h"
+#include "unwind_rule.h"
+
+struct dwarf_cfi_row {
+    struct unwind_rule rule; // RULE_NONE if the program is broken, or needs a register that we lack.
+    uint64_t fp_set_address; // The instruction from which on the CFA is found through the fp.
+    uint64_t fp_set_depth;   // How far the sp was below the CFA just before that.
+};
+
+struct dwarf_cfi_row dwarf_cfi_row_at(const struct eh_frame_entry *entry, uint64_t address);
