@@ -1,0 +1,127 @@
+"""One executable or library: which function lies at an address, from every source that it has."""
+
+import io
+import os
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from typing import Any, Self
+
+from perflat.recording.file import Recording
+from perflat.recording.tables import ModuleType
+from perflat.symbols.debug_files import embedded_symbols, find_debug_file
+from perflat.symbols.elf import Elf
+from perflat.symbols.files import open_regular
+from perflat.symbols.function_bounds import FunctionBounds
+from perflat.symbols.imports import Imports
+from perflat.symbols.symbol_table import Function, SymbolTable, symbol_table
+
+
+class Binary:
+    def __init__(self, elf: Elf, path: bytes = b"", root: bytes = b"") -> None:
+        self.elf = elf
+        self._path, self._root = path, root
+        self._files = ExitStack()
+        self._files.enter_context(elf)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._files.close()
+
+    @cached_property
+    def debug_file(self) -> Elf | None:
+        debug = find_debug_file(self.elf, self._path, self._root)
+        return debug and self._files.enter_context(debug)
+
+    @cached_property
+    def imports(self) -> Imports:
+        return Imports(self.elf, self._dynamic_symbols)
+
+    @cached_property
+    def _dynamic_symbols(self) -> SymbolTable | None:
+        return symbol_table(self.elf, "SHT_DYNSYM")
+
+    @cached_property
+    def _full_symbols(self) -> SymbolTable | None:
+        if own := symbol_table(self.elf, "SHT_SYMTAB"):
+            return own
+        other = self.debug_file or embedded_symbols(self.elf)
+        return other and symbol_table(other, "SHT_SYMTAB")
+
+    @cached_property
+    def _bounds(self) -> FunctionBounds:
+        return FunctionBounds(self.elf)
+
+    def functions_at(self, addresses: list[int]) -> list[Function | None]:
+        """The function around each virtual address. None where not even its bounds are known."""
+        found: list[Function | None] = [None] * len(addresses)
+        if self._full_symbols:
+            self._fill_from(self._full_symbols, addresses, found)
+        if None in found and self._dynamic_symbols:
+            self._fill_from(self._dynamic_symbols, addresses, found)
+        for row, address in enumerate(addresses):
+            found[row] = found[row] or self.imports.stub_at(address) or self._unnamed_function(address)
+        return found
+
+    def _fill_from(self, table: SymbolTable, addresses: list[int], found: list[Function | None]) -> None:
+        rows = [row for row, function in enumerate(found) if function is None]
+        for row, symbol in zip(rows, table.preceding([addresses[row] for row in rows]), strict=True):
+            if symbol and self._covers(table, *symbol, addresses[row]):
+                found[row] = symbol[0]
+            elif symbol and (bounds := self._bounds.preceding(addresses[row])) and addresses[row] in bounds:
+                # A label or a second entry point may stand between a function's symbol and the address.
+                (outer,) = table.preceding([bounds.start])
+                if outer and self._covers(table, *outer, addresses[row]):
+                    found[row] = outer[0]
+
+    def _covers(self, table: SymbolTable, function: Function, size_bytes: int, address: int) -> bool:
+        if size_bytes:
+            return address < function.start + size_bytes
+        # Hand-written assembly often gives no size.
+        bounds = self._bounds.preceding(address)
+        if address in bounds or bounds.start >= function.start:
+            return address in bounds and bounds.start == function.start
+        # Only a table that lists every function can vouch that no other one begins in between.
+        return (
+            table.lists_locals
+            and not self.elf.section(b".gnu_debugdata")
+            and any(s.address <= function.start <= address < s.address + s.size_bytes for s in self._code)
+        )
+
+    @cached_property
+    def _code(self) -> list[Any]:
+        return [section for section in self.elf.sections if section.is_code]
+
+    def _unnamed_function(self, address: int) -> Function | None:
+        bounds = self._bounds.preceding(address)
+        return Function(bounds.start, b"") if address in bounds else None
+
+
+def open_module(recording: Recording, module: Any) -> Binary | None:
+    """The very file that a row of MODULES had mapped, or None if that is no longer to be had."""
+    if module["type"] == ModuleType.VDSO:
+        elf = _own_vdso() if recording.meta.get("kernel", os.uname().release) == os.uname().release else None
+        return elf and Binary(elf)
+    if module["type"] != ModuleType.FILE:
+        return None
+    path = recording.raw_text(module["path"])
+    mapped = (module["inode"], module["size_bytes"], module["mtime_ns"])
+    for root in (b"", b"/proc/%d/root" % module["pid"]):
+        if file := open_regular(root + path):
+            status = os.fstat(file.fileno())
+            if (status.st_ino, status.st_size, status.st_mtime_ns) != mapped:
+                file.close()
+            elif elf := Elf.parse(file):
+                return Binary(elf, path, root)
+    return None
+
+
+def _own_vdso() -> Elf | None:
+    """The kernel gives every 64-bit process the same one."""
+    with suppress(OSError), open("/proc/self/maps", "rb") as maps, open("/proc/self/mem", "rb", 0) as memory:
+        for line in maps:
+            if line.endswith(b" [vdso]\n"):
+                start, end = (int(bound, 16) for bound in line.split()[0].split(b"-"))
+                return Elf.parse(io.BytesIO(os.pread(memory.fileno(), end - start, start)))
+    return None
