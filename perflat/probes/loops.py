@@ -1,0 +1,167 @@
+"""Reports each callback and task step that an event loop runs, on asyncio's own loop and on uvloop.
+
+Tasks and futures schedule every step through the loop's `call_soon`, also those written in C. Wrapping that
+method on the loop's class therefore sees them all, without replacing the task factory.
+"""
+
+from __future__ import annotations
+
+import sys
+from _thread import _local
+from contextvars import Context, copy_context
+from functools import wraps
+from time import monotonic_ns
+
+from . import transport
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, Protocol
+
+    class Follower(Protocol):
+        """Follows work from where it is scheduled. It may keep what it needs in `Step.note`."""
+
+        def follows(self, context: Context) -> bool: ...
+        def posted(self, step: Step, arguments: tuple[Any, ...]) -> None: ...
+        def resumed(self, step: Step) -> None: ...
+        def suspended(self, step: Step) -> None: ...
+
+
+# Each pair is called on the loop's thread, just before and just after a step.
+listeners: list[tuple[Callable[[Context], None], Callable[[Context], None]]] = []
+follower: Follower | None = None
+_watched_classes: set[type] = set()
+
+
+class _ThisThread(_local):
+    step: Step | None = None
+
+
+_this_thread = _ThisThread()
+
+
+class Step:
+    """Stands in for a scheduled callback. An adopted step has none: it was running before we saw it."""
+
+    __slots__ = ("__wrapped__", "context", "due_ns", "note", "task")
+
+    def __init__(self, callback: Any, context: Context, task: Any, due_ns: int = 0) -> None:
+        self.__wrapped__ = callback
+        self.context = context
+        self.task = task
+        self.due_ns = due_ns
+        self.note: Any = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        outer = self.begin()
+        try:
+            return self.__wrapped__(*arguments)
+        finally:
+            self.end()
+            _this_thread.step = outer
+
+    def begin(self) -> Step | None:
+        outer = _this_thread.step
+        if outer is not None and outer.__wrapped__ is None:
+            outer.end()
+            outer = None
+        _this_thread.step = self
+        for on_resume, _ in listeners:
+            on_resume(self.context)
+        if follower is not None:
+            follower.resumed(self)
+        return outer
+
+    def end(self) -> None:
+        if follower is not None:
+            follower.suspended(self)
+        for _, on_suspend in listeners:
+            on_suspend(self.context)
+
+    # The loop's own checks and error messages go on describing the callback.
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+
+def _task_of(callback: Any) -> Any:
+    owner = getattr(callback, "__self__", None)
+    return owner if isinstance(owner, sys.modules["asyncio"].Task) else None
+
+
+def _wrap_call_soon(original: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(original)
+    def call_soon(loop: Any, callback: Any, *arguments: Any, context: Context | None = None) -> Any:
+        if transport.folder is not None and type(callback) is not Step and callable(callback):
+            if context is None:  # A task always passes its own, so this is at most its `cancel`.
+                context = copy_context()
+                callback = Step(callback, context, None)
+            else:
+                callback = Step(callback, context, _task_of(callback))
+            if follower is not None:
+                follower.posted(callback, arguments)
+        return original(loop, callback, *arguments, context=context)
+
+    return call_soon
+
+
+def _wrap_timer(original: Callable[..., Any], is_absolute: bool) -> Callable[..., Any]:
+    @wraps(original)
+    def set_timer(loop: Any, *arguments: Any, **options: Any) -> Any:
+        if follower is not None and len(arguments) > 1 and type(arguments[1]) is not Step:
+            when, callback, *rest = arguments
+            context = options.get("context") or copy_context()
+            if follower.follows(context) and isinstance(when, (int, float)) and callable(callback):
+                delay = when - loop.time() if is_absolute else when
+                if delay < 1e9:  # Neither infinite nor NaN.
+                    due_ns = monotonic_ns() + int(max(delay, 0) * 1e9)
+                    arguments = (when, Step(callback, context, None, due_ns), *rest)
+        return original(loop, *arguments, **options)
+
+    return set_timer
+
+
+def watch_class(loop_class: Any) -> None:
+    """Wrap the scheduling methods of a class of loops, unless it inherits wrapped ones."""
+    if loop_class in _watched_classes:
+        return
+    is_covered = issubclass(loop_class, tuple(_watched_classes))
+    _watched_classes.add(loop_class)
+    if is_covered:
+        return
+    try:
+        loop_class.call_soon = _wrap_call_soon(loop_class.call_soon)
+        loop_class.call_soon_threadsafe = _wrap_call_soon(loop_class.call_soon_threadsafe)
+        loop_class.call_later = _wrap_timer(loop_class.call_later, is_absolute=False)
+        loop_class.call_at = _wrap_timer(loop_class.call_at, is_absolute=True)
+    except (AttributeError, TypeError):
+        transport.warn(f"perflat cannot follow the tasks of the event loop {loop_class.__name__}.")
+
+
+def watch_running_loop() -> Any:
+    """See to it that the step running now, and all later ones, are reported. Return its task, if any."""
+    asyncio = sys.modules.get("asyncio")
+    get_loop = getattr(asyncio, "_get_running_loop", None)
+    loop = get_loop() if get_loop else None
+    if asyncio is None or loop is None:
+        return None
+    task = asyncio.current_task(loop)
+    step = _this_thread.step
+    if step is None or (step.__wrapped__ is None and step.task is not task):
+        _adopt_step(loop, task)
+    return task
+
+
+def _adopt_step(loop: Any, task: Any) -> None:
+    """An adopted step ends when the next one begins, so make sure that one does before the loop sleeps."""
+    watch_class(type(loop))
+    if task is not None:
+        for handle in getattr(loop, "_ready", []).copy():  # uvloop does not show its queue.
+            callback = handle._callback
+            if callback is not None and type(callback) is not Step:
+                handle._callback = Step(callback, handle._context, _task_of(callback))
+    Step(None, copy_context(), task).begin()
+    loop.call_soon(bool, context=Context())
