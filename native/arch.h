@@ -48,6 +48,44 @@ enum { ARCH_CALL_WINDOW = 8 };
 // callee, and is 0 for an indirect call.
 bool arch_follows_call(const uint8_t before[ARCH_CALL_WINDOW], int64_t *distance);
 
+enum arch_flow {
+    FLOW_NEXT,
+    FLOW_CALL,
+    FLOW_JUMP,
+    FLOW_BRANCH, // A conditional jump.
+    FLOW_RETURN, // Or a tail call through a table, as in a PLT. The effects leave the return address in ARCH_LR.
+    FLOW_STOP,   // A trap, or a jump that cannot be followed.
+};
+
+enum arch_operation {
+    OPERATION_ADD,   // subject = other + amount
+    OPERATION_LOAD,  // subject = memory[other + amount]
+    OPERATION_STORE, // memory[other + amount] = subject
+};
+
+// As `other`, ARCH_OTHER_REGISTER stands for any value that is not known.
+struct arch_effect {
+    uint8_t operation, subject, other;
+    int32_t amount;
+};
+
+// As much of an instruction as it takes to follow prologues and epilogues.
+struct arch_instruction {
+    uint8_t size, flow, effect_count;
+    int32_t jump_distance; // From the instruction's end.
+    struct arch_effect effects[3];
+};
+
+// `code` must be readable this far, whatever the instruction's size.
+enum { ARCH_DECODE_WINDOW = 32 };
+void arch_decode_instruction(const uint8_t code[ARCH_DECODE_WINDOW], struct arch_instruction *instruction);
+
+static inline void arch_add_effect(struct arch_instruction *instruction, enum arch_operation operation,
+                                   enum arch_register subject, enum arch_register other, int32_t amount) {
+    if (subject != ARCH_OTHER_REGISTER || operation == OPERATION_STORE)
+        instruction->effects[instruction->effect_count++] = (struct arch_effect){operation, subject, other, amount};
+}
+
 // One register of a perf register dump.
 static inline bool arch_pick_register(uint64_t mask, const void *dump, unsigned number, uint64_t *value) {
     if (!(mask >> number & 1))

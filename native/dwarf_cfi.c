@@ -21,7 +21,7 @@ struct saved {
 };
 
 struct row {
-    struct dwarf_value cfa;
+    struct unwind_value cfa;
     struct saved saved[SAVED_COUNT + 1]; // The spare one takes the registers that we do not follow.
     uint64_t fp_set_address, fp_set_depth;
 };
@@ -40,7 +40,7 @@ static int saved_index(const struct machine *machine, uint64_t column) {
     return known == ARCH_FP ? SAVED_FP : known == ARCH_BASE ? SAVED_BASE : SAVED_COUNT;
 }
 
-static struct dwarf_value read_expression(const struct machine *machine, struct dwarf_cursor *program) {
+static struct unwind_value read_expression(const struct machine *machine, struct dwarf_cursor *program) {
     return dwarf_reduce_expression(dwarf_take(program, dwarf_uleb(program)), machine->wanted_address);
 }
 
@@ -55,7 +55,7 @@ static struct saved read_saved(struct machine *machine, uint8_t op, int index, s
     case CFA_UNDEFINED: return (struct saved){PLACE_UNDEFINED, 0};
     case CFA_SAME_VALUE: return (struct saved){PLACE_UNCHANGED, 0};
     case CFA_EXPRESSION: {
-        struct dwarf_value place = read_expression(machine, program);
+        struct unwind_value place = read_expression(machine, program);
         if (place.base != ARCH_OTHER_REGISTER && !place.is_loaded)
             return (struct saved){place.base, place.offset};
         break;
@@ -74,7 +74,7 @@ static void set_cfa_register(struct machine *machine, uint64_t column) {
         row->fp_set_address = machine->location;
         row->fp_set_depth = row->cfa.offset;
     }
-    row->cfa = (struct dwarf_value){.base = base, .offset = row->cfa.offset};
+    row->cfa = (struct unwind_value){.base = base, .offset = row->cfa.offset};
 }
 
 static void execute(struct machine *machine, struct dwarf_cursor *program) {
@@ -131,23 +131,15 @@ static bool run(struct machine *machine, struct dwarf_cursor program) {
 static struct unwind_rule compact(const struct row *row) {
     if (row->saved[SAVED_RETURN].place == PLACE_UNDEFINED)
         return (struct unwind_rule){.kind = RULE_OUTERMOST};
-    struct unwind_rule rule = {
-        .kind = RULE_TABLE,
-        .cfa_register = row->cfa.base,
-        .cfa_offset = row->cfa.offset,
-        .cfa_is_loaded = row->cfa.is_loaded,
-        .cfa_addend = row->cfa.addend,
-    };
+    struct unwind_rule rule = {.kind = RULE_TABLE};
     for (int index = 0; index < SAVED_COUNT; index++) {
         struct saved saved = row->saved[index];
-        rule.saved_offsets[index] = saved.offset;
-        bool fits = (uint64_t)rule.saved_offsets[index] == saved.offset;
-        rule.saved_places[index] = fits && saved.place != PLACE_UNDEFINED ? saved.place : PLACE_UNKNOWN;
+        unwind_rule_set_saved(&rule, index, saved.place == PLACE_UNDEFINED ? PLACE_UNKNOWN : saved.place,
+                              saved.offset);
     }
-    bool is_usable = row->cfa.base < ARCH_LR && (uint64_t)rule.cfa_offset == row->cfa.offset &&
-                     (uint64_t)rule.cfa_addend == row->cfa.addend &&
-                     rule.saved_places[SAVED_RETURN] != PLACE_UNKNOWN;
-    return is_usable ? rule : (struct unwind_rule){.kind = RULE_NONE};
+    if (!unwind_rule_set_cfa(&rule, row->cfa) || rule.saved_places[SAVED_RETURN] == PLACE_UNKNOWN)
+        rule.kind = RULE_UNUSABLE;
+    return rule;
 }
 
 struct dwarf_cfi_row dwarf_cfi_row_at(const struct eh_frame_entry *entry, uint64_t address) {
@@ -166,5 +158,13 @@ struct dwarf_cfi_row dwarf_cfi_row_at(const struct eh_frame_entry *entry, uint64
             return (struct dwarf_cfi_row){compact(&machine.row), machine.row.fp_set_address,
                                           machine.row.fp_set_depth};
     }
-    return (struct dwarf_cfi_row){.rule.kind = RULE_NONE};
+    return (struct dwarf_cfi_row){.rule.kind = RULE_UNUSABLE};
+}
+
+bool dwarf_cfi_is_blank(const struct eh_frame_entry *entry) {
+    struct dwarf_cursor program = entry->program;
+    while (program.remaining)
+        if (dwarf_unsigned(&program, 1) != CFA_NOP)
+            return false;
+    return true;
 }

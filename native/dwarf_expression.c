@@ -15,11 +15,11 @@ enum arch_register dwarf_register(uint64_t number) {
     return ARCH_OTHER_REGISTER;
 }
 
-static struct dwarf_value constant(uint64_t value) {
-    return (struct dwarf_value){.base = CONSTANT, .offset = value};
+static struct unwind_value constant(uint64_t value) {
+    return (struct unwind_value){.base = CONSTANT, .offset = value};
 }
 
-static bool read_operand(uint8_t op, struct dwarf_cursor *cursor, uint64_t address, struct dwarf_value *value) {
+static bool read_operand(uint8_t op, struct dwarf_cursor *cursor, uint64_t address, struct unwind_value *value) {
     if (op >= OP_LIT0 && op <= OP_LIT31) {
         *value = constant(op - OP_LIT0);
     } else if (op >= OP_CONST1U && op <= OP_CONST8S) {
@@ -28,7 +28,7 @@ static bool read_operand(uint8_t op, struct dwarf_cursor *cursor, uint64_t addre
     } else if (op == OP_CONSTU || op == OP_CONSTS) {
         *value = constant(dwarf_leb128(cursor, op == OP_CONSTS));
     } else if (op >= OP_BREG0 && op <= OP_BREG31) {
-        *value = (struct dwarf_value){.base = dwarf_register(op - OP_BREG0), .offset = dwarf_sleb(cursor)};
+        *value = (struct unwind_value){.base = dwarf_register(op - OP_BREG0), .offset = dwarf_sleb(cursor)};
         // A PLT's rule tests the low bits of the pc, which loading the file does not change.
         if (value->base == ARCH_LR && !arch.has_link_register)
             *value = constant(address + value->offset);
@@ -38,7 +38,7 @@ static bool read_operand(uint8_t op, struct dwarf_cursor *cursor, uint64_t addre
     return true;
 }
 
-static bool combine(uint8_t op, struct dwarf_value *left, struct dwarf_value right) {
+static bool combine(uint8_t op, struct unwind_value *left, struct unwind_value right) {
     if (right.base != CONSTANT || (left->base != CONSTANT && op != OP_PLUS && op != OP_MINUS))
         return false;
     uint64_t *number = left->is_loaded ? &left->addend : &left->offset;
@@ -53,9 +53,9 @@ static bool combine(uint8_t op, struct dwarf_value *left, struct dwarf_value rig
     }
 }
 
-struct dwarf_value dwarf_reduce_expression(struct dwarf_cursor expression, uint64_t address) {
-    const struct dwarf_value unknown = {.base = ARCH_OTHER_REGISTER};
-    struct dwarf_value stack[MAX_DEPTH];
+struct unwind_value dwarf_reduce_expression(struct dwarf_cursor expression, uint64_t address) {
+    const struct unwind_value unknown = {.base = ARCH_OTHER_REGISTER};
+    struct unwind_value stack[MAX_DEPTH];
     int depth = 0;
     while (expression.remaining) {
         uint8_t op = dwarf_unsigned(&expression, 1);

@@ -27,7 +27,7 @@ struct unwind_target {
 struct unwind_frame {
     uint64_t pc;
     uint64_t file_offset; // Of `pc`. Where the first frame is in no mapping, it is `pc`, with module 0.
-    uint64_t sp, cfa;     // The frame's locals lie in [sp, cfa). `cfa` is 0 in the last frame of a cut stack.
+    uint64_t sp, cfa;     // The frame's locals lie in [sp, cfa). `cfa` is 0 where no caller was found.
     uint32_t module;
     bool is_return_address; // False for the first frame, and for one that a signal interrupted.
 };

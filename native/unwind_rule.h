@@ -14,7 +14,8 @@ enum unwind_place {
 };
 
 enum unwind_rule_kind {
-    RULE_NONE,      // Nothing describes this code.
+    RULE_NONE,      // Nothing describes this code. It may keep a frame pointer.
+    RULE_UNUSABLE,  // Its table is broken, or needs a register that we lack.
     RULE_TABLE,     // From .eh_frame.
     RULE_INFERRED,  // From the instructions that lead to the function's return.
     RULE_SIGNAL,    // The code that a signal handler returns to.
@@ -35,3 +36,25 @@ struct unwind_rule {
     bool cfa_is_loaded : 1;
     bool follows_call : 1;
 };
+
+// A value in terms of a frame's registers: base + offset, or with `is_loaded` the word there + addend.
+struct unwind_value {
+    enum arch_register base;
+    bool is_loaded;
+    uint64_t offset, addend;
+};
+
+// False if a rule cannot hold it.
+static inline bool unwind_rule_set_cfa(struct unwind_rule *rule, struct unwind_value cfa) {
+    rule->cfa_register = cfa.base;
+    rule->cfa_offset = cfa.offset;
+    rule->cfa_is_loaded = cfa.is_loaded;
+    rule->cfa_addend = cfa.addend;
+    return cfa.base < ARCH_LR && (uint64_t)rule->cfa_offset == cfa.offset &&
+           (uint64_t)rule->cfa_addend == cfa.addend;
+}
+
+static inline void unwind_rule_set_saved(struct unwind_rule *rule, int index, uint8_t place, uint64_t offset) {
+    rule->saved_offsets[index] = offset;
+    rule->saved_places[index] = (uint64_t)rule->saved_offsets[index] == offset ? place : PLACE_UNKNOWN;
+}

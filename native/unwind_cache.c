@@ -1,0 +1,110 @@
+#include "unwind_cache.h"
+
+#include <stdlib.h>
+
+#include "dwarf_cfi.h"
+#include "unwind_infer.h"
+
+enum { SET_BITS = 12, STACKS_PER_GENERATION = 8192 };
+
+struct entry {
+    uint64_t key; // 0 while unused.
+    struct unwind_rule rule;
+};
+
+// Two entries share a cache line. The more recently used one comes first.
+struct unwind_cache {
+    struct entry sets[1 << SET_BITS][2];
+    uint64_t stack_count;
+};
+
+struct unwind_cache *unwind_cache_new(void) { return calloc(1, sizeof(struct unwind_cache)); }
+
+void unwind_cache_free(struct unwind_cache *cache) { free(cache); }
+
+void unwind_cache_age(struct unwind_cache *cache) { cache->stack_count++; }
+
+static struct unwind_rule signal_rule(void) {
+    const int32_t *offsets = arch.signal_offsets;
+    return (struct unwind_rule){
+        .kind = RULE_SIGNAL,
+        .cfa_register = ARCH_SP,
+        .cfa_offset = offsets[ARCH_SP],
+        .cfa_is_loaded = true,
+        .saved_places = {PLACE_AT_SP, PLACE_AT_SP, PLACE_AT_SP},
+        .saved_offsets = {arch.signal_pc_offset, offsets[ARCH_FP], offsets[ARCH_BASE]},
+    };
+}
+
+// The dynamic loader's entry code has no table to say that nothing called it.
+static bool is_entry_code(const struct elf_image *image, uint64_t address) {
+    enum { MAX_ENTRY_CODE_SIZE = 96 };
+    struct eh_frame_entry entry;
+    uint64_t entry_point = elf_image_entry_point(image);
+    struct elf_range unused;
+    return entry_point != 0 && address - entry_point < MAX_ENTRY_CODE_SIZE &&
+           !eh_frame_find(image, entry_point, &entry) && elf_image_dynamic_symbol(image, "_r_debug", &unused);
+}
+
+static struct unwind_rule describe(struct unwind_code *code, uint64_t pc, bool is_return_address) {
+    const struct unwind_mapping *mapping = code->mapping;
+    // By its bytes, because AArch64's vDSO and musl have no table for it.
+    const uint8_t *bytes = unwind_code_at(code, pc, arch.signal_return_size);
+    if (bytes && memcmp(bytes, arch.signal_return_code, arch.signal_return_size) == 0)
+        return signal_rule();
+
+    struct unwind_rule listed = {.kind = RULE_NONE};
+    // A call that does not return may be its function's last instruction.
+    uint64_t file_offset = pc - is_return_address - mapping->start + mapping->file_offset, address;
+    if (mapping->image && elf_image_offset_to_address(mapping->image, file_offset, &address)) {
+        struct eh_frame_entry entry;
+        if (eh_frame_find(mapping->image, address, &entry)) {
+            listed = dwarf_cfi_row_at(&entry, address).rule;
+            if (listed.kind == RULE_TABLE && entry.is_signal_frame)
+                listed.kind = RULE_SIGNAL;
+            // Assembly often opens an entry, and then moves the sp without a word.
+            if (listed.kind != RULE_UNUSABLE && (listed.kind != RULE_TABLE || !dwarf_cfi_is_blank(&entry)))
+                return listed;
+        } else if (is_entry_code(mapping->image, address)) {
+            return (struct unwind_rule){.kind = RULE_OUTERMOST};
+        }
+    }
+    struct unwind_rule inferred = unwind_infer_rule(code, pc);
+    return inferred.kind == RULE_NONE ? listed : inferred;
+}
+
+// Apart, to keep its buffers off the path of a cached rule.
+static __attribute__((noinline)) struct unwind_rule make_rule(const struct unwind_target *target,
+                                                              const struct unwind_mapping *mapping, uint64_t pc,
+                                                              bool is_return_address) {
+    struct unwind_code code;
+    unwind_code_init(&code, target, mapping);
+    uint64_t callee;
+    bool follows_call = is_return_address && unwind_code_call_before(&code, pc, &callee) != CALL_ABSENT;
+    struct unwind_rule rule = describe(&code, pc, is_return_address);
+    rule.follows_call = follows_call;
+    return rule;
+}
+
+static uint64_t key_of(const struct unwind_cache *cache, const struct unwind_mapping *mapping, uint64_t pc,
+                       bool is_return_address) {
+    uint64_t place = (pc - mapping->start + mapping->file_offset) << 1 | is_return_address;
+    uint64_t owner = mapping->image ? elf_image_serial(mapping->image)
+                                    : (cache->stack_count / STACKS_PER_GENERATION + 1) << 32 | mapping->module;
+    // Multiplying by an odd number loses nothing, and spreads both over all 64 bits.
+    return (place + owner * 0xD6E8FEB86659FD93) * 0x9E3779B97F4A7C15;
+}
+
+struct unwind_rule unwind_cache_rule(struct unwind_cache *cache, const struct unwind_target *target,
+                                     const struct unwind_mapping *mapping, uint64_t pc, bool is_return_address) {
+    uint64_t key = key_of(cache, mapping, pc, is_return_address);
+    struct entry *set = cache->sets[key >> (64 - SET_BITS)];
+    if (set[0].key != key) {
+        struct entry wanted = set[1];
+        if (wanted.key != key)
+            wanted = (struct entry){key, make_rule(target, mapping, pc, is_return_address)};
+        set[1] = set[0];
+        set[0] = wanted;
+    }
+    return set[0].rule;
+}

@@ -1,0 +1,180 @@
+#include "unwind_infer.h"
+
+enum { MAX_INSTRUCTIONS = 20000, MAX_STORES = 32, MAX_ALTERNATIVES = 32, SEEN_SLOTS = 1024 };
+
+// Stands for a word that was loaded into the sp, as code does that realigned its stack.
+#define PIVOT ARCH_REGISTER_COUNT
+
+static const struct unwind_value unknown = {.base = ARCH_OTHER_REGISTER};
+
+// One way through the code. Values are in terms of the registers at its start.
+struct path {
+    uint64_t address;
+    struct unwind_value registers[ARCH_REGISTER_COUNT], pivot;
+    int store_count;
+};
+
+struct store {
+    struct unwind_value place, value;
+};
+
+// A depth-first search. The paths share `stores`, of which each has made the first few.
+struct search {
+    struct path alternatives[MAX_ALTERNATIVES]; // A ring: the oldest is given up first.
+    unsigned alternatives_end, alternative_count;
+    struct store stores[MAX_STORES];
+    uint32_t seen_jumps[SEEN_SLOTS];
+};
+
+static struct unwind_value value_of(const struct path *path, enum arch_register name, int32_t amount) {
+    if (name == ARCH_OTHER_REGISTER)
+        return unknown;
+    struct unwind_value value = path->registers[name];
+    *(value.is_loaded ? &value.addend : &value.offset) += amount;
+    return value;
+}
+
+static bool is_plain(struct unwind_value value) { return value.base != ARCH_OTHER_REGISTER && !value.is_loaded; }
+
+static struct store *find_store(struct search *search, const struct path *path, struct unwind_value place) {
+    for (int index = path->store_count - 1; index >= 0; index--) {
+        struct store *store = &search->stores[index];
+        if (store->place.base == place.base && store->place.offset == place.offset)
+            return store;
+    }
+    return NULL;
+}
+
+static struct unwind_value load(struct search *search, const struct path *path, struct unwind_value place) {
+    if (!is_plain(place))
+        return unknown;
+    const struct store *store = find_store(search, path, place);
+    place.is_loaded = true;
+    return store ? store->value : place;
+}
+
+static void apply(struct search *search, struct path *path, struct arch_effect effect) {
+    struct unwind_value operand = value_of(path, effect.other, effect.amount);
+    if (effect.operation == OPERATION_STORE) {
+        // Spills of other registers are too many to keep, and are not restored into ours. A push may be.
+        bool matters = effect.subject != ARCH_OTHER_REGISTER || (effect.other == ARCH_SP && effect.amount < 0);
+        if (matters && is_plain(operand) && path->store_count < MAX_STORES)
+            search->stores[path->store_count++] = (struct store){operand, value_of(path, effect.subject, 0)};
+        return;
+    }
+    struct unwind_value result = effect.operation == OPERATION_LOAD ? load(search, path, operand) : operand;
+    if (effect.subject == ARCH_SP && result.is_loaded) {
+        bool is_first = path->pivot.base == ARCH_OTHER_REGISTER;
+        path->pivot = is_first ? result : path->pivot;
+        result = is_first ? (struct unwind_value){.base = PIVOT} : unknown;
+    }
+    path->registers[effect.subject] = result;
+}
+
+static void describe_saved(struct unwind_rule *rule, int index, enum arch_register name, const struct path *path) {
+    struct unwind_value value = path->registers[name], sp = path->registers[ARCH_SP];
+    if (!value.is_loaded || value.addend != 0) {
+        bool is_unchanged = is_plain(value) && value.base == name && value.offset == 0;
+        unwind_rule_set_saved(rule, index, is_unchanged ? PLACE_UNCHANGED : PLACE_UNKNOWN, 0);
+    } else if (value.base == sp.base) {
+        unwind_rule_set_saved(rule, index, PLACE_AT_CFA, value.offset - sp.offset);
+    } else {
+        unwind_rule_set_saved(rule, index, value.base < ARCH_LR ? value.base : PLACE_UNKNOWN, value.offset);
+    }
+}
+
+static bool describe_return(const struct path *path, struct unwind_rule *rule) {
+    struct unwind_value cfa = path->registers[ARCH_SP];
+    if (cfa.base == PIVOT) {
+        uint64_t popped = cfa.offset;
+        cfa = path->pivot;
+        cfa.addend += popped;
+    }
+    *rule = (struct unwind_rule){.kind = RULE_INFERRED};
+    describe_saved(rule, SAVED_RETURN, ARCH_LR, path);
+    describe_saved(rule, SAVED_FP, ARCH_FP, path);
+    describe_saved(rule, SAVED_BASE, ARCH_BASE, path);
+    return unwind_rule_set_cfa(rule, cfa) && rule->saved_places[SAVED_RETURN] != PLACE_UNKNOWN;
+}
+
+// A collision forgets an older jump, which only costs some of the instruction budget.
+static bool is_new_jump(struct search *search, uint32_t address) {
+    uint32_t *slot = &search->seen_jumps[address * 0x9E3779B1u / (UINT32_MAX / SEEN_SLOTS + 1)];
+    bool is_new = *slot != address;
+    *slot = address;
+    return is_new;
+}
+
+static void jump(struct search *search, struct path *path, const struct arch_instruction *instruction) {
+    uint64_t next = path->address, destination = next + instruction->jump_distance;
+    if (instruction->flow == FLOW_JUMP) {
+        path->address = destination;
+        return;
+    }
+    // The later of the two leaves a loop or skips a block, so it tends to be nearer the return.
+    struct path *alternative = &search->alternatives[search->alternatives_end++ % MAX_ALTERNATIVES];
+    search->alternative_count += search->alternative_count < MAX_ALTERNATIVES;
+    *alternative = *path;
+    alternative->address = destination < next ? destination : next;
+    path->address = destination < next ? next : destination;
+}
+
+struct unwind_rule unwind_infer_rule(struct unwind_code *code, uint64_t address) {
+    struct search search;
+    search.alternatives_end = search.alternative_count = 0;
+    memset(search.seen_jumps, 0, sizeof search.seen_jumps);
+    struct path path = {.address = address, .pivot = unknown};
+    for (enum arch_register name = 0; name < ARCH_REGISTER_COUNT; name++)
+        path.registers[name].base = name;
+
+    for (int count = 0; count < MAX_INSTRUCTIONS; count++) {
+        struct arch_instruction instruction;
+        unwind_code_decode(code, path.address, &instruction);
+        path.address += instruction.size;
+        for (int index = 0; index < instruction.effect_count; index++)
+            apply(&search, &path, instruction.effects[index]);
+        if (instruction.flow == FLOW_NEXT || instruction.flow == FLOW_CALL)
+            continue;
+        struct unwind_rule rule;
+        if (instruction.flow == FLOW_RETURN && describe_return(&path, &rule))
+            return rule;
+        if ((instruction.flow == FLOW_JUMP || instruction.flow == FLOW_BRANCH) && is_new_jump(&search, path.address))
+            jump(&search, &path, &instruction);
+        else if (search.alternative_count-- > 0)
+            path = search.alternatives[--search.alternatives_end % MAX_ALTERNATIVES];
+        else
+            break;
+    }
+    return (struct unwind_rule){.kind = RULE_NONE};
+}
+
+// Compilers make a frame in the function's first block. Later blocks only push a call's arguments.
+bool unwind_infer_stack_growth(struct unwind_code *code, uint64_t start, uint64_t address, uint64_t end,
+                               uint64_t *growth) {
+    enum { MAX_ARGUMENT_PADDING = 8 };
+    uint64_t frame = 0, arguments = 0;
+    bool is_in_prologue = true, is_reached = false;
+    struct arch_instruction instruction;
+    for (uint64_t next = start, count = 0; next < end; next += instruction.size, count++) {
+        if (count == MAX_INSTRUCTIONS)
+            return false;
+        unwind_code_decode(code, next, &instruction);
+        if (address - next < instruction.size) {
+            *growth = frame + arguments;
+            is_reached = true;
+        }
+        for (int index = 0; index < instruction.effect_count; index++) {
+            struct arch_effect effect = instruction.effects[index];
+            if (effect.subject != ARCH_SP || effect.operation != OPERATION_ADD || effect.other == ARCH_FP)
+                continue;
+            if (effect.other != ARCH_SP || (!is_in_prologue && effect.amount < -MAX_ARGUMENT_PADDING))
+                return false;
+            *(is_in_prologue ? &frame : &arguments) -= effect.amount;
+        }
+        if (instruction.flow != FLOW_NEXT) {
+            is_in_prologue = false;
+            arguments = 0;
+        }
+    }
+    return is_reached;
+}
