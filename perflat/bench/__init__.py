@@ -1,0 +1,1 @@
+"""`perflat bench`: times targets in fresh processes, across parameters."""

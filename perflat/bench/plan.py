@@ -1,0 +1,142 @@
+"""The points of a sweep, and what each one's process is asked to do."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from perflat.bench.params import THREADS, Scalar, Value, check_threads, parse_shapes
+from perflat.bench.targets import Target, fill
+from perflat.bench.worker.timing import Limits
+from perflat.errors import PerflatError
+from perflat.text import decode_argument
+
+MAX_POINTS = 10_000
+MAX_RUNS = 10_000_000  # For each phase of a point. Every duration is kept.
+SWEEP_ROUNDS = 4
+
+# The runtimes read these once, as they load, which is one reason for a fresh process.
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "TF_NUM_INTRAOP_THREADS",
+    "TF_NUM_INTEROP_THREADS",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The names and defaults of the first six are benchmark_model's."""
+
+    warmup_runs: int = 1
+    warmup_min_secs: float = 0.5
+    num_runs: int = 50
+    min_secs: float = 1.0
+    max_secs: float = 150.0
+    run_delay: float = 0.0
+    rounds: int | None = None
+    timeout: float | None = None
+    shapes: Sequence[str] = ()
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    seed: int = 0
+    use_xnnpack: bool = True
+    show_output: bool = False
+    profile_dir: str | None = None
+    op_profiling: bool = False
+
+    def round_count(self, point_count: int) -> int:
+        if self.rounds:
+            return self.rounds
+        return 1 if point_count == 1 else max(1, min(SWEEP_ROUNDS, self.num_runs))
+
+
+@dataclass(frozen=True)
+class Point:
+    target: Target
+    values: Mapping[str, Value]
+
+    @property
+    def params(self) -> dict[str, Scalar]:
+        typed = {name: value.typed for name, value in self.values.items()}
+        return {name: decode_argument(v) if isinstance(v, str) else v for name, v in typed.items()}
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return {name: value.text for name, value in self.values.items()}
+
+    @property
+    def title(self) -> str:
+        params = (f"{name}={decode_argument(text)}" for name, text in self.texts.items())
+        return " ".join([self.target.label, *params])
+
+    @property
+    def threads(self) -> int | None:
+        """A model gets one thread, as in benchmark_model. Other targets choose for themselves."""
+        if THREADS in self.values:
+            return int(self.values[THREADS].typed)
+        return 1 if self.target.is_model else None
+
+    def environment(self) -> dict[str, str]:
+        return dict.fromkeys(_THREAD_VARIABLES, str(self.threads)) if self.threads else {}
+
+    def job(self, settings: Settings, warmup: Limits, measured: Limits) -> dict[str, Any]:
+        used = {THREADS, *self.target.placeholders}
+        if self.target.is_model:
+            used |= {name for name in self.values if any(f"{{{name}}}" in text for text in settings.shapes)}
+        return {
+            **self.target.job_fields(self.texts),
+            "params": {name: value.typed for name, value in self.values.items()},
+            "used_params": sorted(used),
+            "threads": self.threads,
+            "shapes": parse_shapes([fill(shape, self.texts) for shape in settings.shapes]),
+            "ranges": dict(settings.ranges),
+            "seed": settings.seed,
+            "use_xnnpack": settings.use_xnnpack,
+            "delay_seconds": settings.run_delay,
+            "warmup": asdict(warmup),
+            "measured": asdict(measured),
+        }
+
+
+def make_points(
+    targets: Sequence[Target], params: Mapping[str, Sequence[Value]], settings: Settings
+) -> list[Point]:
+    """Every combination. The targets vary fastest, so that those being compared run close together."""
+    if not targets:
+        raise PerflatError(
+            "Name something to time: MODEL.onnx, MODEL.tflite, FILE.py:FUNCTION, or a command after `--`."
+        )
+    check_threads(params.get(THREADS, ()))
+    count = len(targets) * math.prod(map(len, params.values()))
+    if not 0 < count <= MAX_POINTS:
+        raise PerflatError(f"The sweep has {count:,} points. Give it from 1 to {MAX_POINTS:,}.")
+    points = [
+        Point(target, dict(zip(params, values, strict=True)))
+        for values in itertools.product(*params.values())
+        for target in targets
+    ]
+    for point in points:
+        parse_shapes([fill(shape, point.texts) for shape in settings.shapes])  # Refuse before anything runs.
+    return points
+
+
+def round_order(point_count: int, round_index: int) -> range:
+    """Forwards, then backwards: over each two rounds, a steady drift costs every point the same."""
+    return range(point_count)[:: -1 if round_index % 2 else 1]
+
+
+def warmup_limits(settings: Settings, rounds: int) -> Limits:
+    """Each process warms up in full, but the rounds share the maximum time."""
+    return Limits(
+        settings.warmup_runs, settings.warmup_min_secs, MAX_RUNS // rounds, settings.max_secs / rounds
+    )
+
+
+def measured_limits(settings: Settings, rounds_left: int, runs_done: int, seconds_done: float) -> Limits:
+    """An equal share of what the point still has to do."""
+    return Limits(
+        min_runs=max(1, math.ceil((settings.num_runs - runs_done) / rounds_left)),
+        min_seconds=max(0.0, settings.min_secs - seconds_done) / rounds_left,
+        max_runs=max(1, (MAX_RUNS - runs_done) // rounds_left),
+        max_seconds=(settings.max_secs - seconds_done) / rounds_left,
+    )
