@@ -1,6 +1,7 @@
 # Builds the helper. For a cross or sanitizer build, set CC or CFLAGS, and BUILD and OUTPUT beside them.
 BUILD ?= ../build/native
 OUTPUT ?= ../perflat/record/perflat-helper
+LITERT_PROFILER ?= ../perflat/probes/frameworks/litert-profiler.so
 WERROR ?= -Werror
 
 FLAGS := -std=c11 -D_GNU_SOURCE -O2 -g -pthread -Wall -Wextra $(WERROR) $(CFLAGS)
@@ -16,8 +17,13 @@ $(BUILD)/%.o: %.c Makefile | $(BUILD)
 $(BUILD):
 	mkdir -p $@
 
-clean:
-	rm -rf $(BUILD) $(OUTPUT)
+# Loaded into the target by `record --ops`, so a sanitizer's CFLAGS must not reach it.
+probes: $(LITERT_PROFILER)
+$(LITERT_PROFILER): probes/litert_profiler.c
+	$(CC) -std=c11 -D_GNU_SOURCE -O2 -Wall -Wextra $(WERROR) -shared -fPIC -o $@.$$$$ $< && mv -f $@.$$$$ $@
 
-.PHONY: clean
+clean:
+	rm -rf $(BUILD) $(OUTPUT) $(LITERT_PROFILER)
+
+.PHONY: clean probes
 -include $(OBJECTS:.o=.d)

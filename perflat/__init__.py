@@ -1,4 +1,42 @@
 """perflat says where a program's wall-clock time went."""
 
+from perflat.probes.regions import Region, region
+
+TYPE_CHECKING = False  # Programs import perflat for its markers, so it must not even load typing.
+if TYPE_CHECKING:
+    from perflat.api.live import profile
+    from perflat.api.recorded import load
+    from perflat.bench.api import benchmark
+
 __version__ = "0.1.0"
-__all__: list[str] = []
+__all__ = [
+    "benchmark",
+    "load",
+    "profile",
+    "record_function",
+    "region",
+]
+
+# These need numpy or pandas, so they are imported on first use.
+_LAZY_MODULES = {
+    "benchmark": "perflat.bench.api",
+    "load": "perflat.api.recorded",
+    "profile": "perflat.api.live",
+}
+
+
+def record_function(name: str, args: "str | None" = None) -> Region:
+    """`region` under torch.profiler's name. `args` is accepted, as there, and not recorded."""
+    return region(name)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY_MODULES:
+        raise AttributeError(f"module 'perflat' has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(_LAZY_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

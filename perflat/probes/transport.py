@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 
 SPOOL_VARIABLE = "PERFLAT_SPOOL"
 WARNING_PREFIX = "warning."
-MAX_NAME_BYTES = 4096
+LAST_WARNING_PREFIX = "unless-withdrawn."
+MAX_NAME_BYTES = 8192
+_MAX_NOTE_BYTES = 1000
 NAME_PIECE_BYTES = 53
 MAX_REMEMBERED_NAMES = 20_000
 _FIRST_SEGMENT_RECORDS = 1 << 10
@@ -112,20 +114,27 @@ def _fingerprint(raw: bytes) -> int:
     return crc32(raw) << 32 | crc32(raw[::-1]) or 1
 
 
+def text_pieces(text: str) -> list[tuple[int, bytes, int, int, int]]:
+    """The records that carry a text. Its id, their first field, is its hash, so all processes agree on it."""
+    try:
+        raw = text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        raw = text.encode("utf-8", "backslashreplace")
+    if len(raw) > MAX_NAME_BYTES:
+        raw = raw[:MAX_NAME_BYTES].decode("utf-8", "ignore").encode() + b"..."
+    text_id = _fingerprint(raw)
+    pieces = [raw[offset : offset + NAME_PIECE_BYTES] for offset in range(0, len(raw) or 1, NAME_PIECE_BYTES)]
+    return [(text_id, piece, len(piece), number, 1) for number, piece in enumerate(pieces)]
+
+
 class _NameIds(dict[str, int]):
-    """A text's id is its hash, so that all processes agree on it. The first look-up sends the text."""
+    """Gives a text's id. The first look-up sends the text."""
 
     def __missing__(self, name: str) -> int:
-        try:
-            raw = name.encode("utf-8", "surrogateescape")
-        except UnicodeEncodeError:
-            raw = name.encode("utf-8", "backslashreplace")
-        if len(raw) > MAX_NAME_BYTES:
-            raw = raw[:MAX_NAME_BYTES].decode("utf-8", "ignore").encode() + b"..."
-        name_id = _fingerprint(raw)
-        for piece, offset in enumerate(range(0, len(raw) or 1, NAME_PIECE_BYTES)):
-            text = raw[offset : offset + NAME_PIECE_BYTES]
-            _NAMES.write(name_id, text, len(text), piece, 1)
+        pieces = text_pieces(name)
+        for piece in pieces:
+            NAMES.write(*piece)
+        name_id = pieces[0][0]
         if len(self) >= MAX_REMEMBERED_NAMES:
             self.clear()
         self[name] = name_id
@@ -137,7 +146,7 @@ class _ThisThread(_local):
         self.tid = get_native_id()
 
 
-_NAMES = Stream("PNAM", f"<Q{NAME_PIECE_BYTES}sBBB")
+NAMES = Stream("PNAM", f"<Q{NAME_PIECE_BYTES}sBBB")
 _EVENTS = Stream("EVNT", "<QQQQIHxB")
 _pack_event = _EVENTS.layout.pack_into
 _ids = count(_random_bits() + 1)
@@ -160,16 +169,32 @@ def emit(kind: int, subject: int = 0, link: int = 0, name: int = 0, detail: int 
         _EVENTS.write(monotonic_ns(), subject, link, name, this_thread.tid, detail, kind)
 
 
-def warn(sentence: str) -> None:
-    """Add a warning to the recording, once however many processes give it."""
+def leave_note(name: str, text: str) -> None:
+    """Leave a short text for the recorder, unless one of that name is there."""
     if folder is None:
         return
-    raw = sentence.encode("utf-8", "backslashreplace")[:MAX_NAME_BYTES]
     try:
-        # A link is made in one step, and a short one needs no free block.
-        os.symlink(raw[: MAX_NAME_BYTES // 4], f"{folder}/{WARNING_PREFIX}{_fingerprint(raw):x}")
+        # Unlike a file, a link gets its name and its text in one step.
+        os.symlink(text.encode("utf-8", "backslashreplace")[:_MAX_NOTE_BYTES], f"{folder}/{name}")
     except OSError:
-        return  # It was given before, or the recorder has gone.
+        return  # It was left before, or the recorder has gone.
+
+
+def warn(sentence: str) -> None:
+    """Add a warning to the recording, once however many processes give it."""
+    leave_note(f"{WARNING_PREFIX}{_fingerprint(ascii(sentence).encode()):x}", sentence)
+
+
+def warn_if_killed(topic: str, sentence: str | None) -> None:
+    """Give a warning when the recording ends, unless this process withdraws it first, by passing None."""
+    name = f"{LAST_WARNING_PREFIX}{topic}.{os.getpid()}"
+    if sentence is not None:
+        leave_note(name, sentence)
+    elif folder is not None:
+        try:
+            os.unlink(f"{folder}/{name}")
+        except OSError:
+            return
 
 
 def on_switch(listener: Callable[[bool], None]) -> None:

@@ -5,10 +5,12 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
 from perflat.probes import transport
+from perflat.record import onnx_trace
 from perflat.recording import chunks
 
 _STARTUP_FOLDER = Path(transport.__file__).with_name("startup")
@@ -60,9 +62,10 @@ class Spool:
             record_bytes = int(segment[2])
             records = self._take_records(segment[0], record_bytes, last)
             chunks.append_records(fd, segment[1].encode(), record_bytes, records)
-        for name in names:
-            if name.startswith(transport.WARNING_PREFIX):
-                self._take_warning(name)
+        if last and self.folder is not None:
+            self._add_warnings(onnx_trace.append_traces(self.folder, names, fd))
+        prefixes = (transport.WARNING_PREFIX, transport.LAST_WARNING_PREFIX)[: 1 + last]
+        self._add_warnings(self._read_note(name) for name in names if name.startswith(prefixes))
         if new_warnings := self.warnings[self._written_warnings :]:
             chunks.append_document(fd, chunks.META_TAG, {"warnings": new_warnings})
             self._written_warnings = len(self.warnings)
@@ -115,13 +118,16 @@ class Spool:
         finally:
             os.close(fd)
 
-    def _take_warning(self, name: str) -> None:
+    def _read_note(self, name: str) -> str:
         try:
-            sentence = os.readlink(os.fsencode(f"{self.folder}/{name}")).decode("utf-8", "replace")
+            return os.readlink(os.fsencode(f"{self.folder}/{name}")).decode("utf-8", "replace")
         except OSError:
-            return
-        if sentence not in self.warnings and len(self.warnings) < _MAX_WARNINGS:
-            self.warnings.append(sentence)
+            return ""
+
+    def _add_warnings(self, sentences: Iterable[str]) -> None:
+        for sentence in sentences:
+            if sentence and sentence not in self.warnings and len(self.warnings) < _MAX_WARNINGS:
+                self.warnings.append(sentence)
 
 
 def _has_no_writer(fd: int) -> bool:

@@ -34,6 +34,9 @@ class Span(IntEnum):
     OPERATOR = 1
     PLACED_OPERATOR = 2  # Its duration is measured, and its start inferred from the order.
     RANGE = 3  # A range that the script named, such as torch's record_function. It is shown as a region.
+    MEMORY = 4  # An instant at which `self_bytes` were allocated or freed outside any operator.
+    GAP = 5  # Time that is neither in an operator nor known to be outside one. `name` says why.
+    RUN = 6  # One run of a whole graph. `node` tells the graphs of a recording apart.
 
 
 # Finished calls of a framework's operators, in no order. `node` is the place in the model's graph, if it has

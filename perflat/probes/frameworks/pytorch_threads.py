@@ -1,0 +1,141 @@
+"""PyTorch's operators on the threads that pytorch.py does not follow.
+
+kineto hands its events over only when it stops, which is safe only once no thread is adding any. So it runs
+once, is muted at a cap on its memory, and is read at the end.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+
+from .. import transport
+from ..transport import name_ids
+from . import adapter
+from .watch import private_bytes, thread_cpu_seconds
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+USER_RANGE_SCOPE = 7
+# torch's own tables leave these out too.
+UTILITY_NAMES = frozenset(
+    ["profiler::_record_function_enter", "profiler::_record_function_enter_new", "profiler::_record_function_exit",
+     "aten::is_leaf", "aten::output_nr", "aten::_version"]
+)  # fmt: skip
+MAX_BYTES = 256 << 20
+_BYTES_PER_CALL = 700
+_MOST_BYTES_PER_CPU_SECOND = 400e6  # Of a loop of the smallest operators.
+_SETTLE_SECONDS = 0.02
+_LOG_VARIABLE = "KINETO_LOG_LEVEL"
+_SILENT = "6"
+
+
+class OtherThreads:
+    def __init__(self, torch: Any, shapes: bool, memory: bool) -> None:
+        self.skipped_tid = 0
+        self._autograd = torch.autograd
+        self._wants_shapes = shapes
+        self._wants_memory = memory
+        self._is_muted = self._is_abandoned = False
+        self._muted_ns = 0
+        self._lock = threading.RLock()
+        self._profiler: Any = None
+        try:
+            config = torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
+        except TypeError:
+            transport.warn(
+                f"PyTorch {torch.__version__} reports only the main thread's operators. Upgrade it."
+            )
+            return
+        profiler = self._autograd.profiler.profile(
+            use_kineto=True, record_shapes=True, with_flops=True, experimental_config=config
+        )
+        self._activities = profiler.kineto_activities
+        is_log_chosen = _LOG_VARIABLE in os.environ
+        if not is_log_chosen:
+            os.putenv(_LOG_VARIABLE, _SILENT)  # Read once. Else kineto writes to the program's stderr.
+        try:
+            # Not `with profiler`: that goes through our own hooks, and tells torch.compile to change its code.
+            self._autograd._prepare_profiler(profiler.config(), self._activities)
+            self._autograd._enable_profiler(profiler.config(), self._activities)
+        finally:
+            if not is_log_chosen:
+                os.unsetenv(_LOG_VARIABLE)
+        self._profiler = profiler
+        self._lead_ns = adapter.realtime_lead_ns()
+        self._peak_bytes, self._own_bytes = private_bytes(), 0.0
+        self._cpu_seconds = self._other_cpu_seconds()
+        self._first_main_calls: int | None = None
+
+    def check_cap(self, used_bytes: int, main_calls: int) -> None:
+        """kineto does not say how much it holds. It is at most what the process grew by while they ran."""
+        if self._profiler is None or self._is_muted:
+            return
+        if self._first_main_calls is None:
+            self._first_main_calls = main_calls
+        cpu_seconds = self._other_cpu_seconds()
+        growth = max(0, used_bytes - self._peak_bytes)
+        self._own_bytes += min(growth, (cpu_seconds - self._cpu_seconds) * _MOST_BYTES_PER_CPU_SECOND)
+        self._peak_bytes += growth
+        self._cpu_seconds = cpu_seconds
+        if self._own_bytes + (main_calls - self._first_main_calls) * _BYTES_PER_CALL > MAX_BYTES:
+            self._mute()
+            self._muted_ns = time.monotonic_ns()
+            transport.warn(
+                "perflat stopped collecting PyTorch's operators on other threads than the main one, at the cap "
+                f"of about {MAX_BYTES >> 20} MiB of events. Record a shorter run to see them all."
+            )
+
+    def abandon(self) -> None:
+        """In a forked child, the events so far are the parent's."""
+        self._lock = threading.RLock()
+        self._is_abandoned = True
+        self._mute()
+
+    def finish(self) -> int:
+        """Write the calls, and return their number."""
+        with self._lock:
+            if self._profiler is None:
+                return 0
+            self._mute()
+            self._profiler = None
+        if threading.active_count() > 1:
+            time.sleep(_SETTLE_SECONDS)  # For threads that were just writing an event.
+        results = self._autograd._disable_profiler()
+        return 0 if self._is_abandoned else self._write_calls(results.events())
+
+    def _mute(self) -> None:
+        with self._lock:
+            if self._profiler is not None and not self._is_muted:
+                self._is_muted = True
+                # With the CPU alone, torch prints a warning.
+                activities = {self._autograd.ProfilerActivity.CUDA, *self._activities}
+                self._autograd._toggle_collection_dynamic(False, activities)
+
+    def _other_cpu_seconds(self) -> float:
+        return time.process_time() - (thread_cpu_seconds(self.skipped_tid) if self.skipped_tid else 0)
+
+    def _write_calls(self, events: list[Any]) -> int:
+        calls, tids = 0, set()
+        for event in events:
+            tid = event.device_resource_id()
+            if tid == self.skipped_tid or tid <= 0 or (name := event.name()) in UTILITY_NAMES:
+                continue
+            start_ns = event.start_ns() - self._lead_ns
+            shapes = name_ids[str(event.shapes())] if self._wants_shapes else 0
+            span = adapter.RANGE if event.scope() == USER_RANGE_SCOPE else adapter.OPERATOR
+            end_ns = start_ns + max(0, event.duration_ns())
+            adapter.OPERATORS.write(start_ns, end_ns, name_ids[name], 0, shapes, event.flops(), 0, tid, span)
+            calls += 1
+            tids.add(tid)
+        if self._muted_ns:
+            for tid in tids:
+                adapter.write_gap(self._muted_ns, adapter.FOREVER_NS, adapter.NOT_COLLECTED, tid)
+        if calls and self._wants_memory:
+            transport.warn(
+                "PyTorch reports memory for the main thread only. Other threads' operators show none."
+            )
+        return calls

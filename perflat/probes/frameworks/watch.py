@@ -1,0 +1,80 @@
+"""Lets an adapter look after its buffers now and then, in a program that never calls it."""
+
+from __future__ import annotations
+
+import _thread
+import ctypes
+import mmap
+import signal
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_TICK_SECONDS = 0.25
+_THREAD_CPU_CLOCK_BITS = 6  # Linux makes a thread's CPU clock from its id and these.
+
+
+class Ticker:
+    """Calls a function a few times a second, on a thread that `threading` does not list or wait for."""
+
+    def __init__(self, tick: Callable[[], object]) -> None:
+        self._tick = tick
+        self._running: _thread.LockType | None = None
+
+    def start(self) -> None:
+        self._running = running = _thread.allocate_lock()
+        running.acquire()
+        _thread.start_new_thread(self._perflat_ticker, (running,))
+
+    def stop(self) -> None:
+        running, self._running = self._running, None
+        if running is not None:
+            running.release()
+
+    def _perflat_ticker(self, running: _thread.LockType) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # They are the program's.
+        while not running.acquire(timeout=_TICK_SECONDS):
+            self._tick()
+
+
+class MainThreadCall:
+    """Has the main thread call a function between two bytecodes, as it would a signal handler."""
+
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._function = function
+        self._is_pending = False
+
+    def request(self) -> None:
+        if self._is_pending:
+            return
+        self._is_pending = True
+        _pending.add(self)
+        # A ctypes callback would swallow a KeyboardInterrupt. PyObject_IsTrue(self) passes it on.
+        add_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)
+        is_true = ctypes.cast(ctypes.pythonapi.PyObject_IsTrue, ctypes.c_void_p)
+        if add_call(("Py_AddPendingCall", ctypes.pythonapi))(is_true, self) != 0:
+            self._is_pending = False
+
+    def __bool__(self) -> bool:
+        try:
+            self._function()
+        finally:
+            self._is_pending = False
+            _pending.discard(self)
+        return False
+
+
+_pending: set[MainThreadCall] = set()  # The interpreter's queue holds no reference.
+
+
+def private_bytes() -> int:
+    """This process's resident memory, without mapped files."""
+    with open("/proc/self/statm", "rb") as file:
+        _, resident_pages, shared_pages, *_ = map(int, file.read().split())
+    return (resident_pages - shared_pages) * mmap.PAGESIZE
+
+
+def thread_cpu_seconds(tid: int) -> float:
+    return time.clock_gettime(~tid << 3 | _THREAD_CPU_CLOCK_BITS)

@@ -1,0 +1,40 @@
+"""`record --ops` puts this folder on PYTHONPATH, so that every interpreter of the target runs this file.
+
+It must parse on any Python, 2.7 included, and it makes way for the interpreter's own sitecustomize.
+"""
+
+import os
+import sys
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_PACKAGE = "_perflat_probes"  # Not "perflat": the target may have another version of that, or none.
+
+
+def _watch_frameworks():  # type: () -> None
+    from importlib import import_module
+    from importlib.machinery import ModuleSpec
+
+    package = type(sys)(_PACKAGE)
+    package.__spec__ = ModuleSpec(_PACKAGE, None, is_package=True)
+    package.__path__ = [os.path.dirname(_HERE)]
+    sys.modules[_PACKAGE] = package
+    import_module(_PACKAGE + ".frameworks").collect_until_exit()
+
+
+def _run_own_sitecustomize():  # type: () -> None
+    this_module = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    finally:
+        # The import that is running this file expects to find some module under the name.
+        sys.modules.setdefault(__name__, this_module)
+
+
+sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+try:
+    if sys.version_info[:2] >= (3, 9) and os.path.isdir(os.environ.get("PERFLAT_SPOOL", "")):
+        _watch_frameworks()
+except Exception as error:
+    sys.stderr.write("perflat: --ops cannot run in this interpreter: " + repr(error) + "\n")
+# Where there is none, this raises the ImportError that site.py expects and passes over.
+_run_own_sitecustomize()
