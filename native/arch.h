@@ -43,7 +43,7 @@ extern const struct arch_description arch;
 // A saved return address without its pointer authentication code.
 uint64_t arch_strip_return_address(uint64_t address);
 
-enum { ARCH_CALL_WINDOW = 8 };
+enum { ARCH_CALL_WINDOW = 8, ARCH_STACK_ALIGNMENT = 16 };
 // Whether the bytes before a return address end in a call. `distance` leads from the return address to the
 // callee, and is 0 for an indirect call.
 bool arch_follows_call(const uint8_t before[ARCH_CALL_WINDOW], int64_t *distance);

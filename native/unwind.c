@@ -5,7 +5,6 @@
 #include "unwind_infer.h"
 
 enum {
-    STACK_ALIGNMENT = 16,
     MAX_FRAME_RECORD_DISTANCE = 1 << 20,
     MAX_SEARCHED_STACK_BYTES = 64 << 10,
     MAX_TRIAL_FRAMES = 1024,
@@ -89,9 +88,6 @@ static inline enum step follow_rule(const struct walker *walker, const struct po
     bool may_lack_frame = arch.has_link_register && !frame->is_return_address;
     if (!is_signal && (cfa < sp || (cfa == sp && !may_lack_frame)))
         return STEP_IMPLAUSIBLE;
-    // Inference that ran past a call that never returns, into the next function, ends up misaligned.
-    if (rule->kind == RULE_INFERRED && cfa % STACK_ALIGNMENT != 0)
-        return STEP_IMPLAUSIBLE;
     if (!read_saved(walker, frame, rule, cfa, SAVED_RETURN, &caller->pc))
         return STEP_UNREADABLE;
     caller->pc = arch_strip_return_address(caller->pc);
@@ -158,9 +154,9 @@ static enum step assume_cfa(const struct walker *walker, struct position frame, 
 // the root.
 static enum step search_for_caller(const struct walker *walker, const struct position *frame, uint64_t function,
                                    struct position *caller) {
-    uint64_t lowest = (frame->values[ARCH_SP] + frame->rule.cfa_offset) & -(uint64_t)STACK_ALIGNMENT;
+    uint64_t lowest = (frame->values[ARCH_SP] + frame->rule.cfa_offset) & -(uint64_t)ARCH_STACK_ALIGNMENT;
     int trials = 0;
-    for (uint64_t depth = 0; depth < MAX_SEARCHED_STACK_BYTES && trials < MAX_TRIALS; depth += STACK_ALIGNMENT) {
+    for (uint64_t depth = 0; depth < MAX_SEARCHED_STACK_BYTES && trials < MAX_TRIALS; depth += ARCH_STACK_ALIGNMENT) {
         enum step step = assume_cfa(walker, *frame, lowest + depth, caller);
         if (step == STEP_UNREADABLE && depth > 0)
             break;

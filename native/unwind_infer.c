@@ -10,7 +10,7 @@ static const struct unwind_value unknown = {.base = ARCH_OTHER_REGISTER};
 // One way through the code. Values are in terms of the registers at its start.
 struct path {
     uint64_t address;
-    struct unwind_value registers[ARCH_REGISTER_COUNT], pivot;
+    struct unwind_value registers[ARCH_REGISTER_COUNT], pivot, sp_at_first_call;
     int store_count;
 };
 
@@ -83,6 +83,13 @@ static void describe_saved(struct unwind_rule *rule, int index, enum arch_regist
     }
 }
 
+// The sp is aligned alike at all calls and after the return, unless the path has run past a call that never
+// returns, and on into the next function.
+static bool is_in_its_function(const struct path *path) {
+    struct unwind_value sp = path->registers[ARCH_SP], first = path->sp_at_first_call;
+    return sp.base != first.base || (sp.offset - first.offset) % ARCH_STACK_ALIGNMENT == 0;
+}
+
 static bool describe_return(const struct path *path, struct unwind_rule *rule) {
     struct unwind_value cfa = path->registers[ARCH_SP];
     if (cfa.base == PIVOT) {
@@ -123,7 +130,7 @@ struct unwind_rule unwind_infer_rule(struct unwind_code *code, uint64_t address)
     struct search search;
     search.alternatives_end = search.alternative_count = 0;
     memset(search.seen_jumps, 0, sizeof search.seen_jumps);
-    struct path path = {.address = address, .pivot = unknown};
+    struct path path = {.address = address, .pivot = unknown, .sp_at_first_call = unknown};
     for (enum arch_register name = 0; name < ARCH_REGISTER_COUNT; name++)
         path.registers[name].base = name;
 
@@ -133,10 +140,12 @@ struct unwind_rule unwind_infer_rule(struct unwind_code *code, uint64_t address)
         path.address += instruction.size;
         for (int index = 0; index < instruction.effect_count; index++)
             apply(&search, &path, instruction.effects[index]);
-        if (instruction.flow == FLOW_NEXT || instruction.flow == FLOW_CALL)
+        if (instruction.flow == FLOW_CALL && !is_plain(path.sp_at_first_call))
+            path.sp_at_first_call = path.registers[ARCH_SP];
+        if (instruction.flow == FLOW_NEXT || (instruction.flow == FLOW_CALL && is_in_its_function(&path)))
             continue;
         struct unwind_rule rule;
-        if (instruction.flow == FLOW_RETURN && describe_return(&path, &rule))
+        if (instruction.flow == FLOW_RETURN && is_in_its_function(&path) && describe_return(&path, &rule))
             return rule;
         if ((instruction.flow == FLOW_JUMP || instruction.flow == FLOW_BRANCH) && is_new_jump(&search, path.address))
             jump(&search, &path, &instruction);
