@@ -13,12 +13,12 @@ class HelperBuildHook(BuildHookInterface):  # type: ignore[misc]
             raise SystemExit("perflat runs on Linux only.")
         try:
             # A newer compiler's warnings must not stop an install. CI keeps them as errors.
-            subprocess.run(["make", "-C", "native", "WERROR="], cwd=self.root, check=True)
+            subprocess.run(["make", "-C", "native", "all", "probes", "WERROR="], cwd=self.root, check=True)
         except (OSError, subprocess.CalledProcessError) as error:
             raise SystemExit(
                 f"perflat could not compile its helper ({error}). Install make and a C compiler "
                 "(Debian and Ubuntu: apt-get install build-essential), then try again."
             ) from None
-        build_data["artifacts"].append("perflat/record/perflat-helper")
+        build_data["artifacts"] += ["perflat/record/perflat-helper", "perflat/probes/frameworks/*.so"]
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-linux_{platform.machine()}"

@@ -21,6 +21,11 @@ class Columns:
     def take(self, rows: Ints | Mask | slice) -> Self:
         return type(self)(**{field.name: getattr(self, field.name)[rows] for field in fields(self)})
 
+    def reorder(self, rows: Ints) -> None:
+        """Like `take`, in place, so that only one column is held twice."""
+        for field in fields(self):
+            setattr(self, field.name, getattr(self, field.name)[rows])
+
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         names = [field.name for field in fields(cls)]
@@ -51,7 +56,7 @@ def sum_by(groups: Ints, values: NDArray[Any], count: int) -> Floats:
 
 def ratio(numerator: NDArray[Any], denominator: NDArray[Any], default: float = 0.0) -> Floats:
     result: Floats = np.divide(
-        numerator, denominator, out=np.full(len(numerator), default), where=denominator > 0
+        numerator, denominator, out=np.full(len(numerator), float(default)), where=denominator > 0
     )
     return result
 

@@ -1,6 +1,6 @@
 """The one model that every report, page and export reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -126,6 +126,7 @@ class Profile:
     overhead_seconds: float
     model: str  # "wall" or "perf".
     warnings: list[str]
+    source_lines: list[str] = field(default_factory=list)  # Per row of LOCATIONS, where they were asked for.
 
     @property
     def wall_seconds(self) -> float:

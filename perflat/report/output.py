@@ -20,14 +20,14 @@ _GAP_COLUMNS = 2
 _NARROWEST_NAME = 8
 
 
-def make_console(file: TextIO | None = None) -> Console:
+def make_console(file: TextIO | None = None, plain: bool = False) -> Console:
     """A console that uses the terminal's width and colours, and is plain and 80 wide in a pipe."""
     file = file or sys.stdout
     is_terminal = file.isatty()
     return Console(
         file=file,
         width=None if is_terminal else PIPE_COLUMNS,
-        force_terminal=is_terminal,
+        force_terminal=is_terminal and not plain,
         markup=False,
         emoji=False,
         highlight=False,

@@ -1,0 +1,55 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TOOLS := .cache
+
+.PHONY: demo test test-all lint format helper tools accuracy bench install-check clean
+
+demo: helper
+	$(BIN)/perflat record -- $(BIN)/python examples/infer.py
+	$(BIN)/perflat report --latency
+
+test: helper
+	$(BIN)/pytest -m "not heavy"
+
+test-all: helper tools
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/installed
+	$(BIN)/ruff format .
+
+accuracy: helper tools
+	$(BIN)/python -m scripts.accuracy
+
+bench: helper tools
+	$(BIN)/python -m scripts.benchmarks $(BENCH_FLAGS)
+
+install-check: .venv/installed
+	scripts/check-install $(BIN)/python
+
+helper: .venv/installed
+	$(MAKE) -s -C native all probes WERROR=$(WERROR)
+
+# Frameworks, interpreters, perf and the readers of our exports. CONTRIBUTING in docs/architecture.md lists what apt must give.
+tools: .venv/frameworks-installed
+	scripts/get-perf $(abspath $(TOOLS))/perf
+	PYTHON=$(BIN)/python scripts/get-export-readers $(TOOLS)/readers
+
+.venv/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "perflat needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/frameworks-installed: tests/requirements.txt .venv/installed
+	$(BIN)/pip install --quiet --requirement $<
+	touch $@
+
+clean:
+	$(MAKE) -C native clean
+	rm -rf build dist

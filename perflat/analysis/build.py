@@ -1,0 +1,100 @@
+"""Runs the model's steps in order, from a recording to a profile."""
+
+import os
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from perflat.analysis.blocked import off_cpu_spans
+from perflat.analysis.callers import attach_to_callers
+from perflat.analysis.caveats import caveats
+from perflat.analysis.observed import Observed
+from perflat.analysis.perf_rule import weigh_as_perf
+from perflat.analysis.polled import polled_timeline
+from perflat.analysis.profile import FrameType, Profile, Spans, State
+from perflat.analysis.running import CpuAxis, running_spans
+from perflat.analysis.shortage import find_shortage
+from perflat.analysis.switches import find_runs
+from perflat.analysis.weights import weigh
+from perflat.recording import tables
+from perflat.recording.file import Recording
+from perflat.recording.tables import Source
+
+STEP_COUNT = 5
+
+
+def build_profile(
+    recording: Recording,
+    model: str = "wall",
+    spin_rules: Sequence[str] = (),
+    interpreter_frames: bool = False,
+    step_done: Callable[[], None] = lambda: None,
+) -> Profile:
+    observed = Observed(recording, spin_rules, interpreter_frames)
+    step_done()
+    is_polled = recording.meta.get("backend") == "poll"
+    timeline = polled_timeline(observed) if is_polled else _switched_timeline(observed)
+    timeline.reorder(np.argsort(observed.window.key(timeline.thread, timeline.start_ns), kind="stable"))
+    step_done()
+    if not is_polled:
+        attach_to_callers(observed, timeline)
+    step_done()
+    charges = weigh_as_perf(observed, timeline) if model == "perf" else weigh(observed, timeline)
+    step_done()
+    warnings = [*recording.warnings, *caveats(observed, charges)]
+    if shortage := find_shortage(recording.meta, observed.window, timeline):
+        warnings.append(shortage.warning())
+    tree = observed.stacks.finish(timeline.stack, charges.stack)
+    on_cpu_ns = (timeline.end_ns - timeline.start_ns)[timeline.state <= State.SPINNING].sum()
+    profile = Profile(
+        recording=recording,
+        start_ns=observed.window.start_ns,
+        end_ns=observed.window.end_ns,
+        frames=observed.stacks.frames,
+        tree=tree,
+        threads=observed.threads,
+        thread_names=observed.census.names,
+        comms=observed.census.comms,
+        thread_titles=[],
+        timeline=timeline,
+        charges=charges,
+        leaf_location=observed.stacks.location[recording.table(tables.SAMPLES)["stack"]],
+        sample_count=observed.count_of(Source.TIMER, Source.MISSED_TICK, Source.POLLED),
+        overhead_seconds=0.0 if is_polled else max(float(on_cpu_ns / 1e9 - timeline.cpu_seconds.sum()), 0.0),
+        model=model,
+        warnings=warnings,
+    )
+    profile.thread_titles = _thread_titles(profile)
+    step_done()
+    return profile
+
+
+def _switched_timeline(observed: Observed) -> Spans:
+    ticks = observed.rows_from(Source.TIMER, Source.MISSED_TICK)
+    axis = CpuAxis(observed, find_runs(observed, ticks))
+    running = running_spans(observed, axis, ticks)
+    parts = [running, off_cpu_spans(observed, axis, running)]
+    del running
+    return Spans.concatenate(parts)
+
+
+def _thread_titles(profile: Profile) -> list[str]:
+    """Before 3.14, Python gives all its threads one name, so add the function that each was made to run."""
+    names, tree, timeline = profile.thread_names, profile.tree, profile.timeline
+    titles = dict(zip(names.thread.tolist(), (profile.comms[comm] for comm in names.comm), strict=True))
+    is_own_code = tree.per_node(
+        np.array(
+            [
+                frame.type == FrameType.PYTHON and os.path.basename(frame.file) != "threading.py"
+                for frame in profile.frames
+            ],
+            bool,
+        )
+    )
+    target = tree.innermost(is_own_code & (tree.innermost(is_own_code)[tree.parent] == 0))
+    rows = np.flatnonzero((target[timeline.stack] != 0) & (timeline.owner == timeline.thread))
+    node = np.zeros(len(profile.threads), np.int32)
+    node[timeline.thread[rows]] = target[timeline.stack[rows]]
+    for thread in np.flatnonzero((node != 0) & (profile.threads.pid != profile.threads.tid)).tolist():
+        titles[thread] += f" ({profile.frames[tree.frame[node[thread]]].symbol})"
+    return [titles[thread] for thread in range(len(profile.threads))]

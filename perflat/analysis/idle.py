@@ -1,0 +1,179 @@
+"""Rule 4: gives each instant without useful work to the stack that holds the program up."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from perflat.analysis.columns import Columns, Ints
+from perflat.analysis.frames import marker
+from perflat.analysis.intervals import Coverage, overlaps, without_overlap
+from perflat.analysis.observed import Observed
+from perflat.analysis.profile import Charges, Kind, Spans, State
+from perflat.analysis.stacks import RUNNABLE
+from perflat.analysis.tree import ROOT
+from perflat.analysis.waitees import Waitees
+from perflat.recording.tables import Reason
+
+_LONGEST_CHAIN = 16
+_WAITS_FOR_THE_PROGRAM = [Reason.LOCK, Reason.GIL, Reason.CHILD, Reason.PIPE]
+SPIN_WAIT = marker("[wait: spinning]", "[wait]")
+
+
+@dataclass
+class _Waits(Columns):
+    """Stretches of idle time, each within one span of the thread that it has been followed to."""
+
+    start_ns: Ints
+    end_ns: Ints
+    span: Ints
+    outer: Ints  # The stacks of the threads that wait for this one.
+    owner: Ints  # The first Python thread of the chain, or -1.
+    reason: Ints  # Why the last Python thread of the chain waits, or -1.
+
+
+class IdleTime:
+    def __init__(self, observed: Observed, timeline: Spans) -> None:
+        self._observed, self._timeline = observed, timeline
+        self._window, self._stacks = observed.window, observed.stacks
+
+    def charges(self, start_ns: Ints, end_ns: Ints) -> Charges:
+        timeline, threads = self._timeline, self._observed.threads
+        spinning = np.flatnonzero(
+            (timeline.state == State.SPINNING) & self._observed.is_caller[timeline.thread]
+        )
+        waits, start_ns, end_ns = self._take(spinning, start_ns, end_ns)
+        parts = [self._charge(waits)]
+
+        root_pid = self._observed.recording.meta.get("root_pid", threads.pid[0])
+        in_root = np.flatnonzero(threads.pid == root_pid)
+        mains = in_root[threads.tid[in_root] == root_pid]
+        # Once the main thread has gone, the others hold the program up, and then the other processes.
+        for group in (mains, in_root, np.flatnonzero(self._observed.is_caller)):
+            if len(start_ns):
+                rows = np.flatnonzero(np.isin(timeline.thread, group))
+                waits, start_ns, end_ns = self._take(rows, start_ns, end_ns)
+                parts.append(self._charge(self._followed(waits)))
+        parts.append(self._after_exit(int(mains[-1]) if len(mains) else 0, start_ns, end_ns))
+        return Charges.concatenate(parts)
+
+    def _take(self, spans: Ints, start_ns: Ints, end_ns: Ints) -> tuple[_Waits, Ints, Ints]:
+        """The idle time within these spans, and the starts and ends of what is left."""
+        rows, span_start, span_end = without_overlap(
+            self._timeline.start_ns[spans], self._timeline.end_ns[spans]
+        )
+        taken = overlaps(start_ns, end_ns, span_start, span_end)
+        holes = np.append(self._window.start_ns, span_end), np.append(span_start, self._window.end_ns)
+        left = overlaps(start_ns, end_ns, *holes)
+        none = np.full(len(taken.start), -1, np.int32)
+        waits = _Waits(taken.start, taken.end, spans[rows[taken.target]], none * 0 + ROOT, none, none.copy())
+        return waits, left.start, left.end
+
+    def _followed(self, waits: _Waits) -> _Waits:
+        """Follows each wait to the thread waited for, for as long as that is known."""
+        timeline, window, threads = self._timeline, self._window, self._observed.threads
+        if not len(waits) or len(threads) == 1:
+            return waits
+        waitees, done = Waitees(self._observed, timeline), []
+        span_keys = (
+            window.key(timeline.thread, timeline.start_ns),
+            window.key(timeline.thread, timeline.end_ns),
+        )
+        for _ in range(_LONGEST_CHAIN):
+            waitee = np.full(len(waits), -1)
+            is_blocked = timeline.state[waits.span] == State.BLOCKED
+            waitee[is_blocked] = waitees.of(waits.span[is_blocked])
+            waitee[waitee == waits.owner] = -1
+            done.append(waits.take(waitee < 0))
+            waits, waitee = waits.take(waitee >= 0), waitee[waitee >= 0]
+            if not len(waits):
+                break
+            born_ns = np.clip(threads.start_ns[waitee], waits.start_ns, waits.end_ns)
+            gone_ns = np.clip(threads.end_ns[waitee], born_ns, waits.end_ns)
+            for start_ns, end_ns in ((waits.start_ns, born_ns), (gone_ns, waits.end_ns)):
+                alone = _Waits(start_ns, end_ns, waits.span, waits.outer, waits.owner, waits.reason)
+                done.append(alone.take(end_ns > start_ns))
+            self._note_python_thread(waits)
+            waits.outer = self._stacks.beneath(waits.outer, timeline.stack[waits.span])
+            found = overlaps(window.key(waitee, born_ns), window.key(waitee, gone_ns), *span_keys)
+            waits = waits.take(found.query)
+            waits.span = found.target
+            waits.start_ns = timeline.start_ns[found.target] + (found.start - span_keys[0][found.target])
+            waits.end_ns = waits.start_ns + (found.end - found.start)
+        return _Waits.concatenate([*done, waits])
+
+    def _note_python_thread(self, waits: _Waits) -> None:
+        timeline = self._timeline
+        in_python = self._stacks.python_part(timeline.stack[waits.span]) != ROOT
+        waits.owner = np.where(in_python & (waits.owner < 0), timeline.thread[waits.span], waits.owner)
+        waits.reason = np.where(in_python, timeline.reason[waits.span], waits.reason)
+
+    def _charge(self, waits: _Waits) -> Charges:
+        self._note_python_thread(waits)
+        spans, stacks = self._timeline.take(waits.span), self._stacks
+        is_spinning = spans.state == State.SPINNING
+        starved_until_ns = waits.start_ns + self._starved_ns(waits, spans)
+        reason = np.where(waits.reason >= 0, waits.reason, spans.reason).astype(np.int8)
+
+        def part(start_ns: Ints, end_ns: Ints, is_starved: bool) -> Charges:
+            rows = np.flatnonzero(end_ns > start_ns)
+            stack, kind = spans.stack[rows], spans.kind[rows]
+            if is_starved:
+                stack, kind[:] = stacks.with_frame(stack, RUNNABLE), Kind.RUNNABLE
+            else:
+                spin = is_spinning[rows]
+                stack[spin], kind[spin] = stacks.with_frame(stack[spin], SPIN_WAIT), Kind.WAIT
+            charges = idle_charges(
+                spans.thread[rows],
+                start_ns[rows],
+                end_ns[rows],
+                stacks.beneath(waits.outer[rows], stack),
+                kind,
+            )
+            charges.owner = np.where(waits.owner >= 0, waits.owner, spans.thread)[rows].astype(np.int32)
+            charges.reason = reason[rows] * (kind != Kind.RUNNABLE)
+            charges.sample = spans.sample[rows]
+            return charges
+
+        return Charges.concatenate(
+            [part(waits.start_ns, starved_until_ns, True), part(starved_until_ns, waits.end_ns, False)]
+        )
+
+    def _starved_ns(self, waits: _Waits, spans: Spans) -> Ints:
+        """For how much of each wait a thread that it depends on was ready but had no CPU."""
+        timeline, window, process = self._timeline, self._window, self._observed.census.process
+        ready = timeline.take(timeline.state == State.RUNNABLE)
+        anywhere = Coverage(ready.start_ns, ready.end_ns).within(waits.start_ns, waits.end_ns)
+        ready_in, waiting_in = process[ready.thread], process[spans.thread]
+        in_process = Coverage(
+            window.key(ready_in, ready.start_ns), window.key(ready_in, ready.end_ns)
+        ).within(window.key(waiting_in, waits.start_ns), window.key(waiting_in, waits.end_ns))
+        waits_for_us = (spans.state == State.BLOCKED) & np.isin(spans.reason, _WAITS_FOR_THE_PROGRAM)
+        return np.where(spans.state == State.SPINNING, in_process, anywhere * waits_for_us)
+
+    def _after_exit(self, thread: int, start_ns: Ints, end_ns: Ints) -> Charges:
+        """The kernel frees a process's memory after its last record, and before its parent hears of it."""
+        count = len(start_ns)
+        stack = self._stacks.with_frame(np.zeros(count, np.int32), marker("[process exit]", "[kernel]"))
+        return idle_charges(
+            np.full(count, thread, np.int32), start_ns, end_ns, stack, np.full(count, Kind.KERNEL, np.int8)
+        )
+
+
+def idle_charges(thread: Ints, start_ns: Ints, end_ns: Ints, stack: Ints, kind: Ints) -> Charges:
+    """Charges that have the whole of their time as latency, and use no CPU."""
+    count = len(thread)
+    return Charges(
+        thread=thread,
+        owner=thread.copy(),
+        start_ns=start_ns,
+        end_ns=end_ns,
+        instant_ns=(start_ns + end_ns) // 2,
+        stack=stack,
+        kind=kind,
+        reason=np.zeros(count, np.int8),
+        sample=np.full(count, -1, np.int32),
+        cpu=np.full(count, -1, np.int16),
+        parallelism=np.zeros(count, np.int16),
+        latency_seconds=(end_ns - start_ns) / 1e9,
+        cpu_seconds=np.zeros(count),
+    )

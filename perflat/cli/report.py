@@ -1,0 +1,176 @@
+"""`perflat report`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from perflat.cli.options import (
+    FiniteRange,
+    format_option,
+    input_paths,
+    inputs_option,
+    more_inputs_argument,
+    split_list,
+)
+from perflat.errors import PerflatError
+
+if TYPE_CHECKING:
+    from perflat.analysis.profile import Profile
+
+
+@click.command("report")
+@inputs_option
+@more_inputs_argument
+@click.option("--latency", is_flag=True, help="Sort by latency rather than by CPU time.")
+@click.option(
+    "-s", "--sort", metavar="KEYS",
+    help="One row per value of these keys: comm, pid, tid, dso, symbol, srcline, cpu, parallelism, kind, reason, "
+    "function, line, region, op, rank.",
+)  # fmt: skip
+@click.option("--children/--no-children", help="Include in each row all that it calls.")
+@click.option("-H", "--hierarchy", is_flag=True, help="Nest the rows, one level for each key.")
+@click.option("-g", "--tree", is_flag=True, help="Show the call tree.")
+@click.option("-G", "--inverted", is_flag=True, help="Show the call tree from the leaves up.")
+@click.option("-T", "--threads", is_flag=True, help="Show how each thread and process spent its time.")
+@click.option(
+    "--percent-limit", type=FiniteRange(0, 100), metavar="PERCENT", help="Hide smaller rows in text."
+)
+@format_option
+@click.option("--stdio", is_flag=True, help="Plain text, even on a terminal.")
+@click.option(
+    "--time", "time_ranges", metavar="RANGES", help="Only START,STOP in seconds, or a share such as 50%-100%."
+)
+@click.option("--region", metavar="NAME", help="Only the time within this region.")
+@click.option(
+    "--warmup", type=click.IntRange(0), default=0, metavar="N", help="Leave out the region's first N calls."
+)
+@click.option("--request", "request_name", metavar="NAME", help="Only the critical paths of these requests.")
+@click.option("--request-id", type=int, metavar="ID", help="Only the critical path of this request.")
+@click.option(
+    "--tail",
+    type=FiniteRange(0, 100),
+    metavar="PERCENTILE",
+    help="Only the requests from this percentile up.",
+)
+@click.option(
+    "--parallelism", metavar="LIST", help="Only the time with this many CPUs at work, as in 1 or 1,64-128."
+)
+@click.option("--kind", metavar="LIST", help="Only these kinds, as in python,wait.")
+@click.option("-c", "--comms", metavar="LIST", help="Only these command names.")
+@click.option("-d", "--dsos", metavar="LIST", help="Only these libraries.")
+@click.option("-S", "--symbols", metavar="LIST", help="Only these symbols.")
+@click.option("--pid", metavar="LIST", help="Only these processes.")
+@click.option("--tid", metavar="LIST", help="Only these threads.")
+@click.option("-C", "--cpu", metavar="LIST", help="Only the time on these CPUs.")
+@click.option(
+    "--model", type=click.Choice(["wall", "perf"]), default="wall", help="perf is Linux perf's own rule."
+)
+@click.option("--spin", multiple=True, metavar="[DSO:]SYMBOL", help="Count this code as spin. Takes * and ?.")
+@click.option("--interpreter-frames", is_flag=True, help="Show the interpreter's own C frames.")
+def command(**flags: Any) -> None:
+    """Show where the wall-clock and CPU time went.
+
+    With no flags: findings, the split by kind, the top Python lines and the time at each level of parallelism.
+    """
+    from perflat.analysis.keys import checked_keys
+    from perflat.loading import add_source_lines, load_profiles
+    from perflat.report.output import make_console, print_warnings
+    from perflat.report.progress import analysis_progress
+    from perflat.report.selection import select
+    from perflat.report.views import View, print_report, write_data
+
+    sort = split_list(flags["sort"])
+    view = View(
+        keys=checked_keys(sort),
+        by_latency=flags["latency"] or "latency" in sort,
+        **{
+            name: flags[name]
+            for name in ("children", "hierarchy", "tree", "inverted", "threads", "percent_limit")
+        },
+    )
+    if sum(map(bool, (view.keys or view.hierarchy, view.tree or view.inverted, view.threads))) > 1:
+        raise PerflatError("--sort or --hierarchy, --tree and --threads are different views. Choose one.", 2)
+    if flags["warmup"] and flags["region"] is None:
+        raise PerflatError("--warmup counts the calls of a region. Name it with --region.", 2)
+    filters = _filters(flags)
+    paths = input_paths(flags["paths"], flags["more_paths"])
+    with analysis_progress(paths) as step_done:
+        profiles = load_profiles(paths, flags["model"], flags["spin"], flags["interpreter_frames"], step_done)
+    if "srcline" in view.keys:
+        for profile in profiles:
+            add_source_lines(profile)
+    narrowed = [_narrowed(profile, flags, view.keys) for profile in profiles]
+    selection = select([profile for profile, _ in narrowed], narrowed[0][1], filters)
+    del profiles, narrowed
+
+    if flags["output_format"] == "text":
+        print_report(make_console(plain=flags["stdio"]), selection, view)
+        return
+    write_data(selection, view, flags["output_format"])
+    if flags["output_format"] == "csv":
+        print_warnings(make_console(click.get_text_stream("stderr")), selection.warnings)
+
+
+def _filters(flags: dict[str, Any]) -> dict[str, Collection[str | int]]:
+    from perflat.analysis.filters import number_list
+    from perflat.analysis.profile import Kind
+
+    filters: dict[str, Collection[str | int]] = {}
+    for flag, key in (("comms", "comm"), ("dsos", "dso"), ("symbols", "symbol"), ("kind", "kind")):
+        if flags[flag] is not None:
+            filters[key] = {flags[flag], *split_list(flags[flag])}  # A C++ name may hold a comma.
+    kinds = [kind.name.lower() for kind in Kind]
+    for kind in split_list(flags["kind"]):
+        if kind not in kinds:
+            raise PerflatError(f"There is no kind {kind!r}. Choose from: {', '.join(kinds)}.", 2)
+    for key in ("pid", "tid"):
+        if flags[key] is not None:
+            try:
+                filters[key] = {int(item) for item in flags[key].split(",")}
+            except ValueError:
+                raise PerflatError(
+                    f"--{key} takes numbers, as in 1234,1240. --threads lists them.", 2
+                ) from None
+    for key, lowest in (("parallelism", 1), ("cpu", 0)):
+        if flags[key] is not None:
+            filters[key] = number_list(flags[key], f"--{key}", lowest)
+    return filters
+
+
+def _narrowed(profile: Profile, flags: dict[str, Any], keys: Collection[str]) -> tuple[Profile, str]:
+    """The part of the profile that becomes the report's 100%, and that in words."""
+    from perflat.analysis.filters import during, only
+
+    scopes = []
+    request_flags = {
+        "named": flags["request_name"],
+        "with id": flags["request_id"],
+        "from percentile": flags["tail"],
+    }
+    if any(value is not None for value in request_flags.values()):
+        from perflat.analysis.requests import narrow_to_requests
+
+        profile = narrow_to_requests(profile, *request_flags.values())
+        scopes.append(
+            " ".join(
+                [
+                    "requests",
+                    *(f"{word} {value}" for word, value in request_flags.items() if value is not None),
+                ]
+            )
+        )
+    if flags["region"] is not None:
+        from perflat.analysis.regions import in_region
+
+        profile = only(profile, in_region(profile, flags["region"], flags["warmup"]))
+        scopes.append(
+            f"region {flags['region']}"
+            + (f" after its first {flags['warmup']} calls" if flags["warmup"] else "")
+        )
+    if flags["time_ranges"] is not None:
+        profile = during(profile, flags["time_ranges"])
+        scopes.append(f"the time {flags['time_ranges']}")
+    return profile, ", and ".join(scopes)

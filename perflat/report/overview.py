@@ -1,0 +1,91 @@
+"""The report that needs no flags."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from rich.console import Console
+
+from perflat.analysis.findings import findings
+from perflat.analysis.keys import NO_PYTHON, frame_lines
+from perflat.analysis.profile import Profile
+from perflat.analysis.rows import tabulate
+from perflat.analysis.sources import is_own_code
+from perflat.report.output import print_heading, print_items, print_text
+from perflat.report.selection import Selection
+from perflat.report.tables import Layout, Line, print_lines, summed_by
+
+_TOP_LINES = 10
+_TOP_BENEATH = 3
+_TOP_OWN_FUNCTIONS = 8
+_LEVELS_LISTED = 16
+_LIBRARY_SHARE = 0.2
+
+
+def print_overview(console: Console, layout: Layout, selection: Selection) -> None:
+    (profile,) = selection.profiles
+    if not selection.is_filtered and profile.model == "wall" and (found := findings(profile)):
+        print_heading(console, "Findings")
+        print_items(console, "-", found)
+
+    rows = tabulate(profile, ["kind", "line", "function", "dso", "symbol"])
+    print_heading(console, "By kind")
+    kinds = layout._replace(percent_limit=0.05).shown(summed_by(rows, ["kind"]))
+    print_lines(console, layout, ["Kind"], [Line(row, [row["kind"]]) for row in kinds.to_dict("records")])
+
+    if (rows["line"] != NO_PYTHON).any():
+        print_heading(console, "Top Python lines")
+        print_lines(console, layout, ["Line, and what ran beneath it"], list(_python_lines(layout, rows)))
+        _print_own_functions(console, layout, profile, rows)
+    else:
+        print_heading(console, "Top functions")
+        top = layout.shown(tabulate(profile, ["comm", "symbol"])).head(2 * _TOP_LINES)
+        lines = [Line(row, [row["comm"], row["symbol"]]) for row in top.to_dict("records")]
+        print_lines(console, layout, ["Comm", "Symbol"], lines)
+
+    print_heading(console, "Parallelism")
+    print_lines(console, layout, ["CPUs doing useful work"], _levels(layout, profile))
+    console.line()
+    print_text(console, "More: --tree, --threads, --children, --sort KEYS, or `perflat view`.", "dim")
+
+
+def _python_lines(layout: Layout, rows: pd.DataFrame) -> Iterator[Line]:
+    for line in layout.shown(summed_by(rows, ["line", "function"])).head(_TOP_LINES).to_dict("records"):
+        name = NO_PYTHON if line["line"] == NO_PYTHON else f"{line['function']}  {line['line']}"
+        yield Line(line, [name], "bold")
+        own = rows[
+            (rows["line"] == line["line"])
+            & (rows["function"] == line["function"])
+            & (rows["dso"] != "[python]")
+        ]
+        for row in layout.shown(summed_by(own, ["symbol", "kind"])).head(_TOP_BENEATH).to_dict("records"):
+            is_plain = row["kind"] == "native" or row["symbol"].startswith("[")
+            yield Line(row, ["  " + row["symbol"] + ("" if is_plain else f"  ({row['kind']})")])
+
+
+def _print_own_functions(console: Console, layout: Layout, profile: Profile, rows: pd.DataFrame) -> None:
+    """Where the top lines are inside libraries, users still need to know which of their own calls led there."""
+    named = zip(profile.frames, frame_lines(profile), strict=True)
+    own_lines = {line for frame, line in named if is_own_code(frame)}
+    in_libraries = rows["latency_seconds"][~rows["line"].isin([*own_lines, NO_PYTHON])].sum()
+    if not own_lines or in_libraries < _LIBRARY_SHARE * layout.totals.latency_seconds:
+        return
+    calls = tabulate(profile, ["line", "function"], children=True)
+    top = layout.shown(calls[calls["line"].isin(own_lines)]).head(_TOP_OWN_FUNCTIONS)
+    print_heading(console, "Your lines, with all that they call")
+    lines = [Line(row, [f"{row['function']}  {row['line']}"]) for row in top.to_dict("records")]
+    print_lines(console, layout, ["Line"], lines)
+
+
+def _levels(layout: Layout, profile: Profile) -> list[Line]:
+    rows = tabulate(profile, ["parallelism"])
+    if len(rows) > _LEVELS_LISTED:
+        rows["parallelism"] = [1 << (level - 1).bit_length() if level else 0 for level in rows["parallelism"]]
+        rows = summed_by(rows, ["parallelism"])
+        names = {top: f"{top // 2 + 1}-{top}" for top in rows["parallelism"] if top > 2}
+    else:
+        names = {}
+    names[0] = "0 (waiting)"
+    rows = layout._replace(percent_limit=0.05).shown(rows).sort_values("parallelism")
+    return [
+        Line(row, [names.get(row["parallelism"], str(row["parallelism"]))]) for row in rows.to_dict("records")
+    ]

@@ -1,0 +1,58 @@
+"""What a report is about: some profiles, narrowed and filtered, and the totals that its shares are of."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from perflat.analysis.filters import having
+from perflat.analysis.profile import Profile
+from perflat.analysis.rows import Totals, totals_of
+
+
+@dataclass(frozen=True)
+class Selection:
+    profiles: list[Profile]
+    totals: Totals  # Before the filters, as in perf, so that a row's share does not depend on them.
+    wall_seconds: float
+    scope: str  # What it was narrowed to, in words, or nothing.
+    is_filtered: bool
+
+    @property
+    def warnings(self) -> list[str]:
+        if len(self.profiles) == 1:
+            return self.profiles[0].warnings
+        return [
+            f"Rank {profile.recording.meta['rank']}: {text}"
+            for profile in self.profiles
+            for text in profile.warnings
+        ]
+
+    def summary(self) -> dict[str, Any]:
+        """The top level of the JSON."""
+        profiles = self.profiles
+        return {
+            "wall_seconds": self.wall_seconds,
+            "cpu_seconds": self.totals.cpu_seconds,
+            "spin_seconds": self.totals.spin_seconds,
+            "overhead_seconds": sum(profile.overhead_seconds for profile in profiles),
+            "samples": sum(profile.sample_count for profile in profiles),
+            "lost_samples": self.meta_total("lost_samples"),
+            "lost_switches": self.meta_total("lost_switches"),
+            "backend": ",".join(sorted({profile.backend for profile in profiles})),
+            "model": profiles[0].model,
+            "warnings": self.warnings,
+        }
+
+    def meta_total(self, key: str) -> int:
+        return sum(int(profile.recording.meta.get(key) or 0) for profile in self.profiles)
+
+
+def select(
+    profiles: Sequence[Profile], scope: str = "", filters: Mapping[str, Collection[str | int]] | None = None
+) -> Selection:
+    """`scope` says how the profiles were narrowed. `filters` gives the wanted values of some sort keys."""
+    totals = totals_of(profiles)
+    wall_seconds = totals.latency_seconds if scope else sum(profile.wall_seconds for profile in profiles)
+    for key, wanted in (filters or {}).items():
+        profiles = [having(profile, key, wanted) for profile in profiles]
+    return Selection(list(profiles), totals, wall_seconds, scope, bool(filters))
