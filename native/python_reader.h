@@ -2,8 +2,7 @@
 //
 // A python_process may be used by many threads at once, except while it is freed. A python_reader, and
 // whatever it returned, belongs to one thread.
-#ifndef PERFLAT_PYTHON_READER_H
-#define PERFLAT_PYTHON_READER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -90,5 +89,3 @@ bool python_await_end(struct python_reader *reader, struct python_process *proce
 
 // How many waits this reader left with the event loop because it had too many tasks to look at.
 uint64_t python_awaits_over_limit(const struct python_reader *reader);
-
-#endif

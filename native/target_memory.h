@@ -1,6 +1,5 @@
 // Reads another process's memory without stopping it. Tests link their own target_read_spans.
-#ifndef PERFLAT_TARGET_MEMORY_H
-#define PERFLAT_TARGET_MEMORY_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -23,5 +22,3 @@ static inline bool target_read(pid_t pid, uint64_t address, void *buffer, size_t
 {
     return target_read_spans(pid, &(struct target_span){address, buffer, size}, 1) == 1;
 }
-
-#endif

@@ -1,0 +1,36 @@
+// What one reader keeps between samples.
+#pragma once
+
+#include "python_frames.h"
+
+#define PYTHON_REMEMBERED_THREADS 32
+
+struct python_reader {
+    struct python_heap heap;
+    struct python_codes codes;
+
+    // The stack that was read last. `walk` and `state` are those of its innermost interpreter.
+    struct python_frame frames[PYTHON_MAX_FRAMES];
+    uint32_t depth;
+    struct python_walk walk;
+    struct python_thread state;
+
+    uint64_t awaits_over_limit;
+    uint64_t await_cost_repaid_ns; // When looking at tasks will be back within its share of the time.
+
+    struct python_remembered_thread {
+        uint32_t process_serial;
+        uint64_t state_address, root_frame, used_ns;
+    } remembered[PYTHON_REMEMBERED_THREADS];
+
+    // Large, but only the pages that get used take memory.
+    struct python_forecast forecasts[PYTHON_REMEMBERED_THREADS];
+    struct python_raw_frame raw_frames[PYTHON_MAX_RAW_FRAMES];
+    struct python_snapshot snapshot;
+};
+
+static inline void python_reader_turn_to(struct python_reader *reader, struct python_process *process)
+{
+    reader->heap.process = process;
+    reader->heap.layout = &process->layout;
+}
