@@ -1,6 +1,8 @@
 """perflat says where a program's wall-clock time went."""
 
 from perflat.probes.regions import Region, region
+from perflat.probes.request_middleware import ASGIMiddleware, WSGIMiddleware
+from perflat.probes.requests import hand_over, request
 
 TYPE_CHECKING = False  # Programs import perflat for its markers, so it must not even load typing.
 if TYPE_CHECKING:
@@ -10,11 +12,15 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "ASGIMiddleware",
+    "WSGIMiddleware",
     "benchmark",
+    "hand_over",
     "load",
     "profile",
     "record_function",
     "region",
+    "request",
 ]
 
 # These need numpy or pandas, so they are imported on first use.

@@ -113,7 +113,8 @@ def _wrap_timer(original: Callable[..., Any], is_absolute: bool) -> Callable[...
     def set_timer(loop: Any, *arguments: Any, **options: Any) -> Any:
         if follower is not None and len(arguments) > 1 and type(arguments[1]) is not Step:
             when, callback, *rest = arguments
-            context = options.get("context") or copy_context()
+            context = options.get("context")
+            context = copy_context() if context is None else context
             if follower.follows(context) and isinstance(when, (int, float)) and callable(callback):
                 delay = when - loop.time() if is_absolute else when
                 if delay < 1e9:  # Neither infinite nor NaN.

@@ -1,0 +1,147 @@
+"""Marks the requests of a WSGI or ASGI application, named by method and route."""
+
+from __future__ import annotations
+
+from . import request_events as events
+from . import transport
+from .requests import Request, follow_requests
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable, Iterable, Iterator, MutableMapping
+    from typing import Any
+
+MAX_PATH_NAMES = 1000
+_LONGEST_WORD = 40
+_LONGEST_WORD_WITH_DIGITS = 15
+_path_names: set[str] = set()
+
+
+def _is_identifier(segment: str) -> bool:
+    has_digits = any(map(str.isdigit, segment))
+    return segment.isdigit() or len(segment) > (_LONGEST_WORD_WITH_DIGITS if has_digits else _LONGEST_WORD)
+
+
+def _name_by_path(method: str, path: str) -> str:
+    """A name for as long as the route is unknown. Clients choose paths, so their number is capped."""
+    name = f"{method} {path}"
+    if name in _path_names:
+        return name
+    segments = ["{id}" if _is_identifier(segment) else segment for segment in path.split("/")]
+    name = f"{method} {'/'.join(segments)}"
+    if name not in _path_names and len(_path_names) >= MAX_PATH_NAMES:
+        return "(other paths)"
+    _path_names.add(name)
+    return name
+
+
+def _finish(request: Request, status: str) -> None:
+    """A framework answers 500 for an exception that it has caught."""
+    if status.startswith("5"):
+        request.finish(events.RAISED, f"status {status}")
+    else:
+        request.finish()
+
+
+class ASGIMiddleware:
+    """Marks each HTTP request, up to the end of its response: `app.add_middleware(perflat.ASGIMiddleware)`"""
+
+    def __init__(self, app: Callable[..., Awaitable[None]]) -> None:
+        self.app = app
+        if transport.folder is not None:
+            follow_requests()
+
+    async def __call__(self, scope: MutableMapping[str, Any], receive: Any, send: Any) -> None:
+        if transport.folder is None or scope.get("type") != "http":
+            return await self.app(scope, receive, send)
+        method, root, status = scope.get("method", "GET"), scope.get("root_path", ""), ""
+        request = Request(_name_by_path(method, scope.get("path", "")))
+
+        def name_by_route() -> None:
+            template = getattr(scope.get("route"), "path", None)  # Starlette's and FastAPI's.
+            if isinstance(template, str):
+                mount = scope.get("root_path", "")[len(root) :]
+                request.name = f"{method} {mount}{template}"
+
+        async def send_and_watch(message: MutableMapping[str, Any]) -> None:
+            nonlocal status
+            await send(message)
+            if message.get("type") == "http.response.start":
+                status = str(message.get("status"))
+                name_by_route()
+            elif message.get("type") == "http.response.body" and not message.get("more_body"):
+                _finish(request, status)  # Background tasks follow, and the client does not wait for them.
+
+        with request:
+            try:
+                return await self.app(scope, receive, send_and_watch)
+            finally:
+                name_by_route()
+
+
+class WSGIMiddleware:
+    """Marks each request, up to the end of its response: `application = perflat.WSGIMiddleware(application)`"""
+
+    def __init__(self, app: Callable[..., Iterable[bytes]]) -> None:
+        self.app = app
+        if transport.folder is not None:
+            follow_requests()
+
+    def __call__(self, environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
+        if transport.folder is None:
+            return self.app(environ, start_response)
+        response = _Response(environ, start_response)
+        try:
+            response.body = self.app(environ, response.start)
+        except BaseException as error:
+            response.end(type(error))
+            raise
+        # Servers treat lists and their own file wrappers specially, and no application code runs for those.
+        if hasattr(response.body, "__len__") or type(response.body) is environ.get("wsgi.file_wrapper"):
+            response.end()
+            return response.body
+        return response
+
+
+class _Response:
+    """Keeps a WSGI request open while the server reads its body."""
+
+    body: Iterable[bytes]
+
+    def __init__(self, environ: dict[str, Any], start_response: Callable[..., Any]) -> None:
+        self._environ = environ
+        self._start_response = start_response
+        self._status = ""
+        self._method = environ.get("REQUEST_METHOD", "GET")
+        path = environ.get("PATH_INFO", "").encode("latin-1", "replace").decode("utf-8", "replace")
+        self._request = Request(_name_by_path(self._method, path))
+        self._request.__enter__()
+
+    def start(self, status: str, *arguments: Any, **options: Any) -> Any:
+        self._status = str(status)[:3]
+        flask_route = getattr(self._environ.get("werkzeug.request"), "url_rule", None)
+        template = getattr(flask_route, "rule", None)
+        if isinstance(template, str):
+            self._request.name = f"{self._method} {template}"
+        return self._start_response(status, *arguments, **options)
+
+    def end(self, error_type: type[BaseException] | None = None) -> None:
+        if error_type is None:
+            _finish(self._request, self._status)
+        self._request.__exit__(error_type)
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            for chunk in self.body:  # noqa: UP028 - `yield from` would close the body a second time.
+                yield chunk
+        except BaseException as error:
+            self.end(type(error))
+            raise
+        self.end()
+
+    def close(self) -> None:
+        try:
+            if hasattr(self.body, "close"):
+                self.body.close()
+        finally:
+            self.end(GeneratorExit)  # It is still open only if the server gave up on the body.

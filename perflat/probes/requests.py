@@ -1,0 +1,141 @@
+"""`perflat.request` and `perflat.hand_over`. Nothing is patched until a request is marked under recording."""
+
+from __future__ import annotations
+
+from _thread import RLock
+from time import monotonic_ns
+
+from . import loops, transport
+from . import request_events as events
+from .hooks import Hooks
+from .request_events import current, here, write
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
+_installing = RLock()
+_is_following = False
+
+
+class _NotRecording:
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *error: object) -> None:
+        return None
+
+
+_NOT_RECORDING = _NotRecording()
+
+
+def follow_requests() -> None:
+    """Patch threads, pools and event loops, once."""
+    global _is_following
+    with _installing:
+        if not _is_following:
+            from . import request_tasks, request_threads
+
+            hooks = Hooks()
+            request_threads.install(hooks)
+            request_tasks.install(hooks)
+            _is_following = True
+
+
+class Request:
+    """The `with` block of one request. A middleware may rename it, or finish it before the block ends."""
+
+    __slots__ = ("_identity", "_outer", "_requests", "name")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __enter__(self) -> None:
+        if not _is_following:
+            follow_requests()
+        task = loops.watch_running_loop()
+        self._outer = outer = current.get()
+        if outer or here.requests:
+            outer = events.still_open(outer)
+            events.switch_to(outer)
+        self._identity = identity = events.Identity(transport.new_id())
+        here.requests = self._requests = (*outer, identity)
+        current.set(self._requests)
+        tid = transport.this_thread.tid
+        if task is not None:  # An eager task starts within its parent's step.
+            here.strand = id(task)
+        strand = here.strand or tid
+        write(monotonic_ns(), identity.id, transport.name_ids[self.name], strand, tid, 0, events.BEGIN)
+
+    def finish(self, outcome: int = events.OK, error: str = "") -> None:
+        identity = self._identity
+        if identity.is_open:
+            identity.is_open = False
+            names = transport.name_ids
+            write(monotonic_ns(), identity.id, names[self.name], names[error] if error else 0,
+                  transport.this_thread.tid, outcome, events.END)  # fmt: skip
+
+    def __exit__(self, error_type: type[BaseException] | None, *error: object) -> None:
+        if error_type is None:
+            self.finish()
+        elif error_type is GeneratorExit or error_type.__name__ == "CancelledError":
+            self.finish(events.CANCELLED)
+        else:
+            self.finish(events.RAISED, error_type.__name__)
+        # A coroutine that is collected leaves its blocks in some other context, which must stay as it is.
+        if current.get() is self._requests:
+            current.set(self._outer)
+        if here.requests is self._requests:
+            here.requests = self._requests[:-1]
+
+
+def request(name: str) -> AbstractContextManager[None]:
+    """Mark one request: `with perflat.request("predict"): ...`
+
+    Its identity follows the work into threads, pools and asyncio tasks, and `perflat requests` shows where
+    its latency went. Use few distinct names, such as routes. Unless perflat is recording, this does nothing.
+    """
+    return _NOT_RECORDING if transport.folder is None else Request(str(name))
+
+
+class _Batch(tuple[events.Identity, ...]):
+    """Requests that were handed to this worker, as opposed to those that it merely inherited."""
+
+
+class _HandOver:
+    __slots__ = ("_outer", "_requests", "_ticket")
+
+    def __init__(self, requests: events.Requests) -> None:
+        self._requests = requests
+        self._ticket = events.post(requests, events.HAND_OVER | events.AWAITED)
+        self._outer: list[events.Requests] = []
+
+    def __enter__(self) -> None:
+        loops.watch_running_loop()
+        outer = current.get()
+        self._outer.append(outer)
+        others = [other for other in outer if other not in self._requests] if type(outer) is _Batch else []
+        if type(outer) is not _Batch or len(others) != len(here.requests):
+            events.switch_to(tuple(others))
+        here.requests = batch = _Batch([*others, *self._requests])
+        current.set(batch)
+        events.enter(self._requests, self._ticket)
+
+    def __exit__(self, *error: object) -> None:
+        outer = self._outer.pop()
+        if self._requests[0] in current.get():
+            events.leave(self._requests, events.FINISHED)
+            here.requests = tuple([other for other in here.requests if other not in self._requests])
+            if here.requests != outer:
+                events.switch_to(outer)
+            current.set(outer)
+
+
+def hand_over() -> AbstractContextManager[None]:
+    """Carry the current request through a queue of your own.
+
+    Call it where the work is queued, pass the result along with the work, and do the work inside `with` it.
+    The time between counts as `queued`. A worker may be inside several at once, for a batch.
+    """
+    requests = () if transport.folder is None else events.still_open(current.get())
+    return _HandOver(requests) if requests else _NOT_RECORDING
