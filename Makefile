@@ -33,10 +33,11 @@ install-check: .venv/installed
 	scripts/check-install $(BIN)/python
 
 helper: .venv/installed
-	$(MAKE) -s -C native all probes WERROR=$(WERROR)
+	$(MAKE) -s -C native all WERROR=$(WERROR)
 
-# Frameworks, interpreters, perf and the readers of our exports. CONTRIBUTING in docs/architecture.md lists what apt must give.
+# docs/architecture.md lists the system packages that these and the heavy tests need.
 tools: .venv/frameworks-installed
+	scripts/get-pythons $(TOOLS)/pythons
 	scripts/get-perf $(abspath $(TOOLS))/perf
 	PYTHON=$(BIN)/python scripts/get-export-readers $(TOOLS)/readers
 

@@ -13,7 +13,7 @@ class HelperBuildHook(BuildHookInterface):  # type: ignore[misc]
             raise SystemExit("perflat runs on Linux only.")
         try:
             # A newer compiler's warnings must not stop an install. CI keeps them as errors.
-            subprocess.run(["make", "-C", "native", "all", "probes", "WERROR="], cwd=self.root, check=True)
+            subprocess.run(["make", "-C", "native", "all", "WERROR="], cwd=self.root, check=True)
         except (OSError, subprocess.CalledProcessError) as error:
             raise SystemExit(
                 f"perflat could not compile its helper ({error}). Install make and a C compiler "

@@ -120,6 +120,7 @@ def _read_beside(observed: Observed, libraries: Libraries, thread: Ints, time_ns
     work = window.latest(thread, time_ns, worker, samples.time_ns[reads])
     stack = observed.stacks.python_part(samples.stack[reads])
     real = (work >= 0) & (time_ns[work] == samples.time_ns[reads]) & (stack != ROOT)
+    real &= lookup(observed.is_caller, samples.thread[reads], False)
     reads, work, stack = reads[real], work[real], stack[real]
     caller = samples.thread[reads]
     plausible = samples.flags[reads] & SampleFlag.HOLDS_GIL == 0
@@ -130,7 +131,9 @@ def _read_beside(observed: Observed, libraries: Libraries, thread: Ints, time_ns
 def callers_at(observed: Observed, spans: Spans, rows: Ints, thread: Ints, time_ns: Ints) -> Candidates:
     """Pairs each (worker thread, time) with those of these spans, of its own process, that hold the time."""
     window, process = observed.window, observed.census.process
-    rows = rows[observed.stacks.python_part(spans.stack[rows]) != ROOT]
+    rows = rows[
+        observed.is_caller[spans.thread[rows]] & (observed.stacks.python_part(spans.stack[rows]) != ROOT)
+    ]
     key = window.key(process[thread], time_ns)
     order = np.argsort(key, kind="stable")
     first, end = (

@@ -45,13 +45,15 @@ class Observed:
         self.threads = self.census.threads
         self.stacks = Stacks(recording, interpreter_frames)
         self.samples = self._read_samples(spin_rules)
-        self.runs_python = np.zeros(len(self.threads), bool)
-        self.runs_python[self.samples.thread[self.stacks.python_part(self.samples.stack) != ROOT]] = True
-        is_main = self.threads.pid == self.threads.tid
+        # A pool's thread may call back into Python now and then, so the majority of its samples decides.
+        known, count = self.samples.thread >= 0, len(self.threads)
+        has_python = known & (self.stacks.python_part(self.samples.stack) != ROOT)
+        python_samples = np.bincount(self.samples.thread[has_python], minlength=count)
+        runs_python = 2 * python_samples > np.bincount(self.samples.thread[known], minlength=count)
         # Threads that may ask a pool for work, as opposed to the pool's own.
-        self.is_caller: Mask = self.runs_python | is_main
-        in_python_process = np.isin(self.census.process, self.census.process[self.runs_python])
-        self.may_serve_python: Mask = in_python_process & ~is_main
+        self.is_caller: Mask = runs_python | (self.threads.pid == self.threads.tid)
+        in_python_process = np.isin(self.census.process, self.census.process[python_samples > 0])
+        self.may_serve_python: Mask = in_python_process & ~self.is_caller
 
     def rows_from(self, *sources: Source) -> Ints:
         """The samples of these sources within the window, sorted by thread and then time."""

@@ -88,9 +88,7 @@ def _held_states(observed: Observed) -> Spans:
 def _tell_pools_work_from_spin(observed: Observed, spans: Spans) -> None:
     stacks = observed.stacks
     is_native = spans.kind == Kind.NATIVE
-    pool = np.flatnonzero(
-        is_native & observed.may_serve_python[spans.thread] & ~observed.runs_python[spans.thread]
-    )
+    pool = np.flatnonzero(is_native & observed.may_serve_python[spans.thread])
     waits_in_library = Libraries(observed, spans.stack[pool]).of_stack[spans.stack] != 0
     calling = np.flatnonzero(is_native | waits_in_library & (spans.reason != Reason.GIL))
     candidates = callers_at(observed, spans, calling, spans.thread[pool], spans.instant_ns[pool])

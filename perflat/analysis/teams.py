@@ -44,6 +44,7 @@ def settle_teams(
     while_working = sum_by(
         calling_group, (earned + occupancy.share_ns(start_ns, end_ns) / 1e9) * is_working, count
     )
+    while_working += sum_by(member_group, _outliving_caller(observed, work, members, occupancy), count)
     while_waiting = sum_by(calling_group, earned * ~is_working, count)
     while_waiting += sum_by(blurred_group, idle.latency_seconds[blurred], count)
 
@@ -96,6 +97,17 @@ def _earned_by_workers(timeline: Spans, calling: Ints, work: Charges, occupancy:
             start[spans], edges[order], total
         )
     return earned / 1e9
+
+
+def _outliving_caller(observed: Observed, work: Charges, members: Ints, occupancy: Occupancy) -> Floats:
+    """What each of these charges earned before its owner's birth or after its exit, and so keeps."""
+    born_ns, gone_ns = observed.threads.start_ns, observed.threads.end_ns
+    owner, start_ns, end_ns = work.owner[members], work.start_ns[members], work.end_ns[members]
+    rows = np.flatnonzero((start_ns < born_ns[owner]) | (end_ns > gone_ns[owner]))
+    inside = (np.clip(edge[rows], born_ns[owner[rows]], gone_ns[owner[rows]]) for edge in (start_ns, end_ns))
+    seconds = np.zeros(len(members))
+    seconds[rows] = work.latency_seconds[members[rows]] - occupancy.share_ns(*inside) / 1e9
+    return seconds
 
 
 def _share_out(work: Charges, members: Ints, group: Ints, latency_seconds: Floats, most_cpus: int) -> None:

@@ -34,6 +34,18 @@ format_option = click.option(
     "--format", "output_format", type=click.Choice(["text", "json", "csv"]), default="text",
     help="Text for people, or JSON or CSV with every row.",
 )  # fmt: skip
+time_option = click.option(
+    "--time", "time_ranges", metavar="RANGES", help="Only START,STOP in seconds, or a share such as 50%-100%."
+)
+model_option = click.option(
+    "--model", type=click.Choice(["wall", "perf"]), default="wall", help="perf is Linux perf's own rule."
+)
+spin_option = click.option(
+    "--spin", multiple=True, metavar="[DSO:]SYMBOL", help="Count this code as spin. Takes * and ?."
+)
+interpreter_frames_option = click.option(
+    "--interpreter-frames", is_flag=True, help="Show the interpreter's own C frames."
+)
 
 
 def input_paths(paths: tuple[str, ...], more_paths: tuple[str, ...]) -> list[str]:

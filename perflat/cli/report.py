@@ -12,8 +12,12 @@ from perflat.cli.options import (
     format_option,
     input_paths,
     inputs_option,
+    interpreter_frames_option,
+    model_option,
     more_inputs_argument,
+    spin_option,
     split_list,
+    time_option,
 )
 from perflat.errors import PerflatError
 
@@ -40,9 +44,7 @@ if TYPE_CHECKING:
 )
 @format_option
 @click.option("--stdio", is_flag=True, help="Plain text, even on a terminal.")
-@click.option(
-    "--time", "time_ranges", metavar="RANGES", help="Only START,STOP in seconds, or a share such as 50%-100%."
-)
+@time_option
 @click.option("--region", metavar="NAME", help="Only the time within this region.")
 @click.option(
     "--warmup", type=click.IntRange(0), default=0, metavar="N", help="Leave out the region's first N calls."
@@ -65,11 +67,9 @@ if TYPE_CHECKING:
 @click.option("--pid", metavar="LIST", help="Only these processes.")
 @click.option("--tid", metavar="LIST", help="Only these threads.")
 @click.option("-C", "--cpu", metavar="LIST", help="Only the time on these CPUs.")
-@click.option(
-    "--model", type=click.Choice(["wall", "perf"]), default="wall", help="perf is Linux perf's own rule."
-)
-@click.option("--spin", multiple=True, metavar="[DSO:]SYMBOL", help="Count this code as spin. Takes * and ?.")
-@click.option("--interpreter-frames", is_flag=True, help="Show the interpreter's own C frames.")
+@model_option
+@spin_option
+@interpreter_frames_option
 def command(**flags: Any) -> None:
     """Show where the wall-clock and CPU time went.
 
