@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from perflat.bench import plan
+from perflat.bench.params import THREADS
 from perflat.bench.plan import Point, Settings
 from perflat.bench.process import Round, run_round
 from perflat.bench.progress import Bar, progress_bar
@@ -69,6 +70,6 @@ def _caveats(result: PointResult, settings: Settings, interrupted: bool) -> list
     if point.threads and point.threads > (cpus := len(os.sched_getaffinity(0))):
         caveats.append(f"{point.threads} threads had to share {cpus} CPUs.")
     if point.target.kind == "command":
-        unused = sorted(set(point.values) - point.target.placeholders - {plan.THREADS})
+        unused = sorted(set(point.values) - point.target.placeholders - {THREADS})
         caveats += [f"The command has no {{{name}}}, so --param {name} changes nothing." for name in unused]
     return caveats

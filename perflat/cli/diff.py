@@ -1,0 +1,141 @@
+"""`perflat diff`."""
+
+from __future__ import annotations
+
+import glob
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from perflat.cli.options import FiniteRange, format_option, split_list
+from perflat.errors import PerflatError
+from perflat.text import decode_argument
+
+if TYPE_CHECKING:
+    from perflat.analysis.diff import Run
+    from perflat.analysis.profile import Profile
+
+MAX_RECORDINGS = 200  # A side. All are in memory at once.
+_SEPARATOR = "vs"
+
+
+@click.command("diff")
+@click.argument("paths", nargs=-1, metavar="BEFORE AFTER")
+@click.option(
+    "-s", "--sort", metavar="KEYS", help="The keys of `perflat report`.  [default: function,symbol]"
+)
+@click.option("--children", is_flag=True, help="Include in each row all that it calls.")
+@click.option("--region", metavar="NAME", help="Compare this region only, per call.")
+@click.option(
+    "--warmup", type=click.IntRange(0), default=0, metavar="N", help="Leave out the region's first N calls."
+)
+@click.option(
+    "--fail-above", type=FiniteRange(0), metavar="PERCENT",
+    help="Exit with 1 if the total latency grew by more than this, and significantly.",
+)  # fmt: skip
+@click.option("--html", metavar="FILE", help="Also write a page with a differential flame graph.")
+@format_option
+def command(
+    paths: tuple[str, ...],
+    sort: str | None,
+    children: bool,
+    region: str | None,
+    warmup: int,
+    fail_above: float | None,
+    html: str | None,
+    output_format: str,
+) -> None:
+    """Compare recordings from before and after a change.
+
+    Several recordings a side bring in the noise between runs. A side is a file, a folder or a quoted pattern,
+    or a list with `vs` between the sides:
+
+    \b
+      perflat diff old.data new.data
+      perflat diff old/ new/ --fail-above 5
+      perflat diff old-*.data vs new-*.data
+    """
+    from perflat.analysis.diff import DEFAULT_KEYS, compare
+    from perflat.analysis.keys import checked_keys
+    from perflat.loading import add_source_lines, load_profile
+    from perflat.report.diff import gate_verdict, print_comparison, write_comparison
+    from perflat.report.output import make_console, print_text, print_warnings
+    from perflat.report.progress import analysis_progress
+
+    keys = checked_keys(split_list(sort)) or list(DEFAULT_KEYS)
+    if warmup and region is None:
+        raise PerflatError("--warmup counts the calls of a region. Name it with --region.", 2)
+    before, after = map(_files_of, _sides(paths))
+    with analysis_progress([*before, *after]) as step_done:
+        profiles = [load_profile(path, step_done=step_done) for path in (*before, *after)]
+    if "srcline" in keys:
+        for profile in profiles:
+            add_source_lines(profile)
+    runs = [_run_of(profile, keys, region, warmup) for profile in profiles]
+    comparison = compare(runs[: len(before)], runs[len(before) :], keys, children, region)
+
+    if output_format == "text":
+        print_comparison(make_console(), comparison)
+    else:
+        write_comparison(comparison, output_format)
+    if output_format == "csv":
+        print_warnings(make_console(sys.stderr), comparison.warnings)
+    if html:
+        from perflat.report.page import write_diff_page
+
+        write_diff_page(comparison, html)
+    if fail_above is not None:
+        passes, reason = gate_verdict(comparison, fail_above)
+        if not passes:
+            raise PerflatError(reason)
+        print_text(make_console(sys.stderr), reason)
+
+
+def _sides(paths: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    if _SEPARATOR in paths[1:-1]:
+        split = paths.index(_SEPARATOR, 1)
+        return paths[:split], paths[split + 1 :]
+    if len(paths) != 2:
+        raise PerflatError(
+            f"diff needs two sides, and got {len(paths)}. Write `perflat diff BEFORE AFTER`, "
+            "or for several recordings a side, `perflat diff A1 A2 A3 vs B1 B2 B3`.",
+            2,
+        )
+    return paths[:1], paths[1:]
+
+
+def _files_of(side: Sequence[str]) -> list[str]:
+    files = []
+    for path in side:
+        # `perf record --threads` makes one recording that is a folder with a file named data.
+        if os.path.isdir(path) and not os.path.isfile(os.path.join(path, "data")):
+            found = sorted(glob.glob(os.path.join(glob.escape(path), "*.data")))
+            absence = "holds no recording named *.data"
+        else:
+            found = [path] if os.path.exists(path) else sorted(glob.glob(path))
+            absence = "does not exist"
+        if not found:
+            raise PerflatError(
+                f"{decode_argument(path)} {absence}. Make one with `perflat record -o FILE -- COMMAND`."
+            )
+        files += found
+    # A file counted twice would pass for two runs that agree.
+    files = list({os.path.realpath(path): path for path in files}.values())
+    if len(files) > MAX_RECORDINGS:
+        raise PerflatError(f"A side has {len(files):,} recordings. Give at most {MAX_RECORDINGS}.", 2)
+    return files
+
+
+def _run_of(profile: Profile, keys: Sequence[str], region: str | None, warmup: int) -> Run:
+    from perflat.analysis.diff import Run
+
+    if region is None:
+        runs = profile.recording.meta.get("runs")  # Set by `perflat bench --profile`.
+        return Run(profile, runs if isinstance(runs, int) and runs > 0 else 1)
+    from perflat.analysis.filters import only
+    from perflat.analysis.regions import in_region, region_calls
+
+    return Run(only(profile, in_region(profile, region, warmup)), region_calls(profile, region, warmup))
