@@ -1,24 +1,23 @@
 """Picks out the program's own functions from the stacks of a server, which are mostly its framework's."""
 
-import re
-
 import numpy as np
 
 from perflat.analysis.columns import Floats, Ints, Mask, sum_by
 from perflat.analysis.profile import Frame, FrameType, Profile
+from perflat.analysis.sources import is_own_code
 from perflat.analysis.tree import ROOT
 
-_INSTALLED = re.compile(r"/(site|dist)-packages/")
-_STANDARD = re.compile(r"^<frozen |/lib(64)?/python3[\d.]*t?/|/perflat/probes/")
 _OWN, _THIRD_PARTY, _STANDARD_LIBRARY, _NOT_PYTHON = range(4)
 
 
 def _origin(frame: Frame) -> int:
     if frame.type != FrameType.PYTHON:
         return _NOT_PYTHON
-    if _INSTALLED.search(frame.file) and "/perflat/probes/" not in frame.file:
-        return _THIRD_PARTY
-    return _STANDARD_LIBRARY if _STANDARD.search(frame.file) else _OWN
+    if "/perflat/probes/" in frame.file:
+        return _STANDARD_LIBRARY
+    if is_own_code(frame):
+        return _OWN
+    return _THIRD_PARTY if "-packages/" in frame.file else _STANDARD_LIBRARY
 
 
 class OwnCode:

@@ -100,7 +100,7 @@ def _columns(values: "array[int]", count: int) -> list[Ints]:
 def _events_by_request(
     profile: Profile, finder: ThreadFinder, events: Records
 ) -> tuple[Records, list[list[int]], list[int], int]:
-    """The sorted events; each request's range in them and the latest time it can end; how many began early."""
+    """The sorted events; each request's range in them and latest possible end; how many began early."""
     events = events[events["request"] != 0]
     events = events[np.lexsort((events["time_ns"], events["request"]))]
     _, firsts, counts = np.unique(events["request"], return_index=True, return_counts=True)

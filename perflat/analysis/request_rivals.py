@@ -83,7 +83,7 @@ class Rivals:
         )
 
     def _occupants(self, contested: int, place: int, waits: Coverage) -> tuple[Ints, Ints, Ints]:
-        """The spans that held the GIL, the pool's workers or the one thread during the waits, with their times."""
+        """The spans that held the GIL, the pool's workers or the one thread meanwhile, and when."""
         followed = self._followed
         spans, window = followed.profile.timeline, followed.window
         if contested == _GIL:

@@ -22,9 +22,15 @@ STATUSES = [outcome.name.lower() for outcome in Outcome]
 def request_rows(followed: RequestProfile, rows: Ints) -> list[Row]:
     requests, texts, profile = followed.requests.take(rows), followed.paths.texts, followed.profile
     columns = (
-        rows + 1, requests.name, requests.outcome, requests.error, lookup(profile.threads.pid, requests.thread, 0),
-        (requests.start_ns - profile.start_ns) / 1e9, followed.latency_seconds[rows], followed.part_seconds[rows],
-    )  # fmt: skip
+        rows + 1,
+        requests.name,
+        requests.outcome,
+        requests.error,
+        lookup(profile.threads.pid, requests.thread, 0),
+        (requests.start_ns - profile.start_ns) / 1e9,
+        followed.latency_seconds[rows],
+        followed.part_seconds[rows],
+    )
     return [
         {
             "id": number,

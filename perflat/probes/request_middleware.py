@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 MAX_PATH_NAMES = 1000
 _LONGEST_WORD = 40
 _LONGEST_WORD_WITH_DIGITS = 15
-_path_names: set[str] = set()
 
 
 def _is_identifier(segment: str) -> bool:
@@ -22,17 +21,37 @@ def _is_identifier(segment: str) -> bool:
     return segment.isdigit() or len(segment) > (_LONGEST_WORD_WITH_DIGITS if has_digits else _LONGEST_WORD)
 
 
-def _name_by_path(method: str, path: str) -> str:
-    """A name for as long as the route is unknown. Clients choose paths, so their number is capped."""
-    name = f"{method} {path}"
-    if name in _path_names:
+class PathNames:
+    """Names for paths whose route is unknown. Clients choose paths, so their number is capped."""
+
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+
+    def name(self, method: str, path: str) -> str:
+        name = f"{method} {path}"
+        if name in self._names:
+            return name
+        segments = ["{id}" if _is_identifier(segment) else segment for segment in path.split("/")]
+        name = f"{method} {'/'.join(segments)}"
+        if name not in self._names and len(self._names) >= MAX_PATH_NAMES:
+            return "(other paths)"
+        self._names.add(name)
         return name
-    segments = ["{id}" if _is_identifier(segment) else segment for segment in path.split("/")]
-    name = f"{method} {'/'.join(segments)}"
-    if name not in _path_names and len(_path_names) >= MAX_PATH_NAMES:
-        return "(other paths)"
-    _path_names.add(name)
-    return name
+
+
+_paths, _prefixes = PathNames(), PathNames()
+
+
+def _name_by_route(method: str, path: str, scope: MutableMapping[str, Any]) -> str | None:
+    """Starlette and FastAPI leave the route in the scope, without the prefix of its mount or router."""
+    route = scope.get("route")
+    template = getattr(route, "path", None)
+    if not isinstance(template, str):
+        return None
+    if hasattr(route, "routes"):  # A mounted application of another kind, such as static files.
+        return _prefixes.name(method, scope.get("root_path", "")) + "/{path}"
+    prefix = scope.get("root_path", "") if ":path}" in template else path.rsplit("/", template.count("/"))[0]
+    return _prefixes.name(method, prefix) + template
 
 
 def _finish(request: Request, status: str) -> None:
@@ -54,21 +73,15 @@ class ASGIMiddleware:
     async def __call__(self, scope: MutableMapping[str, Any], receive: Any, send: Any) -> None:
         if transport.folder is None or scope.get("type") != "http":
             return await self.app(scope, receive, send)
-        method, root, status = scope.get("method", "GET"), scope.get("root_path", ""), ""
-        request = Request(_name_by_path(method, scope.get("path", "")))
-
-        def name_by_route() -> None:
-            template = getattr(scope.get("route"), "path", None)  # Starlette's and FastAPI's.
-            if isinstance(template, str):
-                mount = scope.get("root_path", "")[len(root) :]
-                request.name = f"{method} {mount}{template}"
+        method, path, status = scope.get("method", "GET"), scope.get("path", ""), ""
+        request = Request(_paths.name(method, path))
 
         async def send_and_watch(message: MutableMapping[str, Any]) -> None:
             nonlocal status
             await send(message)
             if message.get("type") == "http.response.start":
                 status = str(message.get("status"))
-                name_by_route()
+                request.name = _name_by_route(method, path, scope) or request.name
             elif message.get("type") == "http.response.body" and not message.get("more_body"):
                 _finish(request, status)  # Background tasks follow, and the client does not wait for them.
 
@@ -76,11 +89,12 @@ class ASGIMiddleware:
             try:
                 return await self.app(scope, receive, send_and_watch)
             finally:
-                name_by_route()
+                if not status:
+                    request.name = _name_by_route(method, path, scope) or request.name
 
 
 class WSGIMiddleware:
-    """Marks each request, up to the end of its response: `application = perflat.WSGIMiddleware(application)`"""
+    """Marks each request, up to the end of its response: `app = perflat.WSGIMiddleware(app)`"""
 
     def __init__(self, app: Callable[..., Iterable[bytes]]) -> None:
         self.app = app
@@ -114,7 +128,7 @@ class _Response:
         self._status = ""
         self._method = environ.get("REQUEST_METHOD", "GET")
         path = environ.get("PATH_INFO", "").encode("latin-1", "replace").decode("utf-8", "replace")
-        self._request = Request(_name_by_path(self._method, path))
+        self._request = Request(_paths.name(self._method, path))
         self._request.__enter__()
 
     def start(self, status: str, *arguments: Any, **options: Any) -> Any:

@@ -30,7 +30,7 @@ def thread_site(frame: FrameType | None) -> str:
 
 def task_site(task: Any) -> str:
     """The chain of awaits of a suspended task."""
-    frames = []
+    frames: list[FrameType] = []
     awaited = task.get_coro()
     while True:
         if type(awaited) is CoroutineType:

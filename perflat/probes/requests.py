@@ -45,7 +45,7 @@ def follow_requests() -> None:
 class Request:
     """The `with` block of one request. A middleware may rename it, or finish it before the block ends."""
 
-    __slots__ = ("_identity", "_outer", "_requests", "name")
+    __slots__ = ("_outer", "_requests", "name")
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -58,22 +58,20 @@ class Request:
         if outer or here.requests:
             outer = events.still_open(outer)
             events.switch_to(outer)
-        self._identity = identity = events.Identity(transport.new_id())
+        identity = events.Identity(transport.new_id())
         here.requests = self._requests = (*outer, identity)
         current.set(self._requests)
-        tid = transport.this_thread.tid
         if task is not None:  # An eager task starts within its parent's step.
             here.strand = id(task)
-        strand = here.strand or tid
-        write(monotonic_ns(), identity.id, transport.name_ids[self.name], strand, tid, 0, events.BEGIN)
+        name, tid = transport.name_ids[self.name], transport.this_thread.tid
+        write(monotonic_ns(), identity.id, name, here.strand or tid, tid, 0, events.BEGIN)
 
     def finish(self, outcome: int = events.OK, error: str = "") -> None:
-        identity = self._identity
+        time_ns, identity = monotonic_ns(), self._requests[-1]
         if identity.is_open:
             identity.is_open = False
-            names = transport.name_ids
-            write(monotonic_ns(), identity.id, names[self.name], names[error] if error else 0,
-                  transport.this_thread.tid, outcome, events.END)  # fmt: skip
+            name, error_name = transport.name_ids[self.name], transport.name_ids[error] if error else 0
+            write(time_ns, identity.id, name, error_name, transport.this_thread.tid, outcome, events.END)
 
     def __exit__(self, error_type: type[BaseException] | None, *error: object) -> None:
         if error_type is None:

@@ -147,7 +147,7 @@ def _print_tail(console: Console, summary: Row) -> None:
 def _describe_extra(row: Row) -> str:
     place = f" ({os.path.basename(row['file'])}:{row['line']})" if row["line"] else ""
     inner = f" in {row['stack'][-1]}" if row["stack"][-1] != row["function"] else ""
-    return row["function"] + place + inner
+    return f"{row['function']}{place}{inner}"
 
 
 def _print_requests(console: Console, rows: list[Row]) -> None:

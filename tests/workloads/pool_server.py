@@ -1,0 +1,99 @@
+"""A pool of 2 serves 8 clients, and each request times its own parts. Writes them to $TRUTH."""
+
+import argparse
+import json
+import os
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import perflat
+
+this_thread = threading.local()
+
+
+def thread_totals():
+    """Seconds on a CPU, and seconds ready for one."""
+    if not hasattr(this_thread, "schedstat"):
+        this_thread.schedstat = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+    return time.thread_time(), int(os.pread(this_thread.schedstat, 200, 0).split()[1]) / 1e9
+
+
+def burn(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        sum(range(2000))
+
+
+def slow_path():
+    burn(0.15)
+
+
+def handle(submitted, work_seconds, sleep_seconds, is_slow):
+    queued = time.monotonic() - submitted
+    running, runnable = thread_totals()
+    burn(work_seconds)
+    if is_slow:
+        slow_path()
+    time.sleep(sleep_seconds)
+    burn(work_seconds)
+    running_after, runnable_after = thread_totals()
+    return queued, running_after - running, runnable_after - runnable
+
+
+def client(pool, numbers, options, truths):
+    rng = random.Random(numbers[0])
+    for number in numbers:
+        work, sleep = (
+            milliseconds / 1e3 * rng.uniform(0.5, 1.5) for milliseconds in (options.work, options.sleep)
+        )
+        is_slow = options.plant and number % 50 == 25
+        running_before, runnable_before = thread_totals()
+        with perflat.request("predict"):
+            start = time.monotonic()
+            queued, running, runnable = pool.submit(handle, start, work, sleep, is_slow).result()
+            latency = time.monotonic() - start
+        running_after, runnable_after = thread_totals()
+        parts = {
+            "queued": queued,
+            "running": running + running_after - running_before,
+            "runnable": runnable + runnable_after - runnable_before,
+            "waiting": sleep,
+        }
+        truths.append({"latency": latency, **parts, "gil": latency - sum(parts.values())})
+        time.sleep(options.think / 1e3 * rng.uniform(0, 2))
+
+
+def unrelated_thread(stop):
+    while not stop.is_set():
+        sum(range(2000))
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--requests", type=int, default=160)
+    parser.add_argument("--work", type=float, default=3, help="milliseconds, before and after the sleep")
+    parser.add_argument("--sleep", type=float, default=6, help="milliseconds")
+    parser.add_argument("--think", type=float, default=0, help="a client's milliseconds between requests")
+    parser.add_argument("--busy-thread", action="store_true")
+    parser.add_argument("--plant", action="store_true", help="send 2%% of the requests down slow_path")
+    options = parser.parse_args()
+    truths, stop = [], threading.Event()
+    if options.busy_thread:
+        threading.Thread(target=unrelated_thread, args=(stop,)).start()
+    with ThreadPoolExecutor(2) as pool:
+        clients = [
+            threading.Thread(target=client, args=(pool, range(first, options.requests, 8), options, truths))
+            for first in range(8)
+        ]
+        for thread in clients:
+            thread.start()
+        for thread in clients:
+            thread.join()
+    stop.set()
+    with open(os.environ["TRUTH"], "w") as file:
+        json.dump(truths, file)
+
+
+main()
