@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
@@ -111,7 +112,7 @@ def command(**flags: Any) -> None:
         return
     write_data(selection, view, flags["output_format"])
     if flags["output_format"] == "csv":
-        print_warnings(make_console(click.get_text_stream("stderr")), selection.warnings)
+        print_warnings(make_console(sys.stderr), selection.warnings)
 
 
 def _filters(flags: dict[str, Any]) -> dict[str, Collection[str | int]]:
@@ -162,9 +163,15 @@ def _narrowed(profile: Profile, flags: dict[str, Any], keys: Collection[str]) ->
                 ]
             )
         )
-    if flags["region"] is not None:
-        from perflat.analysis.regions import in_region
+    if "op" in keys:
+        from perflat.analysis.operators import cut_at_operators
 
+        profile = cut_at_operators(profile)
+    if flags["region"] is not None or "region" in keys:
+        from perflat.analysis.regions import cut_at_regions, in_region
+
+        profile = cut_at_regions(profile)
+    if flags["region"] is not None:
         profile = only(profile, in_region(profile, flags["region"], flags["warmup"]))
         scopes.append(
             f"region {flags['region']}"

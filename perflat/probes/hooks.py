@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from functools import update_wrapper
+from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,9 +24,8 @@ class Hooks:
 
     def when_imported(self, name: str, callback: Callable[[ModuleType], None]) -> None:
         """Call back once the module has run: now, or at the end of its import."""
-        module = sys.modules.get(name)
-        if module is not None:
-            callback(module)
+        if sys.modules.get(name) is not None:
+            callback(import_module(name))  # This waits if another thread is still running the module.
             return
         self._awaited[name] = callback
         if self not in sys.meta_path:

@@ -1,0 +1,32 @@
+"""`perflat regions`"""
+
+import click
+
+from perflat.cli.options import format_option, input_option
+
+
+@click.command("regions")
+@input_option
+@click.option("--region", metavar="NAME", help="Only this region, and those inside it.")
+@click.option(
+    "--warmup", type=click.IntRange(min=0), default=0, metavar="N",
+    help="Leave out the first N calls of --region, or without it, of each region.",
+)  # fmt: skip
+@click.option(
+    "--limit", type=click.IntRange(min=0), default=50, show_default=True, metavar="ROWS",
+    help="The most rows of text. 0 shows all.",
+)  # fmt: skip
+@format_option
+def command(path: str, region: str | None, warmup: int, limit: int, output_format: str) -> None:
+    """Show the time in each perflat.region().
+
+    Mark regions with `with perflat.region("name"):`, or with the same as a decorator. To see the code
+    within one, use `perflat report --region NAME`.
+    """
+    from perflat.loading import load_profile
+    from perflat.report.progress import analysis_progress
+    from perflat.report.regions import write_regions
+
+    with analysis_progress([path]) as step_done:
+        profile = load_profile(path, step_done=step_done)
+    write_regions(profile, region, warmup, limit, output_format)
