@@ -48,12 +48,14 @@ static enum python_role role_of(const struct python_text *name, const struct pyt
         return PYTHON_ROLE_SELECT;
     if (ends_with(file, "asyncio/tasks.py"))
         return ends_with(name, "sleep") ? PYTHON_ROLE_SLEEP : PYTHON_ROLE_WAIT_FOR_TASKS;
+    if (ends_with(file, "asyncio/queues.py") || ends_with(file, "asyncio/locks.py"))
+        return PYTHON_ROLE_SYNCHRONISE;
     return ends_with(file, "asyncio/taskgroups.py") ? PYTHON_ROLE_WAIT_FOR_TASKS : PYTHON_ROLE_NONE;
 }
 
 static bool calls_fork(struct python_heap *heap, uint64_t tuple)
 {
-    uint64_t names[MAX_NAMES];
+    uint64_t names[MAX_NAMES] = {0};
     size_t count = python_read_members(heap, tuple, names, MAX_NAMES);
     for (size_t i = 0; i < count && i < MAX_NAMES; i++)
         if (python_text_equals(heap, names[i], "fork") || python_text_equals(heap, names[i], "forkpty"))
@@ -168,7 +170,6 @@ static void load(struct python_codes *codes, struct python_heap *heap, struct py
         return;
     code->digest = digest_of(layout, code, &probed);
     code->loaded_ns = code->checked_ns = now_ns;
-    code->local_count = (uint32_t)python_int(header, layout->code_local_count);
     code->is_resumable = python_int(header, layout->code_flags) & CO_RESUMABLE;
     code->role = role_of(&name, &file);
 

@@ -10,6 +10,7 @@ enum python_role {
     PYTHON_ROLE_SELECT,
     PYTHON_ROLE_RUN_ONCE,
     PYTHON_ROLE_SLEEP,
+    PYTHON_ROLE_SYNCHRONISE, // A queue or a lock: another task must run first.
     PYTHON_ROLE_WAIT_FOR_TASKS,
 };
 
@@ -21,7 +22,7 @@ struct python_cached_code {
     uint32_t process_serial;
 
     uint32_t id; // 0 if there is no code object at the address.
-    uint32_t local_count, unit_count, first_traceable_unit;
+    uint32_t unit_count, first_traceable_unit;
     bool is_resumable; // A generator or coroutine.
     enum python_role role;
     struct python_lines lines;

@@ -35,7 +35,7 @@ struct python_layout {
     uint32_t generator_frame; // A pointer up to 3.10, and then the frame itself.
 
     uint32_t code_size; // From 3.11 the bytecode starts here.
-    uint32_t code_name, code_file, code_first_line, code_lines, code_flags, code_names, code_local_count;
+    uint32_t code_name, code_file, code_first_line, code_lines, code_flags, code_names;
     uint32_t code_first_traceable, code_bytecode_copies;
     uint32_t return_opcode, return_constant_opcode; // Values.
 
@@ -44,7 +44,7 @@ struct python_layout {
     uint32_t managed_dict_before; // Counted backwards from the object.
     uint32_t type_name, type_size, type_flags, type_base, type_dict_offset, type_shared_keys;
     uint32_t text_state, text_ascii, text_compact;
-    uint32_t bytes_data, tuple_items, list_items, set_mask, set_table, method_self;
+    uint32_t bytes_data, tuple_items, list_items, set_mask, set_table, method_self, module_dict;
     uint32_t dict_keys, dict_values, values_items;
     uint32_t keys_log2_index_bytes, keys_kind, keys_count, keys_indices;
 

@@ -36,6 +36,7 @@ static enum python_kind kind_named(const char *name)
         const char *name;
         enum python_kind kind;
     } kinds[] = {
+        {"NoneType", PYTHON_NONE},
         {"code", PYTHON_CODE},
         {"str", PYTHON_TEXT},
         {"bytes", PYTHON_BYTES},
@@ -44,7 +45,6 @@ static enum python_kind kind_named(const char *name)
         {"list", PYTHON_LIST},
         {"set", PYTHON_SET},
         {"dict", PYTHON_DICT},
-        {"method", PYTHON_METHOD},
         {"coroutine", PYTHON_COROUTINE},
         {"generator", PYTHON_COROUTINE},
         {"async_generator", PYTHON_COROUTINE},
@@ -53,8 +53,9 @@ static enum python_kind kind_named(const char *name)
         {"async_generator_athrow", PYTHON_COROUTINE_WRAPPER},
         {"anext_awaitable", PYTHON_COROUTINE_WRAPPER},
         {"_asyncio.Task", PYTHON_TASK},
-        {"Task", PYTHON_TASK},
+        {"Task", PYTHON_PURE_TASK},
         {"TimerHandle", PYTHON_TIMER},
+        {"uvloop.loop.TimerHandle", PYTHON_TIMER},
     };
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
         if (strcmp(name, kinds[i].name) == 0)
@@ -69,11 +70,13 @@ enum python_kind python_kind_of_type(struct python_heap *heap, uint64_t type)
         return known->kind;
     enum python_kind kind = PYTHON_OTHER;
     uint64_t base = type;
-    for (int depth = 0; base && kind == PYTHON_OTHER && depth < MAX_BASES; depth++) {
+    for (int depth = 0; base && depth < MAX_BASES; depth++) {
         char name[MAX_NAME_BYTES + 1] = {0};
         if (!read_mapped(heap, python_read_word(heap, base + heap->layout->type_name), name, MAX_NAME_BYTES))
             return PYTHON_OTHER;
-        kind = kind_named(name);
+        // A subclass can have any name, so a base class overrules it.
+        enum python_kind named = kind_named(name);
+        kind = named == PYTHON_OTHER ? kind : named;
         base = python_read_word(heap, base + heap->layout->type_base);
     }
     *known = (struct python_known_type){type, heap->process->serial, kind};
@@ -192,10 +195,8 @@ size_t python_read_members(struct python_heap *heap, uint64_t object, uint64_t *
 {
     const struct python_layout *layout = heap->layout;
     enum python_kind kind = python_kind_of(heap, object);
-    if (kind == PYTHON_SET) {
-        memset(members, 0, capacity * sizeof *members);
+    if (kind == PYTHON_SET)
         return read_set(heap, object, members, capacity);
-    }
     if (kind != PYTHON_TUPLE && kind != PYTHON_LIST)
         return 0;
     uint64_t count = python_read_word(heap, object + layout->object_body);

@@ -7,6 +7,7 @@
 // The types that we look inside, subclasses included.
 enum python_kind {
     PYTHON_OTHER,
+    PYTHON_NONE,
     PYTHON_CODE,
     PYTHON_TEXT,
     PYTHON_BYTES,
@@ -15,10 +16,10 @@ enum python_kind {
     PYTHON_LIST,
     PYTHON_SET,
     PYTHON_DICT,
-    PYTHON_METHOD,
     PYTHON_COROUTINE,         // Or any kind of generator.
     PYTHON_COROUTINE_WRAPPER, // Its first member leads to a coroutine.
     PYTHON_TASK,
+    PYTHON_PURE_TASK, // asyncio's version in Python, which nest_asyncio switches to.
     PYTHON_TIMER,
 };
 
@@ -60,5 +61,6 @@ bool python_text_equals(const struct python_heap *heap, uint64_t object, const c
 // A malloc'ed copy of the contents, or NULL.
 uint8_t *python_read_bytes(struct python_heap *heap, uint64_t object, size_t max_size, size_t *size);
 
-// Copies the members of a tuple, list or set. Returns their number, or more than `capacity` if some are left.
+// Copies the members of a tuple, list or set. Returns their number. If that is more than `capacity`, only a
+// tuple or list has given its first ones.
 size_t python_read_members(struct python_heap *heap, uint64_t object, uint64_t *members, size_t capacity);

@@ -21,7 +21,11 @@ struct python_process {
     uint32_t pthread_tid_offset;
 
     struct python_threads threads;
-    _Atomic uint64_t task_registry; // asyncio's set of weak references to tasks, once found.
+
+    // What we have learnt about asyncio: its set of weak references to tasks, and where a task has its coroutine.
+    _Atomic uint64_t task_registry, registry_interpreter;
+    _Atomic uint32_t task_coroutine_word;
+    _Atomic bool has_few_tasks;
 };
 
 static inline uint64_t python_now_ns(void)

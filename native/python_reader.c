@@ -59,12 +59,23 @@ static size_t shorten(struct python_walk *walk)
     return gap;
 }
 
-static void append(struct python_reader *reader, struct python_frame frame)
+static struct python_loop_signs loop_signs(const struct python_walk *walk)
 {
-    if (reader->depth < PYTHON_MAX_FRAMES)
-        reader->frames[reader->depth++] = frame;
-    else
-        reader->frames[PYTHON_MAX_FRAMES - 1].code = 0;
+    struct python_loop_signs signs = {.hook = walk->loop_hook};
+    uint32_t selects = 0;
+    for (size_t i = 0; signs.hook && i < walk->count; i++) {
+        const struct python_cached_code *code = walk->frames[i].code;
+        if (code->role == PYTHON_ROLE_SELECT && selects == i) {
+            selects++;
+        } else if (code->role == PYTHON_ROLE_RUN_ONCE && selects && selects == i) {
+            signs.loop_frames = selects + 1;
+            break;
+        } else if (code->role == PYTHON_ROLE_RUN_ONCE || code->is_resumable) {
+            signs.is_running_python = true;
+            break;
+        }
+    }
+    return signs;
 }
 
 static void append_walk(struct python_reader *reader, size_t first, size_t gap)
@@ -73,9 +84,9 @@ static void append_walk(struct python_reader *reader, size_t first, size_t gap)
     for (size_t i = first; i < walk->count; i++) {
         const struct python_raw_frame *frame = &walk->frames[i];
         if (!frame->is_starting)
-            append(reader, (struct python_frame){frame->code->id, frame->line, frame->c_stack_address});
+            python_reader_append(reader, (struct python_frame){frame->code->id, frame->line, frame->c_stack_address});
         if (i + 1 == gap)
-            append(reader, (struct python_frame){0, 0, frame->c_stack_address});
+            python_reader_append(reader, (struct python_frame){0, 0, frame->c_stack_address});
     }
 }
 
@@ -129,6 +140,10 @@ static enum python_walk_result read_state(struct python_reader *reader, const st
         size_t first = 0;
         while (!agreements && first + 1 < walk->count && walk->frames[first].is_returning)
             first++;
+        if (reader->depth == 0) {
+            reader->innermost_state = *state;
+            reader->loop = loop_signs(walk);
+        }
         append_walk(reader, first, gap);
         return PYTHON_WALKED;
     }
@@ -163,13 +178,12 @@ static enum python_result read_states(
     reader->depth = 0;
     *holds_gil = false;
     for (uint32_t i = 0; i < found->count; i++) {
-        reader->state = found->states[i];
-        enum python_walk_result result = read_state(reader, &reader->state, now_ns);
+        enum python_walk_result result = read_state(reader, &found->states[i], now_ns);
         *holds_gil |= reader->walk.holds_gil;
         if (result == PYTHON_WALK_TORN)
             return PYTHON_UNREADABLE;
         if (result == PYTHON_WALK_STATE_GONE)
-            python_threads_forget(reader->heap.process, reader->state.address);
+            python_threads_forget(reader->heap.process, found->states[i].address);
     }
     return reader->depth ? PYTHON_FRAMES : PYTHON_NO_FRAMES;
 }

@@ -9,11 +9,17 @@ struct python_reader {
     struct python_heap heap;
     struct python_codes codes;
 
-    // The stack that was read last. `walk` and `state` are those of its innermost interpreter.
+    // The stack that was read last.
     struct python_frame frames[PYTHON_MAX_FRAMES];
     uint32_t depth;
+    struct python_thread innermost_state;
+    struct python_loop_signs {
+        uint64_t hook;          // See thread_loop_hook in the layout.
+        uint32_t loop_frames;   // How many of the innermost frames are the loop's own wait, if it is in that.
+        bool is_running_python; // The loop is in a callback or a task.
+    } loop;
+
     struct python_walk walk;
-    struct python_thread state;
 
     uint64_t awaits_over_limit;
     uint64_t await_cost_repaid_ns; // When looking at tasks will be back within its share of the time.
@@ -33,4 +39,12 @@ static inline void python_reader_turn_to(struct python_reader *reader, struct py
 {
     reader->heap.process = process;
     reader->heap.layout = &process->layout;
+}
+
+static inline void python_reader_append(struct python_reader *reader, struct python_frame frame)
+{
+    if (reader->depth < PYTHON_MAX_FRAMES)
+        reader->frames[reader->depth++] = frame;
+    else
+        reader->frames[PYTHON_MAX_FRAMES - 1].code = 0;
 }

@@ -2,7 +2,9 @@
 
 import json
 import os
+import signal
 import subprocess
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +19,18 @@ def build(program, folder, flags=()):
     """The program sees every read of the target's memory, as __wrap_target_read_spans."""
     output = folder / Path(program).stem
     sources = [HERE / program, *READER_SOURCES]
-    subprocess.run(["cc", *C_FLAGS, *flags, "-Wl,--wrap=target_read_spans", "-o", output, *sources], check=True)
+    subprocess.run(
+        ["cc", *C_FLAGS, *flags, "-Wl,--wrap=target_read_spans", "-o", output, *sources], check=True
+    )
     return output
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+    return result
 
 
 class Frame(NamedTuple):
@@ -38,7 +50,9 @@ class Conversation:
     """A process that reads lines, and answers in lines of JSON."""
 
     def __init__(self, *command):
-        self.process = subprocess.Popen(list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.process = subprocess.Popen(
+            list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        )
         self.pid = self.process.pid
 
     def hear(self):
@@ -55,7 +69,8 @@ class Conversation:
         return self.hear()
 
     def close(self):
-        self.process.kill()
+        if self.process.returncode is None:
+            os.killpg(self.pid, signal.SIGKILL)
         self.process.stdin.close()
         self.process.stdout.close()
         self.process.wait()

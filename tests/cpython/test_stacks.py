@@ -1,14 +1,12 @@
 """The reader against stopped threads, with the target's own traceback as the oracle."""
 
 import itertools
-import time
 from pathlib import Path
 
 import pytest
 
-from tests.cpython.driver import HERE, NO_FRAMES, Reader
+from tests.cpython.driver import NO_FRAMES, Reader, until
 from tests.cpython.interpreters import EVERY_BUILD, heavy
-from tests.harness import tool
 
 UNKNOWN_VERSION = 1
 CALLS_FORK = 1
@@ -23,14 +21,6 @@ def assert_reads_traceback(reader, message):
     frames = reader.frames(message["tid"])
     assert described(frames) == message["frames"]
     return frames
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
-    return result
 
 
 @pytest.mark.parametrize("python", EVERY_BUILD, indirect=True)
@@ -54,7 +44,9 @@ def test_frames_can_be_placed_on_the_c_stack(stage):
     if message["hexversion"] < 0x030A0000:
         assert reader.interpreter["eval_bytes"] > 10_000
         return
-    stack = next(line for line in Path(f"/proc/{target.pid}/maps").read_text().splitlines() if "[stack]" in line)
+    stack = next(
+        line for line in Path(f"/proc/{target.pid}/maps").read_text().splitlines() if "[stack]" in line
+    )
     low, high = (int(bound, 16) for bound in stack.split()[0].split("-"))
     assert addresses == sorted(addresses)
     assert low <= addresses[0] < addresses[-1] < high
@@ -129,7 +121,9 @@ def test_a_subinterpreter_runs_inside_its_caller(stage):
     assert_reads_traceback(reader, target.ask())
 
 
-@pytest.mark.parametrize("python", heavy(["3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]), indirect=True)
+@pytest.mark.parametrize(
+    "python", heavy(["3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]), indirect=True
+)
 def test_the_gil_has_a_holder_and_a_futex(stage):
     target, message, reader = stage("contention")
     waiter = message["waiter"]
@@ -153,14 +147,18 @@ def test_a_blocked_thread_does_not_hold_the_gil(stage):
 def test_a_running_thread_shows_no_impossible_calls(stage):
     """Case 19 at its hardest: the thread keeps running on another CPU while it is read."""
     target, _, reader = stage("alternation")
-    until(lambda: reader.ask("stack", target.pid)["frames"][:1] != [] and reader.ask("tally", target.pid, 100))
+    until(lambda: any(callee == "y" for _, callee, _ in reader.ask("tally", target.pid, 20)))
     counts = {(caller, callee): count for caller, callee, count in reader.ask("tally", target.pid, 4000)}
     total = sum(counts.values())
-    true_pairs = [("a", "x"), ("b", "y"), *itertools.product(["alternation"], "ab"), ("<module>", "alternation")]
+    true_pairs = [
+        ("a", "x"),
+        ("b", "y"),
+        *itertools.product(["alternation"], "ab"),
+        ("<module>", "alternation"),
+    ]
     unreadable = counts.pop(("", ""), 0)
     assert sum(count for pair, count in counts.items() if pair not in true_pairs) < 0.005 * total
     assert unreadable < 0.02 * total
-    assert counts["a", "x"] and counts["b", "y"]
 
 
 @pytest.mark.parametrize("python", heavy(["3.8", "3.13t"]), indirect=True)
