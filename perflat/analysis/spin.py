@@ -136,7 +136,7 @@ class _Locations:
         return "[jit]" if is_jit else os.path.basename(self._recording.text(module["path"]))
 
     def _has_name(self, is_match: list[bool]) -> Mask:
-        return np.array([*is_match, False])[np.minimum(self._rows["name"], len(is_match))]
+        return np.isin(self._rows["name"], np.flatnonzero(is_match))
 
     def _per_node(self, values: Records) -> Records:
         return np.append(values, np.zeros(1, values.dtype))[self._node_row]

@@ -9,7 +9,7 @@ from typing import Any, Self
 from perflat.recording.file import Recording
 from perflat.recording.tables import ModuleType
 from perflat.symbols.debug_files import embedded_symbols, find_debug_file
-from perflat.symbols.elf import Elf
+from perflat.symbols.elf import Elf, Section
 from perflat.symbols.files import open_regular
 from perflat.symbols.function_bounds import FunctionBounds
 from perflat.symbols.imports import Imports
@@ -20,6 +20,7 @@ class Binary:
     def __init__(self, elf: Elf, path: bytes = b"", root: bytes = b"") -> None:
         self.elf = elf
         self._path, self._root = path, root
+        self._last_bounds = range(0)
         self._files = ExitStack()
         self._files.enter_context(elf)
 
@@ -47,7 +48,7 @@ class Binary:
         if own := symbol_table(self.elf, "SHT_SYMTAB"):
             return own
         other = self.debug_file or embedded_symbols(self.elf)
-        return other and symbol_table(other, "SHT_SYMTAB")
+        return symbol_table(other, "SHT_SYMTAB") if other else None
 
     @cached_property
     def _bounds(self) -> FunctionBounds:
@@ -63,6 +64,14 @@ class Binary:
         for row, address in enumerate(addresses):
             found[row] = found[row] or self.imports.stub_at(address) or self._unnamed_function(address)
         return found
+
+    def function_start(self, address: int) -> int | None:
+        if address not in self._last_bounds:
+            self._last_bounds = self._bounds.preceding(address)
+        if address in self._last_bounds:
+            return self._last_bounds.start
+        (function,) = self.functions_at([address]) if 0 <= address < 1 << 64 else [None]
+        return function.start if function else None
 
     def _fill_from(self, table: SymbolTable, addresses: list[int], found: list[Function | None]) -> None:
         rows = [row for row, function in enumerate(found) if function is None]
@@ -90,7 +99,7 @@ class Binary:
         )
 
     @cached_property
-    def _code(self) -> list[Any]:
+    def _code(self) -> list[Section]:
         return [section for section in self.elf.sections if section.is_code]
 
     def _unnamed_function(self, address: int) -> Function | None:
@@ -102,7 +111,7 @@ def open_module(recording: Recording, module: Any) -> Binary | None:
     """The very file that a row of MODULES had mapped, or None if that is no longer to be had."""
     if module["type"] == ModuleType.VDSO:
         elf = _own_vdso() if recording.meta.get("kernel", os.uname().release) == os.uname().release else None
-        return elf and Binary(elf)
+        return Binary(elf) if elf else None
     if module["type"] != ModuleType.FILE:
         return None
     path = recording.raw_text(module["path"])

@@ -1,19 +1,24 @@
 """Turns a linker's symbol into a short name: no parameters, template arguments, hashes or clone suffixes."""
 
+import itertools
 import re
 
 import pycxxfilt
 
 from perflat.text import decode_name
 
-# Substitutions let a short symbol expand exponentially, and the demangler recurses on the C stack.
-MAX_MANGLED_BYTES = 8192
+MAX_MANGLED_BYTES = 8192  # The demangler recurses on the C stack.
+MAX_BACK_REFERENCES = 24  # Each can double the demangled name.
 MAX_NAME_CHARACTERS = 300
 
 _CLONE_SUFFIX = re.compile(
     r"(?:\.(?:cold|part|isra|constprop|lto_priv|llvm|localalias|warm|__uniq|specialized)(?:\.\d+)*)+$"
 )
 _OPENMP_SUFFIX = re.compile(r"\.(?:_omp_fn|omp_outlined)[\w.]*$")
+_CXX_BACK_REFERENCE = re.compile("S[0-9A-Z]{1,2}_|T[0-9]{0,2}_")
+_RUST_BACK_REFERENCE = re.compile("B[0-9a-zA-Z]{0,3}_")
+_FIRST_NAME = re.compile("_ZZ*N[KVRO]*|_R.*?C(?:s[0-9a-zA-Z]*_)?(?=[0-9])")
+_LENGTH = re.compile("[0-9]{1,4}")
 _PARENTHESES = re.compile(r"\([^()]*\)")
 _ANGLES = re.compile(r"<[^<>]*>")
 _NOISE = re.compile(r"\(anonymous namespace\)::|\[abi:\w+\]|^.*? thunk to |(?<=std::)__(?:cxx11|1)::")
@@ -35,7 +40,7 @@ _RUST_ANGLES = re.compile(r"(\w?)(::)?<([^<>]*)>")
 def short_name(symbol: bytes) -> str:
     name, at, place = decode_name(symbol).partition("@")
     name = _CLONE_SUFFIX.sub("", name)
-    if name.startswith(("_Z", "_R")) and len(symbol) <= MAX_MANGLED_BYTES:
+    if name.startswith(("_Z", "_R")):
         name = _shorten_mangled(name) or name
     if len(name) > MAX_NAME_CHARACTERS:
         name = name[: MAX_NAME_CHARACTERS - 3] + "..."
@@ -43,6 +48,17 @@ def short_name(symbol: bytes) -> str:
 
 
 def demangle(symbol: str) -> str | None:
+    if len(symbol) > MAX_MANGLED_BYTES:
+        return None
+    if symbol.startswith("_R") and len(_RUST_BACK_REFERENCE.findall(symbol)) > MAX_BACK_REFERENCES:
+        return None
+    references = _CXX_BACK_REFERENCE.finditer(symbol) if symbol.startswith("_Z") else iter(())
+    if excess := next(itertools.islice(references, MAX_BACK_REFERENCES, None), None):
+        # The later ones stand in arguments, which are dropped anyway: make each refer to something small.
+        tail = _CXX_BACK_REFERENCE.sub(
+            lambda match: "S_" if match[0][0] == "S" else "1T", symbol[excess.start() :]
+        )
+        symbol = symbol[: excess.start()] + tail
     try:
         full_name: str | None = pycxxfilt.demangle(symbol)
     except ValueError:
@@ -53,10 +69,20 @@ def demangle(symbol: str) -> str | None:
 def _shorten_mangled(symbol: str) -> str | None:
     full_name = demangle(_OPENMP_SUFFIX.sub("", symbol))
     if full_name is None:
-        return None
+        return _leading_name(symbol)
     if symbol.startswith("_R") or _RUST_HASH.search(full_name):
         return _shorten_rust(full_name)
     return _shorten_cxx(full_name)
+
+
+def _leading_name(symbol: str) -> str | None:
+    """The name up to its first template argument. For the few symbols that cannot be demangled."""
+    start = _FIRST_NAME.match(symbol)
+    position, parts = start.end() if start else len(symbol), []
+    while length := _LENGTH.match(symbol, position):
+        position = length.end() + int(length[0])
+        parts.append(symbol[length.end() : position])
+    return "::".join(parts) if position < len(symbol) else None
 
 
 def _without(pattern: re.Pattern[str], text: str) -> str:

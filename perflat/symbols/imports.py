@@ -27,6 +27,9 @@ class Imports:
         self._symbols = dynamic_symbols
         self._stub_sections = [s for s in elf.sections if s.name in _STUB_SECTIONS]
 
+    def is_in_stubs(self, address: int) -> bool:
+        return any(0 <= address - section.address < section.size_bytes for section in self._stub_sections)
+
     def stub_at(self, address: int) -> Function | None:
         """The stub that holds the address, named as objdump does, or `[plt]` for the lazy-binding code."""
         for section in self._stub_sections:

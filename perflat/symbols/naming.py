@@ -22,7 +22,7 @@ from perflat.symbols.binary import Binary, open_module
 from perflat.symbols.demangle import short_name
 from perflat.symbols.locations import distinct_locations, lookup_addresses, rows_by_module
 from perflat.symbols.perf_map import IgnoredMapError, jit_names
-from perflat.symbols.spin.evidence import Stacks, file_evidence, hint_evidence
+from perflat.symbols.spin.evidence import Site, file_evidence, hint_evidence, hottest, sample_counts
 from perflat.symbols.symbol_table import Function
 
 UNKNOWN_CODE = "[unknown code]"
@@ -59,7 +59,8 @@ class _Naming:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.locations, node_location = distinct_locations(recording)
-        self.stacks = Stacks(recording, self.locations, node_location)
+        self._sample_counts = sample_counts(recording, node_location, len(self.locations))
+        self._is_hot = hottest(self._sample_counts)
         self.name_ids: dict[str, int] = {}
         self.warnings: list[str] = []
         self._is_same_boot = kernel.is_same_boot(recording.meta)
@@ -94,9 +95,9 @@ class _Naming:
             self._set_names(rows, [f"{file_name}+{offset:#x}" for offset in offsets])
             return
         with binary:
-            self._name_from_binary(rows, binary, file_name)
+            self._name_from_binary(rows, binary, file_name, module["type"] == ModuleType.VDSO)
 
-    def _name_from_binary(self, rows: Records, binary: Binary, file_name: str) -> None:
+    def _name_from_binary(self, rows: Records, binary: Binary, file_name: str, is_vdso: bool) -> None:
         offsets = lookup_addresses(self.locations[rows])
         addresses = [binary.elf.address_of(offset) or offset for offset in offsets]
         functions = [
@@ -114,7 +115,9 @@ class _Naming:
         self.locations["instruction"][rows[is_leaf]] = np.frombuffer(code, np.uint8).reshape(
             -1, _INSTRUCTION_BYTES
         )
-        self.locations["evidence"][rows] = file_evidence(binary, self.stacks, rows, addresses, functions)
+        counts, is_hot = self._sample_counts[rows].tolist(), self._is_hot[rows].tolist()
+        sites = list(map(Site, addresses, (~is_leaf).tolist(), functions, counts, is_hot))
+        self.locations["evidence"][rows] = file_evidence(binary, sites, is_vdso)
 
     def _name_jit_code(self, rows: Records, module_id: int, pid: int) -> None:
         addresses = lookup_addresses(self.locations[rows])

@@ -11,6 +11,7 @@ from typing import BinaryIO
 from perflat.symbols.demangle import short_name
 from perflat.symbols.files import open_regular
 
+MAP_FOLDER = b"/tmp"
 MAX_MAP_BYTES = 256 << 20
 _ENTRY = re.compile(rb"^(?:0x)?([0-9a-fA-F]{1,16}) +(?:0x)?([0-9a-fA-F]{1,16}) +(.+)\n", re.MULTILINE)
 
@@ -39,7 +40,7 @@ def jit_names(pid: int, addresses: list[int], written_after: float | None) -> di
 
 
 def _open_map(pid: int) -> BinaryIO | None:
-    paths = [b"/tmp/perf-%d.map" % pid]
+    paths = [b"%s/perf-%d.map" % (MAP_FOLDER, pid)]
     with suppress(OSError):  # A process in a container writes under the id and the /tmp that it sees.
         if ids := re.search(rb"^NSpid:.*\t(\d+)$", Path(f"/proc/{pid}/status").read_bytes(), re.MULTILINE):
             paths.insert(0, b"/proc/%d/root/tmp/perf-%s.map" % (pid, ids[1]))
