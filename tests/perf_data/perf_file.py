@@ -1,0 +1,167 @@
+"""Writes perf.data files by hand, for the hardware and the accidents that a test machine lacks.
+
+Times are in milliseconds.
+"""
+
+import os
+import platform
+import struct
+
+IP, TID, TIME, READ, CALLCHAIN, ID, CPU, PERIOD = (1 << bit for bit in (0, 1, 2, 4, 5, 6, 7, 8))
+IDENTIFIER = 1 << 16
+USUAL_FIELDS = IP | TID | TIME | PERIOD
+FREQUENCY, SAMPLE_ID_ALL, CONTEXT_SWITCH = 1 << 10, 1 << 18, 1 << 26
+USUAL_FLAGS = FREQUENCY | SAMPLE_ID_ALL | CONTEXT_SWITCH
+MAIN = 100
+_ATTRIBUTE_BYTES = 128
+_EPOCH_NS = 10**9
+
+
+def _padded(text):
+    return os.fsencode(text).ljust((len(os.fsencode(text)) + 8) // 8 * 8, b"\0")
+
+
+def _string(text):
+    return struct.pack("<I", len(_padded(text))) + _padded(text)
+
+
+class Event:
+    def __init__(
+        self,
+        name="cpu-clock",
+        type=1,
+        config=0,
+        rate=1000,
+        fields=USUAL_FIELDS,
+        flags=USUAL_FLAGS,
+        branches=0,
+    ):
+        self.name, self.fields = name, fields
+        head = struct.pack("<IIQQQQQ24xQ", type, _ATTRIBUTE_BYTES, config, rate, fields, 0, flags, branches)
+        self.attributes = head.ljust(_ATTRIBUTE_BYTES, b"\0")
+
+
+class PerfFile:
+    def __init__(self, *events, cpus=4, machine=None):
+        self.events = events or [Event()]
+        self.records = []
+        names = [event.attributes + struct.pack("<I", 0) + _string(event.name) for event in self.events]
+        self.features = {
+            2: b"",
+            3: _string(platform.node()),
+            4: _string(platform.release()),
+            6: _string(machine or platform.machine()),
+            7: struct.pack("<II", cpus, cpus),
+            12: struct.pack("<II", len(names), _ATTRIBUTE_BYTES) + b"".join(names),
+        }
+
+    def add(self, type, body, misc=0):
+        self.records.append(struct.pack("<IHH", type, misc, 8 + len(body)) + body)
+
+    def _identity(self, event, time, tid, cpu):
+        values = {TID: MAIN | tid << 32, TIME: _EPOCH_NS + round(time * 1e6), ID: event + 1, CPU: cpu}
+        return b"".join(
+            struct.pack("<Q", value) for bit, value in values.items() if self.events[event].fields & bit
+        )
+
+    def _identifier(self, event):
+        return struct.pack("<Q", event + 1) if self.events[event].fields & IDENTIFIER else b""
+
+    def _sideband(self, type, body, time, tid=MAIN, misc=0, cpu=0):
+        """These come from the last event, as they do from perf's dummy event."""
+        event = len(self.events) - 1
+        self.add(type, body + self._identity(event, time, tid, cpu) + self._identifier(event), misc)
+
+    def sample(self, time, tid=MAIN, ip=0x1000, period=10**6, event=0, cpu=0, in_kernel=False):
+        body = self._identifier(event) + struct.pack("<Q", ip) + self._identity(event, time, tid, cpu)
+        self.add(
+            9,
+            body + struct.pack("<Q", period) * bool(self.events[event].fields & PERIOD),
+            1 if in_kernel else 2,
+        )
+
+    def name(self, time, name, tid=MAIN, is_exec=False):
+        self._sideband(3, struct.pack("<II", MAIN, tid) + _padded(name), time, tid, is_exec << 13)
+
+    def _task(self, type, time, tid):
+        self._sideband(
+            type, struct.pack("<IIIIQ", MAIN, MAIN, tid, MAIN, _EPOCH_NS + round(time * 1e6)), time
+        )
+
+    def fork(self, time, tid):
+        self._task(7, time, tid)
+
+    def exit(self, time, tid=MAIN):
+        self._task(4, time, tid)
+
+    def switch(self, time, tid=MAIN, out=False, cpu=0):
+        self._sideband(14, b"", time, tid, out << 13, cpu)
+
+    def lose(self, time, count):
+        self._sideband(2, struct.pack("<QQ", 1, count), time)
+
+    def map(self, time, path, start, size, build_id=b"", inode=0):
+        identity = (
+            struct.pack("<B3x20s", len(build_id), build_id) if build_id else struct.pack("<8xQ8x", inode)
+        )
+        body = struct.pack("<IIQQQ", MAIN, MAIN, start, size, 0) + identity + struct.pack("<II", 5, 2)
+        self._sideband(10, body + _padded(path), time, misc=2 | bool(build_id) << 14)
+
+    def map_kernel(self, start):
+        self._sideband(
+            1, struct.pack("<iIQQQ", -1, 0, start, 1 << 24, start) + _padded("[kernel.kallsyms]_text"), 0
+        )
+
+    def list_build_id(self, path, build_id):
+        entry = struct.pack("<i20sB3x", -1, build_id, len(build_id)) + _padded(path)
+        self.features[2] += struct.pack("<IHH", 0, 2 | 1 << 15, 8 + len(entry)) + entry
+
+    def run(self, start, end, tid=MAIN, **fields):
+        """A sample in the middle of each millisecond."""
+        for time in range(start, end):
+            self.sample(time + 0.5, tid, **fields)
+
+    def to_bytes(self):
+        count, header_bytes = len(self.events), 104
+        ids = b"".join(struct.pack("<Q", number + 1) for number in range(count))
+        events = b"".join(
+            event.attributes + struct.pack("<QQ", header_bytes + 8 * number, 8)
+            for number, event in enumerate(self.events)
+        )
+        data, data_offset = b"".join(self.records), header_bytes + len(ids) + len(events)
+        offset, places = data_offset + len(data) + 16 * len(self.features), b""
+        features = dict(sorted(self.features.items()))
+        for section in features.values():
+            places += struct.pack("<QQ", offset, len(section))
+            offset += len(section)
+        sizes = (
+            header_bytes,
+            _ATTRIBUTE_BYTES + 16,
+            header_bytes + len(ids),
+            len(events),
+            data_offset,
+            len(data),
+        )
+        header = struct.pack("<8s6Q16xQ24x", b"PERFILE2", *sizes, sum(1 << bit for bit in features))
+        return b"".join([header, ids, events, data, places, *features.values()])
+
+    def write(self, folder):
+        (folder / "perf.data").write_bytes(self.to_bytes())
+        return folder / "perf.data"
+
+
+def serial_then_parallel(*events, **options):
+    """`serial` runs for 90 ms. Then it sleeps for 10 ms, while three threads named `parallel` run."""
+    file = PerfFile(*events, **options)
+    file.name(0, "serial", is_exec=True)
+    file.run(0, 90)
+    file.switch(90, out=True)
+    # Each thread's records follow the last one's, as each CPU's do in a real file.
+    for cpu, tid in enumerate((101, 102, 103), 1):
+        file.fork(90, tid)
+        file.name(90, "parallel", tid)
+        file.switch(90, tid, cpu=cpu)
+        file.run(90, 100, tid, cpu=cpu)
+        file.exit(100, tid)
+    file.exit(100)
+    return file

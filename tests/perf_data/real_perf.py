@@ -1,0 +1,41 @@
+"""Runs Linux perf, to make files and to say what is in them."""
+
+import os
+import subprocess
+from collections import defaultdict
+
+from tests.harness import tool
+
+CALL_GRAPHS = {"flat": [], "fp": ["-g"], "dwarf": ["--call-graph", "dwarf"]}
+
+
+def perf(folder, version, *arguments, **options):
+    """`version` is "newest", or "system" for the distribution's, which may know nothing of latency."""
+    command = [tool("perf/perf") if version == "newest" else "perf", *map(str, arguments)]
+    environment = {**os.environ, "HOME": str(folder), "DEBUGINFOD_URLS": ""}
+    return subprocess.run(
+        command, cwd=folder, env=environment, check=True, capture_output=True, **options
+    ).stdout
+
+
+def record(folder, version, flags, *command):
+    switches = "--latency" if version == "newest" else "--switch-events"
+    perf(folder, version, "record", switches, *flags, "--", *command)
+    return folder / "perf.data"
+
+
+def report(folder, key, latency=True):
+    """The percentages of each row, as (latency, CPU)."""
+    fields = f"{'latency' if latency else 'overhead'},overhead,{key}".replace("overhead,overhead", "overhead")
+    flags = ["--stdio", "--no-children", "-g", "none", "--no-inline", "-t", "\t", "-s", key, "-F", fields]
+    output = perf(folder, "newest", "report", *["--latency"] * latency, *flags, text=True)
+    rows = defaultdict(lambda: (0, 0))
+    for line in output.splitlines():
+        if line.strip() and not line.startswith("#"):
+            *shares, name = (cell.strip() for cell in line.split("\t"))
+            name = name[4:] if key == "symbol" else name  # After "[.] " or "[k] ".
+            rows[name] = (
+                rows[name][0] + float(shares[0].rstrip("%")),
+                rows[name][1] + float(shares[-1].rstrip("%")),
+            )
+    return dict(rows)
