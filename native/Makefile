@@ -7,6 +7,8 @@ WERROR ?= -Werror
 FLAGS := -std=c11 -D_GNU_SOURCE -O2 -g -pthread -Wall -Wextra $(WERROR) $(CFLAGS)
 OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard *.c))
 
+all: $(OUTPUT) probes
+
 # Renamed into place, so that a recording that starts meanwhile never runs half a file.
 $(OUTPUT): $(OBJECTS)
 	$(CC) $(FLAGS) $(LDFLAGS) -o $@.$$$$ $^ && mv -f $@.$$$$ $@
@@ -25,5 +27,5 @@ $(LITERT_PROFILER): probes/litert_profiler.c
 clean:
 	rm -rf $(BUILD) $(OUTPUT) $(LITERT_PROFILER)
 
-.PHONY: clean probes
+.PHONY: all clean probes
 -include $(OBJECTS:.o=.d)

@@ -1,0 +1,100 @@
+#include "support.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define THREAD_STACK_BYTES (1 << 20)
+#define SHORTEST_SLICE_NS (100 * MICROSECOND_NS)
+
+void die(const char *action) {
+    fprintf(stderr, "perflat: the helper could not %s: %s\n", action, strerror(errno));
+    _exit(1);
+}
+
+void *allocate(size_t size) {
+    void *memory = calloc(1, size);
+    if (!memory)
+        die("allocate memory");
+    return memory;
+}
+
+void buffer_append(struct buffer *buffer, const void *bytes, size_t size) {
+    if (size == 0)
+        return;
+    if (size > buffer->capacity - buffer->size) {
+        buffer->capacity = 2 * (buffer->size + size);
+        if (!(buffer->bytes = realloc(buffer->bytes, buffer->capacity)))
+            die("allocate memory");
+    }
+    memcpy((char *)buffer->bytes + buffer->size, bytes, size);
+    buffer->size += size;
+}
+
+void buffer_free(struct buffer *buffer) {
+    free(buffer->bytes);
+    *buffer = (struct buffer){0};
+}
+
+bool avoid_new_kernel_features(void) { return getenv("PERFLAT_OLD_KERNEL") != NULL; }
+
+// A futex, since many C libraries can wait on a semaphore only by the wall clock, which may be set back.
+bool wait_until(struct stop_flag *stop, uint64_t deadline_ns) {
+    struct timespec deadline = ns_timespec(deadline_ns);
+    syscall(SYS_futex, &stop->raised, FUTEX_WAIT_BITSET_PRIVATE, 0, &deadline, NULL, FUTEX_BITSET_MATCH_ANY);
+    return stop->raised;
+}
+
+void raise_stop_flag(struct stop_flag *stop) {
+    stop->raised = 1;
+    syscall(SYS_futex, &stop->raised, FUTEX_WAKE_PRIVATE, 1);
+}
+
+uint64_t next_tick_ns(uint64_t due_ns, uint64_t period_ns) {
+    uint64_t time_ns = now_ns();
+    return due_ns + ((MAX(time_ns, due_ns) - due_ns) / period_ns + 1) * period_ns;
+}
+
+pthread_t start_thread(void *(*run)(void *), void *argument) {
+    pthread_attr_t attributes;
+    pthread_t thread;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
+    if ((errno = pthread_create(&thread, &attributes, run, argument)))
+        die("start a thread");
+    pthread_attr_destroy(&attributes);
+    return thread;
+}
+
+// The kernel's struct sched_attr, which only recent C libraries declare.
+struct scheduling {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t slice_ns, deadline_ns, period_ns;
+};
+
+bool request_prompt_wakeups(void) {
+    prctl(PR_SET_TIMERSLACK, 1);
+    if (avoid_new_kernel_features())
+        return false;
+    // From Linux 6.12 the thread with the shorter slice preempts. Older kernels accept it and report 0.
+    struct scheduling wanted = {
+        .size = sizeof wanted,
+        .policy = SCHED_OTHER,
+        .nice = getpriority(PRIO_PROCESS, 0),
+        .slice_ns = SHORTEST_SLICE_NS,
+    };
+    struct scheduling granted = {0};
+    return syscall(SYS_sched_setattr, 0, &wanted, 0) == 0 &&
+           syscall(SYS_sched_getattr, 0, &granted, sizeof granted, 0) == 0 &&
+           granted.slice_ns == SHORTEST_SLICE_NS;
+}

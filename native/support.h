@@ -1,0 +1,72 @@
+// Clocks, memory and scheduling, as every part of the helper uses them.
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/param.h>
+#include <time.h>
+
+#define MICROSECOND_NS UINT64_C(1000)
+#define MILLISECOND_NS UINT64_C(1000000)
+#define SECOND_NS UINT64_C(1000000000)
+#define NEVER_NS UINT64_MAX
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+static inline uint64_t timespec_ns(struct timespec time) {
+    return (uint64_t)time.tv_sec * SECOND_NS + (uint64_t)time.tv_nsec;
+}
+
+static inline struct timespec ns_timespec(uint64_t time_ns) {
+    return (struct timespec){(time_t)(time_ns / SECOND_NS), (long)(time_ns % SECOND_NS)};
+}
+
+static inline uint64_t clock_ns(clockid_t clock) {
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return timespec_ns(time);
+}
+
+static inline uint64_t now_ns(void) { return clock_ns(CLOCK_MONOTONIC); }
+
+static inline uint64_t mix_hash(uint64_t hash, uint64_t value) {
+    hash = (hash ^ value) * UINT64_C(0x9E3779B97F4A7C15);
+    return hash ^ hash >> 32;
+}
+
+// Ends the helper. The target goes on, and the front end keeps what was written.
+_Noreturn void die(const char *action);
+
+// Zeroed memory. Never NULL.
+void *allocate(size_t size);
+
+struct buffer {
+    void *bytes;
+    size_t size, capacity;
+};
+
+void buffer_append(struct buffer *buffer, const void *bytes, size_t size);
+void buffer_free(struct buffer *buffer);
+
+#define BUFFER_EACH(type, item, buffer) \
+    for (type *item = (buffer)->bytes; item && (char *)item < (char *)(buffer)->bytes + (buffer)->size; item++)
+
+// True if PERFLAT_OLD_KERNEL is set, which tests use to do without all that Linux 5.4 lacks.
+bool avoid_new_kernel_features(void);
+
+struct stop_flag {
+    _Atomic uint32_t raised;
+};
+
+// Sleeps until the deadline. Returns true, and sooner, if the flag is raised.
+bool wait_until(struct stop_flag *stop, uint64_t deadline_ns);
+void raise_stop_flag(struct stop_flag *stop);
+// The next time on the grid that starts at `due_ns`. Ticks that were missed are not made up for.
+uint64_t next_tick_ns(uint64_t due_ns, uint64_t period_ns);
+
+pthread_t start_thread(void *(*run)(void *), void *argument);
+
+// Asks that this thread preempt others as soon as it wakes. False if the kernel cannot promise that.
+bool request_prompt_wakeups(void);

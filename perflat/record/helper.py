@@ -1,0 +1,92 @@
+"""Runs the C helper and talks to it. native/supervisor.h describes the other end."""
+
+import contextlib
+import os
+import select
+import socket
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from perflat.errors import PerflatError
+
+HELPER_PATH = Path(__file__).with_name("perflat-helper")
+BEGIN, STOP_RECORDING = 0, 255
+
+
+def cannot_run_helper(error: OSError) -> PerflatError:
+    return PerflatError(
+        f"Cannot run {HELPER_PATH}: {error.strerror}. Install perflat again, or in a checkout run `make -C native`."
+    )
+
+
+def _inherited_descriptors() -> list[int]:
+    descriptors = []
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):  # The listing's own descriptor is closed by now.
+            if os.get_inheritable(fd):
+                descriptors.append(fd)
+    return descriptors
+
+
+class Helper:
+    """`messages` holds what the helper has said so far, by each line's first word.
+
+    With `environment`, it is to launch a command, which inherits that and this process's descriptors.
+    """
+
+    def __init__(self, output_fd: int, arguments: Sequence[str], environment: Mapping[str, str] | None) -> None:
+        self.messages: dict[str, list[str]] = {}
+        self.has_left = False
+        self._unfinished_line = b""
+        self._socket, their_socket = socket.socketpair()
+        launches = environment is not None
+        descriptors = [their_socket.fileno(), output_fd]
+        try:
+            self.process = subprocess.Popen(
+                [HELPER_PATH, "record", *map(str, descriptors), *arguments],
+                env=environment,
+                pass_fds=descriptors + (_inherited_descriptors() if launches else []),
+                stdin=None if launches else subprocess.DEVNULL,
+                stdout=None if launches else subprocess.DEVNULL,
+                start_new_session=not launches,
+            )
+        except OSError as error:
+            self._socket.close()
+            raise cannot_run_helper(error) from None
+        finally:
+            their_socket.close()
+
+    def send(self, byte: int) -> bool:
+        """Send BEGIN, STOP_RECORDING, or the number of a signal to forward. False if the helper is gone."""
+        try:
+            return bool(self._socket.send(bytes([byte]), socket.MSG_NOSIGNAL))
+        except OSError:
+            return False
+
+    def wait_for(self, word: str, timeout_seconds: float | None = None) -> bool:
+        """False if the time ran out before the helper had either said `word` or left."""
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        while word not in self.messages and not self.has_left:
+            if not poller.poll(None if timeout_seconds is None else timeout_seconds * 1000):
+                return False
+            self._receive()
+        return True
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # Unlike a close, this works though a fork of ours holds the socket.
+            self._socket.shutdown(socket.SHUT_WR)
+        self.process.wait()
+        self._socket.close()
+
+    def _receive(self) -> None:
+        try:
+            received = self._socket.recv(4096)
+        except ConnectionResetError:
+            received = b""
+        self.has_left = not received
+        *lines, self._unfinished_line = (self._unfinished_line + received).split(b"\n")
+        for line in lines:
+            word, *values = line.decode().split()
+            self.messages[word] = values

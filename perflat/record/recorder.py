@@ -1,0 +1,207 @@
+"""One recording from start to finish: the file, the helper that fills it, and what is added at the end."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from perflat.errors import PerflatError
+from perflat.record.command import exec_refusal
+from perflat.record.helper import BEGIN, STOP_RECORDING, Helper
+from perflat.record.host import CpuQuota, host_facts
+from perflat.record.output import Output, expand_output_name, job_rank
+from perflat.record.permissions import perf_obstacle
+from perflat.record.spool import Spool
+from perflat.recording import chunks
+from perflat.text import decode_argument
+
+if TYPE_CHECKING:  # numpy is imported only once the recording is over: its threads would spin meanwhile.
+    from perflat.recording.file import Recording
+
+DEFAULT_PERIOD_NS = 1_618_034  # The golden ratio in milliseconds, which locks on to no round-numbered loop.
+_DRAIN_INTERVAL_SECONDS = 0.5
+
+# The helper's totals that call for a warning when they are not zero.
+_TOTALS_WARNINGS = {
+    "lost_task_records": "{:,} records of new threads and libraries were lost, so some stacks may be cut short. "
+    "Give the rings more locked memory: ulimit -l 65536",
+    "throttles": "The kernel paused sampling {:,} times to keep to kernel.perf_event_max_sample_rate. "
+    "Record at a lower rate (-F).",
+    "awaits_over_limit": "{:,} waits stay with the event loop, which had too many tasks to find the one awaiting.",
+    "escaped_processes": "Processes that gained privileges, as under sudo, are not in the profile ({:,} of them). "
+    "Run perflat as root, and the command without sudo.",
+}
+
+
+@dataclass(frozen=True)
+class RecordOptions:
+    output: str = "perflat.data"  # May hold {rank}, {host} and {pid}.
+    period_ns: int = DEFAULT_PERIOD_NS
+    backend: str = "auto"
+    delay_seconds: float = 0.0
+    duration_seconds: float | None = None
+    ops: bool = False
+
+
+@dataclass
+class RecordResult:
+    path: str
+    backend: str = ""
+    exit_code: int = 0  # A launched command's status, or minus the signal that ended it.
+    is_readable: bool = False  # False if it went to a device, or the command removed it.
+    sample_count: int = 0
+    wall_seconds: float = 0.0
+    size_bytes: int = 0
+    warnings: list[str] = field(default_factory=list)  # They are in the recording too, if it had room.
+
+
+class Recorder:
+    """Call `begin`, `follow`, `finish` and `close`, in that order."""
+
+    def __init__(
+        self, options: RecordOptions, target: Sequence[str], spool: Spool | None, environment: Mapping[str, str] | None
+    ) -> None:
+        """`target` is a command, given its `environment`, or else process ids."""
+        self.result = RecordResult(expand_output_name(options.output))
+        self._options, self._target, self._spool = options, target, spool
+        self._write_error = 0  # The errno that ended our own appending.
+        self._was_cut_short = False
+        self._output = Output(self.result.path)
+        times_ns = [options.period_ns, options.delay_seconds * 1e9, (options.duration_seconds or 0) * 1e9]
+        arguments = [options.backend, *(str(round(time_ns)) for time_ns in times_ns)]
+        arguments += ["attach" if environment is None else "launch", *target]
+        try:
+            self.helper = Helper(self._output.fd, arguments, environment)
+        except PerflatError:
+            self._output.withdraw()
+            raise
+
+    @property
+    def root_pid(self) -> int:
+        return int(self.helper.messages["root"][0])
+
+    def begin(self, command: Sequence[str], facts_pid: int) -> None:
+        """Returns once recording is under way. The limits of `facts_pid` are those that the target has."""
+        self._quota = CpuQuota.of(facts_pid)
+        self._throttled_seconds = self._quota.throttled_seconds()
+        facts = {"command": list(map(decode_argument, command)), "rank": job_rank(), "cpu_quota": self._quota.cores}
+        self.add_meta(host_facts(facts_pid) | facts)
+        self.helper.send(BEGIN)
+        self.helper.wait_for("started")
+        messages = self.helper.messages
+        if "root" not in messages or "no-exec" in messages:
+            self.helper.close()
+            self._output.withdraw()
+            raise self._refusal()
+        self._output.keep()
+        self.result.backend = messages.get("started", [""])[0]
+        if "no-perf" in messages:
+            self.warn(f"perflat fell back to the poll backend, because {self._why_no_perf('For the full backend')}")
+
+    def follow(self) -> None:
+        """Wait for the recording to end. Meanwhile, collect the probes' events."""
+        while not self.helper.wait_for("finished", _DRAIN_INTERVAL_SECONDS):
+            with self._appending():
+                if self._spool and not self._write_error:
+                    self._spool.drain(self._output.fd)
+
+    def finish(self) -> None:
+        """Add what the probes have left, and the names. A full disk only cuts this short."""
+        self._mend_interruption()
+        self.add_meta({"throttled_seconds": self._quota.throttled_seconds() - self._throttled_seconds})
+        if self._spool:
+            with self._appending():
+                self._spool.finish(self._output.fd)
+            self.result.warnings += self._spool.warnings
+        if self._output.is_file:
+            self._add_names()
+
+    def close(self) -> RecordResult:
+        self.helper.close()
+        if self._output.is_file:
+            status = os.fstat(self._output.fd)
+            self.result.size_bytes, self.result.is_readable = status.st_size, status.st_nlink > 0
+            if not self.result.is_readable:
+                self.result.warnings.append("The recording was removed while it was made. Name a safer place with -o.")
+        self._output.close()
+        return self.result
+
+    def add_meta(self, document: Mapping[str, object]) -> None:
+        with self._appending():
+            chunks.append_document(self._output.fd, chunks.META_TAG, document)
+
+    def warn(self, sentence: str) -> None:
+        self.result.warnings.append(sentence)
+        self.add_meta({"warnings": [sentence]})
+
+    @contextlib.contextmanager
+    def _appending(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._write_error = error.errno or errno.EIO
+            self.helper.send(STOP_RECORDING)
+
+    def _why_no_perf(self, purpose: str) -> str:
+        step, error = self.helper.messages["no-perf"]
+        cause, command = perf_obstacle(step, int(error))
+        return f"{cause}. {purpose}: {command}" if command else f"{cause}."
+
+    def _refusal(self) -> PerflatError:
+        messages = self.helper.messages
+        if "no-exec" in messages:
+            return exec_refusal(self._target[0], int(messages["no-exec"][0]))
+        if "no-perf" in messages:
+            why = self._why_no_perf("To mend that")
+            return PerflatError(f"Cannot use the perf backend: {why}\nOr record with: --backend poll")
+        return PerflatError("The helper ended before it began to record. Check this host with `perflat doctor`.")
+
+    def _read_back(self) -> "Recording":
+        from perflat.recording.file import parse_recording
+
+        with open(self._output.fd, "rb", closefd=False) as file:
+            file.seek(0)
+            return parse_recording(file, decode_argument(self.result.path))
+
+    def _cut_torn_tail(self) -> None:
+        """Whatever came after half a chunk could never be read."""
+        if self._output.is_file:
+            os.ftruncate(self._output.fd, self._read_back().intact_bytes)
+
+    def _mend_interruption(self) -> None:
+        finished = self.helper.messages.get("finished")
+        error = (int(finished[0]) if finished else 0) or self._write_error
+        if finished and not error:
+            return
+        self._cut_torn_tail()
+        self._was_cut_short, self._write_error = True, 0
+        if error:
+            cause = "the disk did not keep up" if error == errno.ENOBUFS else os.strerror(error)
+            self.warn(f"Recording stopped early: {cause}. What came before is kept. Make room, or use -o.")
+        else:
+            self.warn("Recording stopped early, because the helper was killed. What came before is kept.")
+
+    def _add_names(self) -> None:
+        from perflat.recording.tables import SAMPLES, Source
+        from perflat.symbols import add_names
+
+        recording = self._read_back()
+        meta, sources = recording.meta, recording.table(SAMPLES)["source"]
+        self.result.sample_count = int(sum((sources == source).sum() for source in (Source.TIMER, Source.POLLED)))
+        self.result.wall_seconds = (meta.get("end_ns", 0) - meta.get("start_ns", 0)) / 1e9
+        if self._options.delay_seconds and not self.result.wall_seconds:
+            self.warn("The target ended before --delay was over, so nothing was recorded. Give a shorter delay.")
+        for total, sentence in _TOTALS_WARNINGS.items():
+            if meta.get(total):
+                self.warn(sentence.format(meta[total]))
+        with self._appending():
+            add_names(recording, self._output.fd)
+        if self._write_error:
+            self._cut_torn_tail()
+            if not self._was_cut_short:
+                self.result.warnings.append(
+                    f"The names could not be added: {os.strerror(self._write_error)}. "
+                    "Reports will look them up on this machine."
+                )

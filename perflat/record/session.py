@@ -1,0 +1,145 @@
+"""The two ways to make a recording: launch a command, or attach to running processes."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+
+from perflat.record import command as commands
+from perflat.record.helper import STOP_RECORDING
+from perflat.record.permissions import check_attachable, command_line
+from perflat.record.recorder import Recorder, RecordOptions, RecordResult
+from perflat.record.spool import Spool
+
+__all__ = ["Attachment", "RecordOptions", "RecordResult", "record_command", "record_processes"]
+
+_PR_SET_PTRACER = 0x59616D61
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class _Launch:
+    def __init__(self) -> None:
+        self.recorder: Recorder | None = None
+        self.pid: int | None = None  # Set while the command can be signalled.
+        self.early_signals: list[int] = []
+
+    def forward(self, number: int) -> None:
+        if self.recorder is None or self.pid is None:
+            self.early_signals.append(number)
+        elif not self.recorder.helper.send(number) and not commands.came_from_terminal(number):
+            with contextlib.suppress(OSError):
+                os.kill(self.pid, number)
+
+    def follow(self, recorder: Recorder) -> None:
+        self.recorder, self.pid = recorder, recorder.root_pid
+        for number in self.early_signals:
+            self.forward(number)
+        recorder.follow()
+
+    def reap(self, recorder: Recorder, covers_whole_run: bool) -> None:
+        """The helper leaves the command to us, so that its status survives the helper's death."""
+        recorder.helper.wait_for("exited")
+        recorder.helper.process.wait()
+        meta: dict[str, object] = {}
+        try:
+            _, status, usage = os.wait4(recorder.root_pid, 0)
+            recorder.result.exit_code = os.waitstatus_to_exitcode(status)
+            if covers_whole_run:
+                meta["rusage_cpu_seconds"] = usage.ru_utime + usage.ru_stime
+        except ChildProcessError:  # SIGCHLD is ignored, or this kernel has no subreapers.
+            recorder.result.exit_code = int(recorder.helper.messages.get("exited", ["1"])[0])
+        self.pid = None
+        recorder.add_meta(meta | {"exit_status": recorder.result.exit_code})
+
+
+def record_command(
+    command: Sequence[str],
+    options: RecordOptions,
+    extra_environment: Mapping[str, str] | None = None,
+    on_early_end: Callable[[RecordResult], None] | None = None,
+) -> RecordResult:
+    """Run the command to its end, with this process's streams, and pass on the signals that we get.
+
+    If the recording ends first, the file is finished at once, and `on_early_end` is told.
+    """
+    launch = _Launch()
+    with Spool(options.ops) as spool, contextlib.ExitStack() as cleanup:
+        with commands.catching_signals(commands.FORWARDED_SIGNALS, launch.forward), commands.adopting_orphans():
+            environment = commands.command_environment() | spool.environment() | dict(extra_environment or {})
+            recorder = Recorder(options, command, spool, environment)
+            recorder.begin(command, os.getpid())
+            cleanup.callback(recorder.close)
+            launch.follow(recorder)
+            ended_early = recorder.helper.messages.get("finished", [])[1:] != ["1"]
+            try:
+                if ended_early:
+                    recorder.finish()
+                    if on_early_end:
+                        on_early_end(recorder.result)
+            finally:
+                launch.reap(recorder, covers_whole_run=not ended_early and not options.delay_seconds)
+        if not ended_early:
+            recorder.finish()
+    return recorder.result
+
+
+class Attachment:
+    """Records running processes and their descendants from now until `stop`. It may be this process itself.
+
+    It starts no thread and touches no signal handler. `spool` is drained during `wait`, and by `stop`.
+    """
+
+    def __init__(self, pids: Sequence[int], options: RecordOptions, spool: Spool | None = None) -> None:
+        warnings = [warning for pid in pids for warning in check_attachable(pid)]
+        self._is_own_process = os.getpid() in pids
+        self._recorder = Recorder(options, list(map(str, pids)), spool, environment=None)
+        if self._is_own_process:
+            commands.prctl(_PR_SET_PTRACER, self._recorder.helper.process.pid)  # Yama's consent.
+        self._recorder.begin(command_line(pids[0]), pids[0])
+        for warning in dict.fromkeys(warnings):
+            self._recorder.warn(warning)
+
+    def wait(self) -> None:
+        """Until the processes or the duration end, or `request_stop` is called."""
+        self._recorder.follow()
+
+    def request_stop(self) -> None:
+        """Returns at once. A signal handler or another thread may call it."""
+        self._recorder.helper.send(STOP_RECORDING)
+
+    def stop(self) -> RecordResult:
+        """Finish the file."""
+        try:
+            self.request_stop()
+            self.wait()
+            self._recorder.finish()
+        finally:
+            self._recorder.close()
+        return self._recorder.result
+
+
+def record_processes(
+    pids: Sequence[int], options: RecordOptions, on_start: Callable[[], None], timer_command: Sequence[str] = ()
+) -> RecordResult:
+    """Attach until the processes, the duration or `timer_command` end, or we are interrupted."""
+    interruptions: list[int] = []
+    with commands.catching_signals(_STOP_SIGNALS, interruptions.append):
+        attachment = Attachment(pids, options)
+        try:
+            with commands.catching_signals(_STOP_SIGNALS, lambda _: attachment.request_stop()):
+                on_start()
+                if timer_command and not interruptions:
+                    _run_unrecorded(timer_command)
+                elif not interruptions:
+                    attachment.wait()
+        finally:
+            result = attachment.stop()
+    return result
+
+
+def _run_unrecorded(command: Sequence[str]) -> None:
+    try:
+        subprocess.run(command, check=False)
+    except OSError as error:
+        raise commands.exec_refusal(command[0], error.errno or 0) from None
