@@ -1,0 +1,64 @@
+"""`perflat export`."""
+
+import importlib
+import sys
+from typing import Any
+
+import click
+
+from perflat.cli.options import (
+    input_paths,
+    inputs_option,
+    interpreter_frames_option,
+    model_option,
+    more_inputs_argument,
+    spin_option,
+    time_option,
+)
+from perflat.errors import PerflatError
+
+_FORMATS = ("folded", "speedscope", "pprof", "perfetto", "parquet")
+_TEXT_FORMATS = ("folded", "speedscope")
+
+
+@click.command("export")
+@inputs_option
+@more_inputs_argument
+@click.option("--format", "output_format", type=click.Choice(_FORMATS), required=True, help="The format to write.")
+@click.option("-o", "--output", default="-", metavar="OUT", help="The file to write.  [default: standard output]")
+@click.option("--weight", type=click.Choice(["latency", "cpu"]), help="What folded stacks count.  [default: latency]")
+@time_option
+@model_option
+@spin_option
+@interpreter_frames_option
+def command(output_format: str, output: str, weight: str | None, **flags: Any) -> None:
+    """Convert a recording for other tools.
+
+    \b
+      folded      flamegraph.pl, inferno
+      speedscope  speedscope.app
+      pprof       go tool pprof, Pyroscope
+      perfetto    ui.perfetto.dev; an OUT that ends in .json gets Trace Event JSON
+      parquet     DuckDB, Spark, pandas
+    """
+    from perflat.analysis.filters import during
+    from perflat.loading import load_profiles
+    from perflat.output_file import open_output
+    from perflat.report.output import make_console, print_warnings
+    from perflat.report.progress import analysis_progress
+
+    if weight and output_format != "folded":
+        raise PerflatError(f"--weight is for folded stacks. {output_format} holds both weights, so leave it out.", 2)
+    if output == "-" and output_format not in _TEXT_FORMATS and sys.stdout.isatty():
+        raise PerflatError(f"{output_format} is a binary format. Name a file with -o.", 2)
+    writer = importlib.import_module(f"perflat.export.{output_format}")
+    options = {"folded": {"weight": weight or "latency"}, "perfetto": {"as_json": output.endswith(".json")}}
+    paths = input_paths(flags["paths"], flags["more_paths"])
+    with open_output(output) as file:
+        with analysis_progress(paths) as step_done:
+            profiles = load_profiles(paths, flags["model"], flags["spin"], flags["interpreter_frames"], step_done)
+        if flags["time_ranges"] is not None:
+            profiles = [during(profile, flags["time_ranges"]) for profile in profiles]
+        omissions = writer.write(profiles, file, **options.get(output_format, {})) or []
+    warnings = [*(warning for profile in profiles for warning in profile.warnings), *omissions]
+    print_warnings(make_console(sys.stderr), dict.fromkeys(warnings))

@@ -1,0 +1,90 @@
+"""pprof's profile.proto, with latency and CPU time as two sample types. Field numbers are that schema's."""
+
+import gzip
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
+
+from perflat.analysis.columns import group_rows, sum_by
+from perflat.analysis.keys import charge_labels
+from perflat.analysis.operators import cut_at_operators
+from perflat.analysis.profile import Frame, Profile
+from perflat.analysis.regions import cut_at_regions
+from perflat.export.stacks import frames_from_leaf, in_whole_units
+from perflat.export.wire import integer, integers, message, text, varint
+
+_TAGS = ("kind", "comm", "pid", "tid", "region", "op")
+
+
+class _Tables:
+    """What samples refer to by number."""
+
+    def __init__(self) -> None:
+        self._strings = {"": 0}
+        self._locations: dict[Frame, int] = {}
+
+    def string(self, value: str) -> int:
+        return self._strings.setdefault(value, len(self._strings))
+
+    def location(self, frame: Frame) -> int:
+        return self._locations.setdefault(frame, len(self._locations) + 1)
+
+    def fields(self) -> Iterator[bytes]:
+        mappings: dict[str, int] = {}
+        functions: dict[tuple[str, str, int], int] = {}
+        for frame, number in self._locations.items():
+            mapping = mappings.setdefault(frame.dso, len(mappings) + 1)
+            function = (frame.symbol, frame.file or frame.dso, frame.first_line)
+            line = message(4, integer(1, functions.setdefault(function, len(functions) + 1)), integer(2, frame.line))
+            yield message(4, integer(1, number), integer(2, mapping), line)
+        for dso, number in mappings.items():
+            # has_functions, has_filenames and has_line_numbers keep pprof from looking for the binary.
+            yield message(3, integer(1, number), integer(5, self.string(dso)), *(integer(has, 1) for has in (7, 8, 9)))
+        for (name, file, first_line), number in functions.items():
+            # With a system name, pprof would shorten the name again, and "<module>" would vanish.
+            yield message(
+                5,
+                integer(1, number),
+                integer(2, self.string(name)),
+                integer(4, self.string(file)),
+                integer(5, first_line),
+            )
+        for value in self._strings:
+            yield text(6, value)
+
+
+def _samples(profile: Profile, tag_names: Sequence[str], tables: _Tables) -> Iterator[bytes]:
+    profile = cut_at_regions(cut_at_operators(profile))
+    charges = profile.charges
+    tags = {name: charge_labels(profile, name) for name in tag_names}
+    groups, example = group_rows(charges.stack, *(labels.codes for labels in tags.values()))
+    latency_ns, cpu_ns = (
+        in_whole_units(sum_by(groups, seconds, len(example)), 1e9)
+        for seconds in (charges.latency_seconds, charges.cpu_seconds)
+    )
+    tag_columns = []
+    for name, labels in tags.items():
+        key = integer(1, tables.string(name))
+        encoded = [message(3, key, integer(2, tables.string(str(value)))) for value in labels.values]
+        tag_columns.append([encoded[code] for code in labels.codes[example].tolist()])
+    locations = [varint(tables.location(frame)) for frame in profile.frames]
+    stacks = frames_from_leaf(profile.tree, charges.stack[example])
+    for frames, latency, cpu, *sample_tags in zip(stacks, latency_ns, cpu_ns, *tag_columns, strict=True):
+        if latency or cpu:
+            stack = message(1, *map(locations.__getitem__, frames))
+            yield message(2, stack, integers(2, (latency, cpu)), *sample_tags)
+
+
+def write(profiles: Sequence[Profile], file: BinaryIO) -> None:
+    tables = _Tables()
+
+    def value_type(field: int, name: str) -> bytes:
+        return message(field, integer(1, tables.string(name)), integer(2, tables.string("nanoseconds")))
+
+    with gzip.GzipFile("", "wb", compresslevel=5, fileobj=file, mtime=0) as packed:
+        packed.write(value_type(1, "latency") + value_type(1, "cpu"))
+        packed.write(integer(10, max(profile.end_ns - profile.start_ns for profile in profiles)))
+        packed.write(value_type(11, "cpu") + integer(12, profiles[0].period_ns))
+        packed.write(integer(14, tables.string("latency")))
+        for profile in profiles:
+            packed.writelines(_samples(profile, (*_TAGS, "rank") if len(profiles) > 1 else _TAGS, tables))
+        packed.writelines(tables.fields())

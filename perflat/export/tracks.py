@@ -1,0 +1,128 @@
+"""A profile as tracks of nested slices and of counters, which is what trace viewers draw."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from perflat.analysis.columns import Columns, Floats, Ints, Labels, sum_by
+from perflat.analysis.intervals import Window, differs_from_previous
+from perflat.analysis.nesting import Axis, Nest
+from perflat.analysis.profile import Profile, State
+from perflat.analysis.tree import ROOT
+from perflat.export.stacks import relabelled
+from perflat.recording.tables import Reason
+
+MAX_STACK_SLICES = 2_000_000
+_STATE_NAMES = [
+    "running", "spinning", "runnable",
+    *("wait" if reason <= Reason.OTHER else f"wait: {reason.name.lower()}" for reason in Reason),
+]  # fmt: skip
+
+
+@dataclass
+class Slices(Columns):
+    thread: Ints
+    start_ns: Ints
+    end_ns: Ints
+    name: Ints
+
+
+@dataclass
+class Layer:
+    """One sort of slice, on all threads. Of two slices with equal times, the outer one comes first."""
+
+    title: str
+    names: Sequence[str]
+    slices: Slices
+    arguments: dict[str, Floats]
+
+
+def state_layer(profile: Profile) -> Layer:
+    """Its slices carry the weights, so their sums are the report's totals."""
+    spans, charges = profile.timeline, profile.charges
+    name = np.where(spans.state == State.BLOCKED, State.BLOCKED + spans.reason, spans.state)
+    slices = _joined(Slices(spans.thread, spans.start_ns, spans.end_ns, name))
+    window = Window(profile.start_ns, profile.end_ns)
+    # A process's exit is charged after its last slice, so a charge goes to the latest one before it.
+    keys = window.key(slices.thread, slices.start_ns)
+    row = np.maximum(np.searchsorted(keys, window.key(charges.thread, charges.instant_ns), "right") - 1, 0)
+    arguments = {
+        "latency_seconds": sum_by(row, charges.latency_seconds, len(slices)),
+        "cpu_seconds": sum_by(row, charges.cpu_seconds, len(slices)),
+    }
+    return Layer("state", _STATE_NAMES, slices, arguments)
+
+
+def _joined(slices: Slices) -> Slices:
+    """Neighbours on one thread with one name become one slice."""
+    label = slices.thread.astype(np.int64) << 32 | slices.name
+    is_first = differs_from_previous(label) | (slices.start_ns != np.roll(slices.end_ns, 1))
+    joined = slices.take(is_first)
+    joined.end_ns = slices.end_ns[np.roll(is_first, -1)]
+    return joined
+
+
+def stack_layer(profile: Profile) -> tuple[Layer, int]:
+    """A flame chart, and the length up to which slices were left out to keep within the limit."""
+    symbols: dict[str, int] = {}
+    tree, node_of = relabelled(profile, lambda frame: frame.symbol, symbols)
+    spans = profile.timeline
+    level = Slices(spans.thread, spans.start_ns, spans.end_ns, node_of[spans.stack])
+    found, dropped_ns = [level.take(slice(0))], 0
+    # From the leaves up: each round emits the deepest frames, and joins what is left of their stacks.
+    while (level := _joined(level)).name.max(initial=ROOT) != ROOT:
+        depth = tree.depth[level.name]
+        is_deepest = depth == depth.max()
+        found.insert(0, level.take(is_deepest & (level.end_ns - level.start_ns > dropped_ns)))
+        level.name[is_deepest] = tree.parent[level.name[is_deepest]]
+        if sum(map(len, found)) > MAX_STACK_SLICES:
+            lengths_ns = np.concatenate([part.end_ns - part.start_ns for part in found])
+            dropped_ns = int(np.partition(lengths_ns, -MAX_STACK_SLICES - 1)[-MAX_STACK_SLICES - 1])
+            found = [part.take(part.end_ns - part.start_ns > dropped_ns) for part in found]
+    slices = Slices.concatenate(found)
+    slices.name = tree.frame[slices.name]
+    return Layer("stack", list(symbols), slices, {}), dropped_ns
+
+
+def call_layer(title: str, axis: Axis, nest: Nest, name: Labels) -> Layer:
+    start_ns, end_ns = (edge % axis.window.stride + axis.window.start_ns for edge in (nest.start, nest.end))
+    slices = Slices(axis.thread_at(nest.start), start_ns, end_ns, name.codes)
+    return Layer(title, [str(value) for value in name.values], slices, {})
+
+
+def nested_tracks(slices: Slices) -> Iterator[tuple[int, int, list[int]]]:
+    """Yields (thread, track number, events). An event is the row of a slice that begins, or ~row at its end.
+
+    A track's slices must nest. Those of coroutines need not, and then spill onto further tracks.
+    """
+    order = np.lexsort((-slices.end_ns, slices.start_ns, slices.thread))
+    starts_ns, ends_ns = slices.start_ns.tolist(), slices.end_ns.tolist()
+    for rows in np.split(order, np.flatnonzero(differs_from_previous(slices.thread[order])))[1:]:
+        tracks: list[tuple[list[int], list[int]]] = []
+        for row in rows.tolist():
+            for events, open_rows in tracks:
+                while open_rows and ends_ns[open_rows[-1]] <= starts_ns[row]:
+                    events.append(~open_rows.pop())
+                if not open_rows or ends_ns[row] <= ends_ns[open_rows[-1]]:
+                    events.append(row)
+                    open_rows.append(row)
+                    break
+            else:
+                tracks.append(([row], [row]))
+        for number, (events, open_rows) in enumerate(tracks):
+            yield int(slices.thread[rows[0]]), number, [*events, *(~row for row in reversed(open_rows))]
+
+
+def counters(profile: Profile) -> Iterator[tuple[str, Ints, Ints]]:
+    """Yields (name, times, the value from each time on)."""
+    spans = profile.timeline
+    for name, state in (("parallelism", State.RUNNING), ("spinning CPUs", State.SPINNING)):
+        rows = spans.state == state
+        times_ns, edge = np.unique(
+            np.concatenate([[profile.start_ns], spans.start_ns[rows], spans.end_ns[rows]]), return_inverse=True
+        )
+        steps = np.repeat([0, 1, -1], [1, np.count_nonzero(rows), np.count_nonzero(rows)])
+        values = np.cumsum(sum_by(edge, steps, len(times_ns))).astype(int)
+        changes = differs_from_previous(values)
+        yield name, times_ns[changes], values[changes]
