@@ -52,8 +52,18 @@ static uint64_t thread_cpu_ns(void)
     return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }
 
-static void charge(struct python_reader *reader, uint64_t start_cpu_ns)
+// Returns the CPU time to pass to end_look.
+static uint64_t begin_look(struct python_reader *reader, struct python_process *process)
 {
+    python_reader_turn_to(reader, process);
+    python_snapshot_clear(&reader->snapshot, process->pid);
+    reader->heap.recent_pages = &reader->snapshot;
+    return thread_cpu_ns();
+}
+
+static void end_look(struct python_reader *reader, uint64_t start_cpu_ns)
+{
+    reader->heap.recent_pages = NULL;
     uint64_t now_ns = python_now_ns(), repaid_ns = reader->await_cost_repaid_ns;
     reader->await_cost_repaid_ns = (repaid_ns > now_ns ? repaid_ns : now_ns) + COST_MULTIPLE * (thread_cpu_ns() - start_cpu_ns);
 }
@@ -164,14 +174,13 @@ struct python_await *python_await_begin(struct python_reader *reader, struct pyt
         reader->awaits_over_limit += process->task_registry != 0;
         return NULL;
     }
-    python_reader_turn_to(reader, process);
-    uint64_t start_cpu_ns = thread_cpu_ns(), addresses[PYTHON_MAX_TASKS];
+    uint64_t start_cpu_ns = begin_look(reader, process), addresses[PYTHON_MAX_TASKS];
     uint64_t loop = python_read_word(&reader->heap, signs->hook + process->layout.method_self);
     size_t count = python_list_tasks(&reader->heap, &reader->innermost_state, loop, addresses);
     process->has_few_tasks = count && count <= FEW_TASKS;
     reader->awaits_over_limit += count > PYTHON_MAX_TASKS;
     struct python_await *await = count && count <= PYTHON_MAX_TASKS ? note_tasks(reader, loop, addresses, count) : NULL;
-    charge(reader, start_cpu_ns);
+    end_look(reader, start_cpu_ns);
     return await;
 }
 
@@ -227,12 +236,11 @@ static const struct task *choose(
 {
     const struct task *task = first_due(await, resumed_ns);
     if (!task && process && resumed_ns && await->task_count > 1) {
-        uint64_t start_cpu_ns = thread_cpu_ns();
-        python_reader_turn_to(reader, process);
+        uint64_t start_cpu_ns = begin_look(reader, process);
         // In a process that has ended, every task would seem to have moved.
         if (python_read_word(&reader->heap, await->loop + process->layout.object_type))
             task = likeliest_that_moved(&reader->heap, await);
-        charge(reader, start_cpu_ns);
+        end_look(reader, start_cpu_ns);
     }
     return task ? task : only_likely(await);
 }

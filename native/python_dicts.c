@@ -1,7 +1,5 @@
 #include "python_dicts.h"
 
-#include "target_memory.h"
-
 #define MAX_KEYS 20000
 #define KEYS_PER_READ 64
 #define INLINE_VALUES_FLAG (1 << 2)
@@ -19,7 +17,7 @@ static struct entries find_entries(const struct python_heap *heap, uint64_t keys
 {
     const struct python_layout *layout = heap->layout;
     uint8_t header[64];
-    if (!target_read(heap->process->pid, keys, header, layout->keys_indices ? layout->keys_indices : OLD_KEYS_INDICES))
+    if (!python_read(heap, keys, header, layout->keys_indices ? layout->keys_indices : OLD_KEYS_INDICES))
         return (struct entries){0};
     if (layout->keys_indices)
         return (struct entries){keys + layout->keys_indices + (UINT64_C(1) << header[layout->keys_log2_index_bytes] % 64),
@@ -36,7 +34,7 @@ static uint64_t look_up(struct python_heap *heap, uint64_t keys, uint64_t separa
     for (uint64_t i = 0; i < entries.count && entries.count <= MAX_KEYS; i++) {
         size_t batch = entries.count - i < KEYS_PER_READ ? entries.count - i : KEYS_PER_READ;
         if (i % KEYS_PER_READ == 0 &&
-            !target_read(heap->process->pid, entries.address + i * entries.words * 8, words, batch * entries.words * 8))
+            !python_read(heap, entries.address + i * entries.words * 8, words, batch * entries.words * 8))
             return 0;
         const uint64_t *end = words + (i % KEYS_PER_READ + 1) * entries.words;
         if (python_text_equals(heap, end[-2], key))

@@ -16,7 +16,8 @@ struct python_layout {
     uint32_t runtime_interpreters, runtime_next_id, runtime_gil;
     uint32_t interpreter_next, interpreter_threads, interpreter_last_thread_id;
     uint32_t interpreter_gil, interpreter_modules; // Pointers to the GIL and to sys.modules.
-    uint32_t gil_size, gil_holder, gil_locked;
+    uint32_t gil_holder, gil_locked;
+    uint32_t gil_waits; // Two conditions and two mutexes start here.
 
     uint32_t thread_next, thread_interpreter, thread_id, thread_pthread, thread_tid;
     uint32_t thread_gilstate_count; // Zero in a state that its thread has not taken over yet.

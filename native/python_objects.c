@@ -2,26 +2,38 @@
 
 #include <stdlib.h>
 
-#include "python_snapshot.h"
 #include "target_memory.h"
 
 #define MAX_BASES 8
 #define MAX_HEADER_BYTES 96
 #define MAX_NAME_BYTES 32
+#define MAX_RECENT_PAGES 64
+
+bool python_read(const struct python_heap *heap, uint64_t address, void *buffer, size_t size)
+{
+    if (address < PYTHON_PAGE_BYTES)
+        return false;
+    if (!heap->recent_pages || size > PYTHON_MAX_PEEK_BYTES)
+        return target_read(heap->process->pid, address, buffer, size);
+    if (heap->recent_pages->count >= MAX_RECENT_PAGES)
+        python_snapshot_clear(heap->recent_pages, heap->process->pid);
+    const uint8_t *bytes = python_snapshot_peek(heap->recent_pages, address, size);
+    return bytes && memcpy(buffer, bytes, size);
+}
 
 uint64_t python_read_word(const struct python_heap *heap, uint64_t address)
 {
     uint64_t word;
-    return address >= PYTHON_PAGE_BYTES && target_read(heap->process->pid, address, &word, sizeof word) ? word : 0;
+    return python_read(heap, address, &word, sizeof word) ? word : 0;
 }
 
 // Reads at most a page's worth, of which the part in the next page may be missing.
 static size_t read_mapped(const struct python_heap *heap, uint64_t address, void *buffer, size_t size)
 {
-    size_t room = PYTHON_PAGE_BYTES - address % PYTHON_PAGE_BYTES, first = size < room ? size : room;
-    struct target_span spans[] = {{address, buffer, first}, {address + first, (char *)buffer + first, size - first}};
-    size_t whole = target_read_spans(heap->process->pid, spans, first < size ? 2 : 1);
-    return whole == 2 ? size : whole ? first : 0;
+    size_t room = PYTHON_PAGE_BYTES - address % PYTHON_PAGE_BYTES;
+    if (python_read(heap, address, buffer, size))
+        return size;
+    return room < size && python_read(heap, address, buffer, room) ? room : 0;
 }
 
 size_t python_read_words(const struct python_heap *heap, uint64_t address, uint64_t *words, size_t count)
@@ -92,7 +104,7 @@ enum python_kind python_kind_of(struct python_heap *heap, uint64_t object)
 static bool read_header(
     struct python_heap *heap, uint64_t object, enum python_kind kind, uint8_t *header, size_t size)
 {
-    return target_read(heap->process->pid, object, header, size) &&
+    return python_read(heap, object, header, size) &&
         python_kind_of_type(heap, python_word(header, heap->layout->object_type)) == kind;
 }
 
@@ -129,7 +141,7 @@ bool python_read_text(struct python_heap *heap, uint64_t object, struct python_t
     text->data_address = is_compact ? object + (is_ascii ? layout->text_ascii : layout->text_compact)
                                     : python_read_word(heap, object + layout->text_compact);
     text->data_bytes = (uint32_t)length * width;
-    if (!target_read(heap->process->pid, text->data_address, data, text->data_bytes))
+    if (!python_read(heap, text->data_address, data, text->data_bytes))
         return false;
     text->size = 0;
     for (size_t i = 0; i < length; i++) {
@@ -147,7 +159,7 @@ bool python_text_equals(const struct python_heap *heap, uint64_t object, const c
     uint8_t bytes[MAX_HEADER_BYTES + MAX_NAME_BYTES];
     size_t length = strlen(ascii);
     return object && length <= MAX_NAME_BYTES &&
-        target_read(heap->process->pid, object, bytes, layout->text_ascii + length) &&
+        python_read(heap, object, bytes, layout->text_ascii + length) &&
         python_word(bytes, layout->object_body) == length && !memcmp(bytes + layout->text_ascii, ascii, length);
 }
 
@@ -158,7 +170,7 @@ uint8_t *python_read_bytes(struct python_heap *heap, uint64_t object, size_t max
         return NULL;
     *size = python_word(header, heap->layout->object_body);
     uint8_t *copy = *size <= max_size ? malloc(*size + 1) : NULL;
-    if (copy && target_read(heap->process->pid, object + heap->layout->bytes_data, copy, *size))
+    if (copy && python_read(heap, object + heap->layout->bytes_data, copy, *size))
         return copy;
     free(copy);
     return NULL;
@@ -178,7 +190,7 @@ static size_t read_set(const struct python_heap *heap, uint64_t set, uint64_t *m
     size_t count = 0;
     for (uint64_t done = 0; done < slots; done += 256) {
         size_t batch = slots - done < 256 ? slots - done : 256;
-        if (!target_read(heap->process->pid, table + done * sizeof *entries, entries, batch * sizeof *entries))
+        if (!python_read(heap, table + done * sizeof *entries, entries, batch * sizeof *entries))
             return 0;
         for (size_t i = 0; i < batch; i++) {
             if (!entries[i].key || entries[i].hash == -1)
@@ -203,5 +215,5 @@ size_t python_read_members(struct python_heap *heap, uint64_t object, uint64_t *
     uint64_t items =
         kind == PYTHON_TUPLE ? object + layout->tuple_items : python_read_word(heap, object + layout->list_items);
     size_t size = (count < capacity ? count : capacity) * sizeof *members;
-    return target_read(heap->process->pid, items, members, size) ? count : 0;
+    return python_read(heap, items, members, size) ? count : 0;
 }

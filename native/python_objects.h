@@ -3,6 +3,7 @@
 #pragma once
 
 #include "python_process.h"
+#include "python_snapshot.h"
 
 // The types that we look inside, subclasses included.
 enum python_kind {
@@ -35,9 +36,11 @@ struct python_known_type {
 struct python_heap {
     struct python_process *process;
     const struct python_layout *layout;
+    struct python_snapshot *recent_pages; // Set while the objects stand still, to spare most system calls.
     struct python_known_type types[PYTHON_KNOWN_TYPES];
 };
 
+bool python_read(const struct python_heap *heap, uint64_t address, void *buffer, size_t size);
 uint64_t python_read_word(const struct python_heap *heap, uint64_t address);
 // Reads what is mapped of `count` words, and returns how many that is.
 size_t python_read_words(const struct python_heap *heap, uint64_t address, uint64_t *words, size_t count);

@@ -94,7 +94,7 @@ static bool adopt_published(struct python_layout *layout, const struct elf_image
             return false;
         uint64_t actual = python_word(bytes, each->position);
         uint32_t *ours = (uint32_t *)((char *)layout + each->field);
-        if (each->field < offsetof(struct python_layout, gil_size) && actual > 0 && actual < 1 << 20)
+        if (each->field < offsetof(struct python_layout, gil_holder) && actual > 0 && actual < 1 << 20)
             *ours = (uint32_t)actual;
         else if (*ours != actual)
             return false;

@@ -109,8 +109,6 @@ static enum python_walk_result read_state(struct python_reader *reader, const st
     for (int attempt = 1; attempt <= MAX_ATTEMPTS; attempt++) {
         *walk = (struct python_walk){.frames = reader->raw_frames, .capacity = PYTHON_MAX_RAW_FRAMES};
         python_snapshot_take(&reader->snapshot, reader->heap.process->pid, &reader->forecasts[slot]);
-        // Looked at by our caller, but fetched with the rest.
-        python_snapshot_peek(&reader->snapshot, reader->heap.process->runtime + layout->runtime_next_id, 8);
         enum python_walk_result result = python_walk_frames(walk, &reader->snapshot, layout, state);
         python_snapshot_forecast(&reader->snapshot, &reader->forecasts[slot]);
         if (result == PYTHON_WALK_STATE_GONE || (result == PYTHON_WALKED && walk->count == 0))
@@ -188,13 +186,6 @@ static enum python_result read_states(
     return reader->depth ? PYTHON_FRAMES : PYTHON_NO_FRAMES;
 }
 
-static bool has_new_interpreter(struct python_reader *reader, const struct python_thread_states *found)
-{
-    uint64_t address = reader->heap.process->runtime + reader->heap.layout->runtime_next_id;
-    const uint8_t *next_id = python_snapshot_peek(&reader->snapshot, address, 8);
-    return next_id && python_word(next_id, 0) != found->next_interpreter_id;
-}
-
 enum python_result python_read_stack(
     struct python_reader *reader, struct python_process *process, pid_t tid, struct python_stack *stack)
 {
@@ -208,7 +199,7 @@ enum python_result python_read_stack(
     struct python_thread_states found;
     python_threads_find(process, tid, &found);
     enum python_result result = read_states(reader, &found, &stack->holds_gil, now_ns);
-    bool may_lack_a_state = result != PYTHON_FRAMES || found.has_subinterpreters || has_new_interpreter(reader, &found);
+    bool may_lack_a_state = result != PYTHON_FRAMES || now_ns >= found.complete_until_ns;
     if (may_lack_a_state && python_threads_refresh(process, now_ns)) {
         python_threads_find(process, tid, &found);
         result = read_states(reader, &found, &stack->holds_gil, now_ns);

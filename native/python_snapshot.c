@@ -11,15 +11,20 @@
 
 _Static_assert(PYTHON_SNAPSHOT_PAGES <= TARGET_MAX_SPANS, "a snapshot is one read");
 
+void python_snapshot_clear(struct python_snapshot *snapshot, pid_t pid)
+{
+    snapshot->pid = pid;
+    snapshot->count = snapshot->last_used = snapshot->pages_touched = 0;
+    snapshot->has_missed = false;
+}
+
 void python_snapshot_take(struct python_snapshot *snapshot, pid_t pid, const struct python_forecast *forecast)
 {
     struct target_span spans[PYTHON_SNAPSHOT_PAGES];
     uint32_t first_copy[PYTHON_SNAPSHOT_PAGES + 1];
     size_t count = 0;
-    snapshot->pid = pid;
+    python_snapshot_clear(snapshot, pid);
     snapshot->count = forecast->count;
-    snapshot->last_used = snapshot->pages_touched = 0;
-    snapshot->has_missed = false;
     for (uint32_t i = 0; i < forecast->count; i++) {
         struct python_extent extent = forecast->extents[i];
         extent.walks_unused++;

@@ -37,6 +37,7 @@ struct python_snapshot {
     uint8_t bytes[PYTHON_SNAPSHOT_PAGES][PYTHON_PAGE_BYTES];
 };
 
+void python_snapshot_clear(struct python_snapshot *snapshot, pid_t pid);
 void python_snapshot_take(struct python_snapshot *snapshot, pid_t pid, const struct python_forecast *forecast);
 
 // The bytes, valid until the next call, or NULL if they are not mapped or the snapshot is full.

@@ -2,7 +2,6 @@
 #include "python_tasks.h"
 
 #include "python_dicts.h"
-#include "target_memory.h"
 
 #define TASK_WORDS 32
 #define TIMER_WORDS 16
@@ -107,12 +106,12 @@ static uint64_t add_frame(struct python_heap *heap, uint64_t coroutine, struct p
     uint8_t bytes[128];
     if (layout->minor < 11)
         frame = python_read_word(heap, frame);
-    if (!target_read(heap->process->pid, frame, bytes, python_frame_bytes(layout)))
+    if (!python_read(heap, frame, bytes, python_frame_bytes(layout)))
         return 0;
     uint64_t start = frame + layout->frame_locals, top = stack_top(layout, frame, bytes), locals[PYTHON_MAX_LOCALS];
     size_t count = (top - start) / 8 < PYTHON_MAX_LOCALS ? (top - start) / 8 : PYTHON_MAX_LOCALS;
-    struct target_span spans[] = {{top - sizeof top_words, top_words, sizeof top_words}, {start, locals, 8 * count}};
-    if (!count || target_read_spans(heap->process->pid, spans, 2) < 2)
+    if (!count || !python_read(heap, start, locals, 8 * count) ||
+        !python_read(heap, top - sizeof top_words, top_words, sizeof top_words))
         return 0;
     // A future that is written in Python has a frame for its __await__, which says nothing.
     if (chain->depth && count == 1 && python_untagged(locals[0]) == chain->waiter)

@@ -5,7 +5,7 @@
 
 #define PYTHON_MAX_TASKS 2048
 #define PYTHON_MAX_CHAIN 64
-#define PYTHON_MAX_LOCALS 48
+#define PYTHON_MAX_LOCALS 40
 
 // Finds tasks, which may be finished or of another loop. Returns more than PYTHON_MAX_TASKS if there are more.
 size_t python_list_tasks(struct python_heap *heap, const struct python_thread *state, uint64_t loop, uint64_t *tasks);

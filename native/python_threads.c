@@ -11,6 +11,9 @@
 
 #define MAX_STATES 16384
 #define STATE_BYTES 320
+#define GIL_WAITS_BYTES (2 * (sizeof(pthread_cond_t) + sizeof(pthread_mutex_t)))
+// A subinterpreter takes about this long to start, so we need not look for one more often.
+#define INTERPRETER_START_NS 10000000
 // A scan races with the target, so full ones repair the table: often at first, then seldom.
 #define FIRST_FULL_SCAN_INTERVAL_NS 1000000
 #define LAST_FULL_SCAN_INTERVAL_NS 2000000000
@@ -59,22 +62,28 @@ static pid_t inner_tid(struct python_process *process, pid_t tid)
     return pair->inner;
 }
 
-static void watch(struct python_threads *threads, uint64_t address, uint64_t value)
+static void watch(struct python_threads *threads, uint64_t address, const void *bytes, size_t size)
 {
-    struct python_watched *watched = &threads->watched;
-    if (watched->count == PYTHON_MAX_WATCHED) {
+    if (threads->watched.count == PYTHON_MAX_WATCHED) {
         threads->is_stale = true;
         return;
     }
-    watched->words[watched->count].address = address;
-    watched->words[watched->count++].value = value;
+    struct python_watch *place = &threads->watched.places[threads->watched.count++];
+    *place = (struct python_watch){.address = address, .size = size};
+    memcpy(place->bytes, bytes, size);
 }
 
-static bool read_and_watch(struct python_process *process, uint64_t address, uint64_t *value)
+// A list's head can return to an old address, so the counter that numbers its members is watched with it.
+static bool read_and_watch_list(struct python_process *process, uint64_t head, uint64_t counter, uint64_t *first)
 {
-    if (!target_read(process->pid, address, value, sizeof *value))
+    uint8_t bytes[sizeof process->threads.watched.places->bytes];
+    uint64_t start = head < counter ? head : counter, size = (head < counter ? counter : head) + 8 - start;
+    if (size > sizeof bytes)
+        return read_and_watch_list(process, counter, counter, first) && read_and_watch_list(process, head, head, first);
+    if (!target_read(process->pid, start, bytes, size))
         return false;
-    watch(&process->threads, address, *value);
+    watch(&process->threads, start, bytes, size);
+    *first = python_word(bytes, head - start);
     return true;
 }
 
@@ -84,7 +93,7 @@ static pid_t owner_of(struct python_process *process, uint64_t address, const ui
     const struct python_layout *layout = &process->layout;
     uint32_t taken_over = layout->thread_gilstate_count ? layout->thread_gilstate_count : layout->thread_tid;
     if (python_int(bytes, taken_over) == 0) {
-        watch(&process->threads, address + taken_over, python_word(bytes, taken_over));
+        watch(&process->threads, address + taken_over, bytes + taken_over, 4);
         return 0;
     }
     // The kernel updates libc's copy at a fork, which leaves CPython's stale in some versions.
@@ -159,28 +168,27 @@ static void scan(struct python_process *process, bool is_full)
         threads->count = 0;
 
     uint8_t bytes[STATE_BYTES];
-    for (struct python_thread *state = threads->states; threads->count && state < threads->states + threads->count; state++)
-        if (!state->tid && is_alive(process, state, bytes))
-            state->tid = owner_of(process, state->address, bytes);
+    for (uint32_t i = 0; i < threads->count; i++)
+        if (!threads->states[i].tid && is_alive(process, &threads->states[i], bytes))
+            threads->states[i].tid = owner_of(process, threads->states[i].address, bytes);
 
     struct python_thread head = {.gil = process->runtime + layout->runtime_gil};
-    if (!read_and_watch(process, process->runtime + layout->runtime_next_id, &threads->next_interpreter_id) ||
-        !read_and_watch(process, process->runtime + layout->runtime_interpreters, &head.interpreter)) {
+    if (!read_and_watch_list(process, process->runtime + layout->runtime_interpreters,
+            process->runtime + layout->runtime_next_id, &head.interpreter)) {
         if (errno == EPERM || errno == ENOSYS)
             process->status = PYTHON_MEMORY_DENIED;
         threads->is_stale = true; // Or the loader has not mapped the data yet.
         return;
     }
     while (head.interpreter && threads->interpreter_count < PYTHON_MAX_INTERPRETERS) {
-        uint64_t last_id;
-        if (!read_and_watch(process, head.interpreter + layout->interpreter_last_thread_id, &last_id) ||
-            !read_and_watch(process, head.interpreter + layout->interpreter_threads, &head.address))
+        if (!read_and_watch_list(process, head.interpreter + layout->interpreter_threads,
+                head.interpreter + layout->interpreter_last_thread_id, &head.address))
             break;
         if (layout->interpreter_gil) {
             // An interpreter gets its GIL after its first thread.
             target_read(process->pid, head.interpreter + layout->interpreter_gil, &head.gil, sizeof head.gil);
             if (!head.gil)
-                watch(threads, head.interpreter + layout->interpreter_gil, 0);
+                watch(threads, head.interpreter + layout->interpreter_gil, &head.gil, sizeof head.gil);
         }
         threads->gils[threads->interpreter_count++] = head.gil;
         if (head.gil)
@@ -195,13 +203,13 @@ static void scan(struct python_process *process, bool is_full)
 static bool has_changed(pid_t pid, const struct python_watched *watched)
 {
     struct target_span spans[PYTHON_MAX_WATCHED];
-    uint64_t values[PYTHON_MAX_WATCHED];
+    uint8_t bytes[PYTHON_MAX_WATCHED][sizeof watched->places->bytes];
     for (uint32_t i = 0; i < watched->count; i++)
-        spans[i] = (struct target_span){watched->words[i].address, &values[i], sizeof values[i]};
+        spans[i] = (struct target_span){watched->places[i].address, bytes[i], watched->places[i].size};
     if (!watched->count || target_read_spans(pid, spans, watched->count) < watched->count)
         return true;
     for (uint32_t i = 0; i < watched->count; i++)
-        if (values[i] != watched->words[i].value)
+        if (memcmp(bytes[i], watched->places[i].bytes, watched->places[i].size))
             return true;
     return false;
 }
@@ -213,7 +221,8 @@ bool python_threads_refresh(struct python_process *process, uint64_t now_ns)
     pthread_mutex_lock(&threads->lock);
     bool is_due = threads->is_stale || now_ns >= threads->full_scan_due_ns;
     watched.count = threads->watched.count;
-    memcpy(watched.words, threads->watched.words, watched.count * sizeof *watched.words);
+    memcpy(watched.places, threads->watched.places, watched.count * sizeof *watched.places);
+    threads->refreshed_ns = now_ns;
     pthread_mutex_unlock(&threads->lock);
     // Every sample of a native thread comes here, so the usual case holds no lock during its system call.
     if (!is_due && !has_changed(process->pid, &watched))
@@ -255,8 +264,7 @@ void python_threads_find(struct python_process *process, pid_t tid, struct pytho
     for (uint32_t i = 0; i < threads->count; i++)
         if (threads->states[i].tid == tid)
             offer(found, &threads->states[i]);
-    found->has_subinterpreters = threads->interpreter_count > 1;
-    found->next_interpreter_id = threads->next_interpreter_id;
+    found->complete_until_ns = threads->interpreter_count > 1 ? 0 : threads->refreshed_ns + INTERPRETER_START_NS;
     pthread_mutex_unlock(&threads->lock);
 }
 
@@ -277,7 +285,7 @@ bool python_is_gil_futex(struct python_process *process, uint64_t futex_address)
     bool is_gil = false;
     pthread_mutex_lock(&threads->lock);
     for (uint32_t i = 0; i < threads->interpreter_count; i++)
-        is_gil |= futex_address - threads->gils[i] < process->layout.gil_size;
+        is_gil |= futex_address - threads->gils[i] - process->layout.gil_waits < GIL_WAITS_BYTES;
     pthread_mutex_unlock(&threads->lock);
     return is_gil;
 }

@@ -7,7 +7,7 @@
 #include <sys/types.h>
 
 #define PYTHON_MAX_INTERPRETERS 32
-#define PYTHON_MAX_WATCHED 128
+#define PYTHON_MAX_WATCHED 96
 // A thread has one state for each interpreter that it has entered.
 #define PYTHON_MAX_STATES_PER_THREAD 4
 
@@ -19,12 +19,14 @@ struct python_thread {
     pid_t tid; // In the process's own PID namespace. 0 until a thread has taken the state over.
 };
 
-// The words that change when a state is added, with the values that the table was built from.
+// The bytes that change when a state is added, as they were when the table was built.
 struct python_watched {
     uint32_t count;
-    struct {
-        uint64_t address, value;
-    } words[PYTHON_MAX_WATCHED];
+    struct python_watch {
+        uint64_t address;
+        size_t size;
+        uint8_t bytes[24];
+    } places[PYTHON_MAX_WATCHED];
 };
 
 struct python_threads {
@@ -34,11 +36,10 @@ struct python_threads {
 
     struct python_watched watched;
     bool is_stale;
-    uint64_t full_scan_due_ns, full_scan_interval_ns;
+    uint64_t refreshed_ns, full_scan_due_ns, full_scan_interval_ns;
 
     uint32_t interpreter_count;
     uint64_t gils[PYTHON_MAX_INTERPRETERS];
-    uint64_t next_interpreter_id;
 
     pid_t inner_pid; // Differs from our own idea of it in a nested PID namespace. 0 until known.
     bool is_nested;
@@ -51,8 +52,7 @@ struct python_threads {
 struct python_thread_states {
     struct python_thread states[PYTHON_MAX_STATES_PER_THREAD];
     uint32_t count;
-    bool has_subinterpreters;
-    uint64_t next_interpreter_id; // The table is out of date if the runtime's differs.
+    uint64_t complete_until_ns; // After this, refresh the table: the thread may be in a new subinterpreter.
 };
 
 void python_threads_init(struct python_threads *threads);

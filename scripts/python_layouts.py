@@ -39,7 +39,7 @@ FIELDS: dict[str, dict[int, str]] = {
     },
     "interpreter_gil": {12: "Interpreter:ceval.gil"},
     "interpreter_modules": {9: "Interpreter:modules", 12: "Interpreter:imports.modules"},
-    "gil_size": {9: "sizeof(struct _gil_runtime_state)"},
+    "gil_waits": {9: "Gil:cond"},
     "gil_holder": {9: "Gil:last_holder"},
     "gil_locked": {9: "Gil:locked"},
     "thread_next": {9: "Thread:next"},

@@ -116,6 +116,10 @@ async def hundreds():
     await asyncio.gather(early(), *(late() for _ in range(500)))
 
 
+async def everything():
+    await asyncio.gather(chain(), timers(), family())
+
+
 async def main(scene):
     say_soon()
     await scene()

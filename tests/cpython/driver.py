@@ -13,6 +13,7 @@ from tests.native.drivers import C_FLAGS, NATIVE, UNWINDER_SOURCES
 HERE = Path(__file__).parent
 READER_SOURCES = [*sorted(NATIVE.glob("python_*.c")), *UNWINDER_SOURCES, NATIVE / "target_memory.c"]
 NO_FRAMES, FRAMES, UNREADABLE = range(3)
+UNKNOWN_VERSION = 1
 
 
 def build(program, folder, flags=()):
@@ -31,6 +32,10 @@ def until(condition):
         assert time.monotonic() < deadline
         time.sleep(0.001)
     return result
+
+
+def wait_until_blocked(pid):
+    until(lambda: Path(f"/proc/{pid}/syscall").read_text().split()[0].isdigit())
 
 
 class Frame(NamedTuple):

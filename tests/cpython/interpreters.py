@@ -27,7 +27,7 @@ EVERY_BUILD = [*EVERY_VERSION, *heavy(OTHER_BUILDS)]
 LAUNCHER = """
 extern char PyCode_Type[];
 int Py_BytesMain(int, char **);
-int main(int argc, char **argv) { return PyCode_Type[8] + PyCode_Type[9] == 1000 || Py_BytesMain(argc, argv); }
+int main(int argc, char **argv) { return argc ? Py_BytesMain(argc, argv) : PyCode_Type[0]; }
 """
 
 

@@ -8,16 +8,14 @@
 //   await TID           python_await_begin
 //   resume TIME_NS      python_await_end
 //   fork PID            go on with this child
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "elf_image.h"
+#include "attach.h"
 #include "python_process.h"
-#include "target_memory.h"
 
 #define MAX_CODES 4096
 
@@ -25,7 +23,6 @@ static struct python_code codes[MAX_CODES];
 static uint32_t code_count = 1;
 static uint64_t system_calls;
 
-size_t __real_target_read_spans(pid_t pid, const struct target_span *spans, size_t count);
 size_t __wrap_target_read_spans(pid_t pid, const struct target_span *spans, size_t count)
 {
     system_calls++;
@@ -48,27 +45,6 @@ static uint32_t intern(void *context, const struct python_code *code)
     codes[code_count].name = memcpy(malloc(code->name_size), code->name, code->name_size);
     codes[code_count].file = memcpy(malloc(code->file_size), code->file, code->file_size);
     return code_count++;
-}
-
-static struct python_process *detect(pid_t pid)
-{
-    char path[4096], line[4400], permissions[5];
-    snprintf(path, sizeof path, "/proc/%d/maps", pid);
-    FILE *maps = fopen(path, "r");
-    struct python_process *process = NULL;
-    while (!process && maps && fgets(line, sizeof line, maps)) {
-        uint64_t start, offset, bias;
-        if (sscanf(line, "%" SCNx64 "-%*x %4s %" SCNx64 " %*s %*d %4095[^\n]", &start, permissions, &offset, path) < 4 ||
-            permissions[2] != 'x')
-            continue;
-        int fd = open(path, O_RDONLY);
-        struct elf_image *image = fd < 0 ? NULL : elf_image_open(fd);
-        if (image && elf_image_load_bias(image, start, offset, &bias))
-            process = python_process_detect(pid, image, bias);
-        elf_image_close(image);
-        close(fd);
-    }
-    return process;
 }
 
 // One character a byte, so that any bytes survive.
@@ -135,7 +111,7 @@ static void time_reads(struct python_reader *reader, struct python_process *proc
 
 int main(int argc, char **argv)
 {
-    struct python_process *process = argc == 2 ? detect(atoi(argv[1])) : NULL;
+    struct python_process *process = argc == 2 ? attach(atoi(argv[1])) : NULL;
     if (!process)
         return puts("null") < 0;
     struct python_reader *reader = python_reader_new(intern, NULL);

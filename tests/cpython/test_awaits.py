@@ -1,10 +1,8 @@
 """Which task an event loop's wait is charged to."""
 
-from pathlib import Path
-
 import pytest
 
-from tests.cpython.driver import as_frames, until
+from tests.cpython.driver import as_frames, until, wait_until_blocked
 from tests.cpython.interpreters import VERSIONS, heavy
 
 SECOND_NS = 10**9
@@ -27,7 +25,7 @@ def waiting(stage):
 
     def start(scene, flavour="asyncio"):
         target, message, reader = stage(scene, flavour, script="async_scenes.py")
-        until(lambda: Path(f"/proc/{target.pid}/syscall").read_text().split()[0].isdigit())
+        wait_until_blocked(target.pid)
         return target, message.get("now_ns"), reader, reader.ask("await", target.pid)
 
     return start

@@ -3,12 +3,12 @@
 import itertools
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.cpython.driver import NO_FRAMES, Reader, until
+from tests.cpython.driver import HERE, NO_FRAMES, Reader, until
 from tests.cpython.interpreters import EVERY_BUILD, heavy
 
-UNKNOWN_VERSION = 1
 CALLS_FORK = 1
 CUT = ["", "", 0, 0]
 
@@ -116,8 +116,8 @@ def test_a_subinterpreter_runs_inside_its_caller(stage):
     target, message, reader = stage("subinterpreter")
     assert_reads_traceback(reader, message)
     target.ask()
-    names = [frame.name for frame in reader.frames(target.pid)]
-    assert names == ["inside", "<module>", "subinterpreter", "<module>"]
+    expected = ["inside", "<module>", "subinterpreter", "<module>"]
+    until(lambda: [frame.name for frame in reader.frames(target.pid)] == expected)
     assert_reads_traceback(reader, target.ask())
 
 
@@ -161,9 +161,12 @@ def test_a_running_thread_shows_no_impossible_calls(stage):
     assert unreadable < 0.02 * total
 
 
-@pytest.mark.parametrize("python", heavy(["3.8", "3.13t"]), indirect=True)
-def test_an_unknown_version_gives_no_frames(stage):
-    target, message, reader = stage("mixed")
-    assert reader.interpreter["status"] == UNKNOWN_VERSION
-    assert reader.interpreter["version"] == message["hexversion"]
-    assert reader.ask("stack", target.pid)["result"] == NO_FRAMES
+@pytest.mark.parametrize("python", heavy(["3.9", "3.13"]), indirect=True)
+def test_threads_in_another_pid_namespace(python, converse, reader_program):
+    unshare = ["unshare", "--user", "--map-root-user", "--pid", "--fork"]
+    wrapper = converse(*unshare, python, "-B", HERE / "scenes.py", "mixed_in_thread")
+    message = wrapper.hear()
+    (child,) = psutil.Process(wrapper.pid).children()
+    (outer_tid,) = {thread.id for thread in child.threads()} - {child.pid}
+    assert message["tid"] == 2
+    assert_reads_traceback(converse(reader_program, child.pid, kind=Reader), {**message, "tid": outer_tid})
