@@ -39,7 +39,8 @@ models = {}
 
 def load_model(seed):
     rng = np.random.default_rng(seed)
-    return [np.linalg.qr(rng.standard_normal((WIDTH, WIDTH)))[0].astype(np.float32) for _ in range(4)]
+    rotations, _ = np.linalg.qr(rng.standard_normal((4, WIDTH, WIDTH)))
+    return rotations.astype(np.float32)
 
 
 def tokenize(text):
@@ -59,12 +60,12 @@ def classify(model, text):
     return forward(models[model], tokenize(text))
 
 
-@app.post("/models/{model}/predict")
+@app.post("/run/{model}")
 async def predict(model: int, body: dict):
     return {"label": await asyncio.get_running_loop().run_in_executor(pool, classify, model, body["text"])}
 
 
-@app.get("/models/{model}")
+@app.get("/info/{model}")
 def describe(model: int):
     time.sleep(0.002)  # Stands for a query to a database.
     return {"loaded": model in models}
@@ -76,10 +77,10 @@ def send_requests(port, numbers):
     body = json.dumps({"text": "the quick brown fox " * 32})
     for number in numbers:
         model = number if number % 50 == 25 else 0
-        connection.request("POST", f"/models/{model}/predict", body, {"Content-Type": "application/json"})
+        connection.request("POST", f"/run/{model}", body, {"Content-Type": "application/json"})
         json.load(connection.getresponse())["label"]
         if number % 5 == 0:
-            connection.request("GET", f"/models/{model}")
+            connection.request("GET", f"/info/{model}")
             json.load(connection.getresponse())["loaded"]
         time.sleep(rng.uniform(0, 2 * THINK_SECONDS))
 

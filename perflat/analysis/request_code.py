@@ -8,6 +8,13 @@ from perflat.analysis.sources import is_own_code
 from perflat.analysis.tree import ROOT
 
 _OWN, _THIRD_PARTY, _STANDARD_LIBRARY, _NOT_PYTHON = range(4)
+_SERVER_FILES = ("/asyncio/runners.py", "/asyncio/base_events.py", "/socketserver.py")
+_SERVER_FUNCTIONS = ("run", "run_forever", "serve_forever")
+
+
+def _serves(frame: Frame) -> bool:
+    """What calls a server's main loop is on all of its stacks, and explains none."""
+    return frame.file.endswith(_SERVER_FILES) and frame.symbol.rpartition(".")[2] in _SERVER_FUNCTIONS
 
 
 def _origin(frame: Frame) -> int:
@@ -27,10 +34,12 @@ class OwnCode:
         self._frames, self._tree = profile.frames, profile.tree
         tree = profile.tree
         self._origin = tree.per_node(np.array([_origin(frame) for frame in profile.frames], int), _NOT_PYTHON)
+        serves = tree.per_node(np.array([_serves(frame) for frame in profile.frames], bool))
+        self._server_depth = tree.depth[tree.innermost(serves)]
         self.innermost: Ints = np.arange(len(tree))  # Per stack: the node that best names it.
         for origin in (_STANDARD_LIBRARY, _THIRD_PARTY, _OWN):
             found = tree.innermost(self._origin == origin)
-            self.innermost = np.where(found != ROOT, found, self.innermost)
+            self.innermost = np.where(tree.depth[found] > self._server_depth, found, self.innermost)
         numbers: dict[Frame, int] = {}
         functions = [numbers.setdefault(frame._replace(line=0), len(numbers)) for frame in profile.frames]
         self.function_count = len(numbers) + 1
@@ -48,7 +57,9 @@ class OwnCode:
         """The program's own functions, outermost first, and then the innermost frame."""
         if stack not in self._outlines:
             named = (self.innermost[stack], stack)
-            nodes = [node for node in self._tree.path(stack) if self._origin[node] == _OWN or node in named]
+            path = self._tree.path(stack)
+            path = path[min(self._server_depth[stack], len(path) - 1) :]
+            nodes = [node for node in path if self._origin[node] == _OWN or node in named]
             self._outlines[stack] = tuple(self.frame(node).symbol for node in nodes or [ROOT])
         return self._outlines[stack]
 
@@ -62,7 +73,8 @@ class OwnCode:
         tree = self._tree
         result: Ints = np.zeros(len(tree), np.int64)
         for origin in (_OWN, _THIRD_PARTY):
-            marked = functions[self.function] & (self._origin == origin)
-            first = tree.innermost(marked & (tree.innermost(marked)[tree.parent] == ROOT))
-            result = np.where(self._origin[self.innermost] == origin, first, result)
+            marked = tree.innermost(functions[self.function] & (self._origin == origin))
+            is_marked = tree.depth[marked] > self._server_depth
+            first = tree.innermost(is_marked & ~is_marked[tree.parent])
+            result = np.where(is_marked & (self._origin[self.innermost] == origin), first, result)
         return result

@@ -33,6 +33,13 @@ class ThreadIntervals:
         return Overlaps(query, self._rows[target], origin_ns + start % stride, origin_ns + end % stride)
 
 
+def outside(start_ns: Ints, end_ns: Ints, other_start_ns: Ints, other_end_ns: Ints) -> tuple[Ints, Ints]:
+    """The parts of some intervals that none of the others holds."""
+    _, starts, ends = without_overlap(other_start_ns, other_end_ns)
+    found = overlaps(start_ns, end_ns, np.append(0, ends), np.append(starts, np.iinfo(np.int64).max))
+    return found.start, found.end
+
+
 def share_waits(wait_start_ns: Ints, wait_end_ns: Ints, start_ns: Ints, end_ns: Ints) -> Floats:
     """Share each instant of each wait equally among the intervals that hold it. Returns their seconds."""
     if not len(start_ns) or not len(wait_start_ns):

@@ -5,15 +5,16 @@ from enum import IntEnum
 
 import numpy as np
 
-from perflat.analysis.columns import Columns, Ints, lookup, sum_by
-from perflat.analysis.intervals import Window
+from perflat.analysis.columns import Columns, Ints, group_rows, lookup, sum_by
+from perflat.analysis.intervals import Window, nearest_in_group
 from perflat.analysis.profile import Kind, Profile, State
 from perflat.analysis.request_intervals import ThreadIntervals
-from perflat.analysis.request_paths import Legs
+from perflat.analysis.request_paths import Legs, Paths
 from perflat.analysis.request_walk import Leg
-from perflat.recording.tables import Reason
+from perflat.recording.tables import SAMPLES, Reason
 
 _TIMER_ROUNDING_NS = 2_000_000  # A loop sleeps for whole milliseconds, and the kernel adds its slack.
+_LENGTH_CLASSES_PER_DOUBLING = 2
 
 
 class Part(IntEnum):
@@ -41,12 +42,14 @@ class Pieces(Columns):
         return self.end_ns - self.start_ns
 
 
-def cut_legs(profile: Profile, timeline: ThreadIntervals, legs: Legs) -> Pieces:
+def cut_legs(profile: Profile, timeline: ThreadIntervals, paths: Paths) -> Pieces:
+    legs = paths.legs
     off_thread = np.flatnonzero(legs.leg > Leg.WAKING)
     part = np.where(legs.leg[off_thread] >= Leg.POOL, Part.QUEUED, Part.WAITING)
     between = _whole(legs, off_thread, part)
     on_thread = _whole(legs, np.flatnonzero(legs.leg <= Leg.WAKING), Part.RUNNING)
     found = _cut_by_timeline(profile, timeline, legs, on_thread)
+    _explain_unread_blocks(profile, paths, found)
     pieces = Pieces.concatenate(
         [
             *_without_timer_rounding(profile, timeline, legs, between),
@@ -84,6 +87,36 @@ def _cut_by_timeline(profile: Profile, timeline: ThreadIntervals, legs: Legs, wh
     part[woken] = np.where(spans.start_ns[span] <= legs.start_ns[leg], Part.RUNNABLE, Part.GIL)[woken]
     cuts = Pieces(leg, start_ns, end_ns, part, span)
     return Pieces.concatenate([cuts, _remainder(wholes, whole, cuts)])
+
+
+def _explain_unread_blocks(profile: Profile, paths: Paths, pieces: Pieces) -> None:
+    """Decide between `gil` and `waiting` for blocks too short to have been read.
+
+    The timeline borrows from any block of the thread, also a worker's idle ones. Borrow from requests of the
+    same name instead, and from blocks about as long: the chance of being read depends on the length.
+    """
+    spans, legs = profile.timeline, paths.legs
+    is_block = lookup(spans.state, pieces.span, State.RUNNING) == State.BLOCKED
+    rows = np.flatnonzero(is_block & (legs.leg[pieces.leg] == Leg.ON_THREAD))
+    span = pieces.span[rows]
+    after = np.minimum(span + 1, len(spans) - 1)
+    queued_after = (spans.state[after] == State.RUNNABLE) & (spans.thread[after] == spans.thread[span])
+    start_ns, end_ns = spans.start_ns[span], spans.end_ns[np.where(queued_after, after, span)]
+    read_ns = lookup(profile.recording.table(SAMPLES)["time_ns"], spans.sample[span], 0).astype(np.int64)
+    is_read = (start_ns <= read_ns) & (read_ns <= end_ns)
+    name, length_ns = paths.requests.name[legs.request[pieces.leg[rows]]], end_ns - start_ns
+    window = Window(profile.start_ns, profile.end_ns)
+
+    def nearest_read(group: Ints, time_ns: Ints) -> Ints:
+        position = window.key(group, time_ns)
+        read = np.flatnonzero(is_read)[np.argsort(position[is_read], kind="stable")]
+        return lookup(read, nearest_in_group(group[read], position[read], group, position), -1)
+
+    alike, _ = group_rows(name, np.floor(_LENGTH_CLASSES_PER_DOUBLING * np.log2(np.maximum(length_ns, 1))))
+    donor = nearest_read(alike, start_ns)
+    donor = np.where(donor >= 0, donor, nearest_read(name, window.start_ns + length_ns))
+    borrows = ~is_read & (donor >= 0)
+    pieces.part[rows[borrows]] = pieces.part[rows[donor[borrows]]]
 
 
 def _with_native_pools(profile: Profile, legs: Legs, pieces: Pieces) -> list[Pieces]:

@@ -7,7 +7,7 @@ import numpy as np
 from perflat.analysis.columns import Columns, Floats, Ints, group_rows, lookup
 from perflat.analysis.intervals import Coverage
 from perflat.analysis.profile import Kind, State
-from perflat.analysis.request_intervals import ThreadIntervals, share_waits
+from perflat.analysis.request_intervals import ThreadIntervals, outside, share_waits
 from perflat.analysis.request_pieces import Part
 from perflat.analysis.request_walk import Leg
 from perflat.analysis.requests import RequestProfile
@@ -30,6 +30,13 @@ class Rivalry(Columns):
     @property
     def part(self) -> Ints:
         return np.where(self.contested == _GIL, Part.GIL, Part.QUEUED)
+
+
+@dataclass
+class _Occupants(Columns):
+    span: Ints
+    start_ns: Ints
+    end_ns: Ints
 
 
 class Rivals:
@@ -56,45 +63,45 @@ class Rivals:
         )
         pid = lookup(followed.profile.threads.pid, legs.thread, -1)
         place = np.select([contested == _GIL, contested == _POOL], [pid, legs.pool], legs.thread)
-        groups, example = group_rows(contested, place)
-        order = np.argsort(groups, kind="stable")
-        members = np.split(order, np.cumsum(np.bincount(groups))[:-1])
+        groups, example = group_rows(contested, place, pid)
+        members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
         found = [Rivalry(groups[:0], groups[:0], groups[:0], np.zeros(0))]
         for rows, first in zip(members, example.tolist(), strict=False):
-            found.append(
-                self._share(contested[first], place[first], pieces.start_ns[rows], pieces.end_ns[rows])
-            )
+            waits = (pieces.start_ns[rows], pieces.end_ns[rows])
+            found.append(self._share(contested[first], place[first], pid[first], *waits))
         return Rivalry.concatenate(found)
 
-    def _share(self, contested: int, place: int, wait_start_ns: Ints, wait_end_ns: Ints) -> Rivalry:
-        span, start_ns, end_ns = self._occupants(contested, place, Coverage(wait_start_ns, wait_end_ns))
-        seconds = share_waits(wait_start_ns, wait_end_ns, start_ns, end_ns)
-        spans = self._followed.profile.timeline
-        instant_ns = np.clip(spans.instant_ns[span], start_ns, end_ns - 1)
-        request = lookup(
-            self._followed.paths.runs.employer, self._runs.row_at(spans.owner[span], instant_ns), -1
-        )
-        rest = max((wait_end_ns - wait_start_ns).sum() / 1e9 - seconds.sum(), 0)
+    def _share(self, contested: int, place: int, pid: int, start_ns: Ints, end_ns: Ints) -> Rivalry:
+        busy = self._occupants(contested, place, Coverage(start_ns, end_ns))
+        seconds = share_waits(start_ns, end_ns, busy.start_ns, busy.end_ns)
+        if contested == _POOL:  # A worker that is free still needs the GIL to take the job.
+            free = outside(start_ns, end_ns, busy.start_ns, busy.end_ns)
+            holders = self._occupants(_GIL, pid, Coverage(*free))
+            seconds = np.append(seconds, share_waits(*free, holders.start_ns, holders.end_ns))
+            busy = _Occupants.concatenate([busy, holders])
+        spans, runs = self._followed.profile.timeline, self._followed.paths.runs
+        instant_ns = np.clip(spans.instant_ns[busy.span], busy.start_ns, busy.end_ns - 1)
+        request = lookup(runs.employer, self._runs.row_at(spans.owner[busy.span], instant_ns), -1)
+        unexplained = max((end_ns - start_ns).sum() / 1e9 - seconds.sum(), 0)
         return Rivalry(
-            np.full(len(span) + 1, contested),
-            np.append(span, -1),
+            np.full(len(busy) + 1, contested),
+            np.append(busy.span, -1),
             np.append(request, -1),
-            np.append(seconds, rest),
+            np.append(seconds, unexplained),
         )
 
-    def _occupants(self, contested: int, place: int, waits: Coverage) -> tuple[Ints, Ints, Ints]:
-        """The spans that held the GIL, the pool's workers or the one thread meanwhile, and when."""
+    def _occupants(self, contested: int, place: int, waits: Coverage) -> _Occupants:
+        """The spans that held the GIL, the pool's workers or the one thread during the waits."""
         followed = self._followed
         spans, window = followed.profile.timeline, followed.window
         if contested == _GIL:
             span = self._holders[followed.profile.threads.pid[spans.thread[self._holders]] == place]
-            start_ns, end_ns = spans.start_ns[span], spans.end_ns[span]
+            found = _Occupants(span, spans.start_ns[span], spans.end_ns[span])
         elif contested == _POOL:
             jobs = followed.paths.jobs.take(followed.paths.jobs.employer == place)
             jobs = jobs.take(waits.within(jobs.start_ns, jobs.end_ns) > 0)
-            _, span, start_ns, end_ns = followed.timeline.meet(jobs.thread, jobs.start_ns, jobs.end_ns)
+            found = _Occupants(*followed.timeline.meet(jobs.thread, jobs.start_ns, jobs.end_ns)[1:])
         else:
             whole = (np.array([value]) for value in (place, window.start_ns, window.end_ns))
-            _, span, start_ns, end_ns = followed.timeline.meet(*whole)
-        during = waits.within(start_ns, end_ns) > 0
-        return span[during], start_ns[during], end_ns[during]
+            found = _Occupants(*followed.timeline.meet(*whole)[1:])
+        return found.take(waits.within(found.start_ns, found.end_ns) > 0)

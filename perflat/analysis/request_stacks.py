@@ -7,7 +7,7 @@ import numpy as np
 from perflat.analysis.columns import Columns, Floats, Ints, Mask, group_rows, lookup, sum_by
 from perflat.analysis.frames import FrameTable, marker
 from perflat.analysis.intervals import nearest_in_group
-from perflat.analysis.profile import Frame, FrameType, Kind, Profile, State
+from perflat.analysis.profile import Frame, FrameType, Kind, Profile
 from perflat.analysis.request_paths import Legs, Paths
 from perflat.analysis.request_pieces import Part, Pieces
 from perflat.analysis.request_walk import Leg
@@ -80,14 +80,11 @@ def _read_for_this_leg(profile: Profile, legs: Legs, pieces: Pieces) -> Mask:
     read_ns = lookup(profile.recording.table(tables.SAMPLES)["time_ns"], sample, 0).astype(np.int64)
     start_ns, end_ns = legs.start_ns[pieces.leg], legs.end_ns[pieces.leg]
     in_leg = (start_ns <= read_ns) & (read_ns <= end_ns)
-    # Time in the kernel has no sample, and takes its stack from the samples around it.
-    margin_ns = profile.period_ns
-    is_inner = (start_ns + margin_ns <= pieces.start_ns) | (pieces.end_ns + margin_ns <= end_ns)
     is_helper = lookup(spans.thread, span, -1) != legs.thread[pieces.leg]
-    is_long = end_ns - start_ns >= 2 * margin_ns
-    has_stack = lookup(spans.stack, span, ROOT) != ROOT
-    on_cpu = lookup(spans.state, span, State.BLOCKED) <= State.SPINNING
-    result: Mask = has_stack & (in_leg | is_helper | (sample < 0) & on_cpu & is_long & is_inner)
+    # Time in the kernel has no sample. In a long leg, the samples that lend it their stack are the leg's own.
+    is_kernel = (sample < 0) & (pieces.part == Part.RUNNING) & (end_ns - start_ns >= 2 * profile.period_ns)
+    fits_part = (lookup(spans.kind, span, Kind.UNKNOWN) == Kind.GIL) == (pieces.part == Part.GIL)
+    result: Mask = (in_leg | is_helper | is_kernel) & fits_part & (lookup(spans.stack, span, ROOT) != ROOT)
     return result
 
 

@@ -34,7 +34,7 @@ class RequestProfile:
         self.requests, spans = self.paths.requests, profile.timeline
         self.window = Window(profile.start_ns, profile.end_ns)
         self.timeline = ThreadIntervals(self.window, spans.thread, spans.start_ns, spans.end_ns)
-        self.pieces = cut_legs(profile, self.timeline, self.paths.legs)
+        self.pieces = cut_legs(profile, self.timeline, self.paths)
         self.profile, self.stacks = attach_stacks(profile, self.paths, self.pieces)
         self.latency_seconds: Floats = (self.requests.end_ns - self.requests.start_ns) / 1e9
         request = self.paths.legs.request[self.pieces.leg]

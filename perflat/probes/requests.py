@@ -137,3 +137,12 @@ def hand_over() -> AbstractContextManager[None]:
     """
     requests = () if transport.folder is None else events.still_open(current.get())
     return _HandOver(requests) if requests else _NOT_RECORDING
+
+
+def _load_early(is_recording: bool) -> None:
+    """Spares the first request a few milliseconds of imports."""
+    if is_recording:
+        from . import request_tasks, request_threads  # noqa: F401
+
+
+transport.on_switch(_load_early)

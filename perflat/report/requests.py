@@ -113,7 +113,7 @@ def _print_names(console: Console, names: list[Row]) -> None:
 
 def _print_tail(console: Console, summary: Row) -> None:
     tail = summary["tail"]
-    print_heading(console, f"Tail of {summary['name']}: what the slowest spent that the median did not")
+    print_heading(console, f"Tail of {summary['name']}: the slowest against the median")
     if tail is None:
         print_text(
             console, f"There is no tail: that takes {FEWEST_REQUESTS} requests, of different latencies."
@@ -200,12 +200,13 @@ def _print_instead(console: Console, summary: Row) -> None:
     # A long queue must not crowd out who held the GIL.
     shown = [row for row in rows if row["waited_for"] != "gil"][:_ROWS_SHOWN]
     shown += [row for row in rows if row["waited_for"] == "gil"][:_STACKS_PER_PART]
+    employers = {None: "no request", summary["name"]: "same name"}
     print_heading(console, f"What ran instead of {summary['name']}, per request")
     cells = [
         [
             format_duration(row["seconds"]),
             row["waited_for"],
-            row["ran_for"] or "no request",
+            employers.get(row["ran_for"], row["ran_for"]),
             _chain(row["stack"]),
         ]
         for row in shown

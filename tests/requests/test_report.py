@@ -1,19 +1,23 @@
 """`perflat requests`, on recordings made by hand."""
 
+import contextlib
 import csv
 import io
+import json
 
 import pytest
 
 from perflat.recording.request_events import Leaving, Outcome, Queue
 from perflat.recording.tables import Reason, SampleFlag
+from perflat.report.requests import write_requests
 from tests.requests.scenario import Scenario
 from tests.synthetic import MAIN
 
 
-def explain(perflat, run, *flags):
-    run.write(perflat.folder / "perflat.data")
-    return perflat.json("requests", *flags)
+def explain(run, name=None):
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        write_requests(run.profile(), name, None, 99, "json")
+    return json.loads(printed.getvalue())
 
 
 def serial_server(slow_stack):
@@ -37,8 +41,8 @@ def serial_server(slow_stack):
         (["handle", "burn"], "burn"),
     ],
 )
-def test_the_tail_names_the_function_where_slow_requests_leave_the_usual_path(perflat, slow_stack, named):
-    (summary,) = explain(perflat, serial_server(slow_stack))["names"]
+def test_the_tail_names_the_function_where_slow_requests_leave_the_usual_path(slow_stack, named):
+    (summary,) = explain(serial_server(slow_stack))["names"]
 
     assert (summary["count"], summary["p50_seconds"], summary["p99_seconds"]) == (100, 0.004, 0.044)
     (row,) = summary["tail"]["rows"]
@@ -46,7 +50,7 @@ def test_the_tail_names_the_function_where_slow_requests_leave_the_usual_path(pe
     assert row["extra_seconds"] == pytest.approx(0.04)
 
 
-def test_a_tail_of_victims_names_what_ran_instead(perflat):
+def test_a_tail_of_victims_names_what_ran_instead():
     run = Scenario(1000)
     for index in range(20):
         start, delay = index * 50, 40 if index == 9 else 1
@@ -57,13 +61,13 @@ def test_a_tail_of_victims_names_what_ran_instead(perflat):
         request.leave(start, Leaving.SUSPENDED, ["handle"])
         request.enter(start + delay, ticket)
         request.end(start + delay + 2)
-    row = explain(perflat, run)["names"][0]["tail"]["rows"][0]
+    row = explain(run)["names"][0]["tail"]["rows"][0]
 
     assert row["stack"] == ["tick", "reload"]
     assert (row["part"], row["instead_seconds"]) == ("queued", pytest.approx(row["extra_seconds"]))
 
 
-def test_a_queue_is_shared_among_what_kept_the_workers_busy(perflat):
+def test_a_queue_is_shared_among_what_kept_the_workers_busy():
     run = Scenario(100)
     first, second, stranger, client = map(run.thread, range(101, 105))
     run.run(stranger, 0, 100, ["not_in_the_pool"], cpu=3)
@@ -73,7 +77,7 @@ def test_a_queue_is_shared_among_what_kept_the_workers_busy(perflat):
     run.busy(second, 0, 40)
     run.run(second, 40, 50, ["job"], cpu=2)
     run.begin(0).through_pool(0, second, 40, 50)
-    (summary,) = explain(perflat, run, "--request", "get")["names"]
+    (summary,) = explain(run, "get")["names"]
 
     assert {
         (row["waited_for"], row["ran_for"], *row["stack"]): row["seconds"] for row in summary["instead"]
@@ -83,7 +87,18 @@ def test_a_queue_is_shared_among_what_kept_the_workers_busy(perflat):
     }
 
 
-def test_a_wait_for_the_gil_shows_who_held_it(perflat):
+def test_a_queue_with_a_free_worker_shows_who_held_the_gil():
+    run = Scenario(100)
+    worker, holder = run.thread(101), run.thread(102)
+    run.run(holder, 0, 5, ["main", "/lib/python3.12/asyncio/runners.py|run", "parse"], cpu=1)
+    run.run(worker, 5, 10, ["job"], cpu=2)
+    run.begin(0).through_pool(0, worker, 5, 10)
+    (row,) = explain(run)["names"][0]["instead"]
+
+    assert (row["waited_for"], row["stack"], row["seconds"]) == ("pool", ["parse"], pytest.approx(0.005))
+
+
+def test_a_wait_for_the_gil_shows_who_held_it():
     run = Scenario(100)
     holder, native, other_process = run.thread(101), run.thread(102), run.thread(200, pid=200)
     run.blocked(MAIN, 5, ["handle"], Reason.GIL)
@@ -93,7 +108,7 @@ def test_a_wait_for_the_gil_shows_who_held_it(perflat):
     run.run(native, 0, 40, ["predict", "libblas.so!dgemm"], cpu=2)
     run.run(other_process, 0, 40, ["elsewhere"], cpu=3)
     run.begin(0).end(32)
-    (summary,) = explain(perflat, run)["names"]
+    (summary,) = explain(run)["names"]
 
     assert [(row["waited_for"], row["stack"], row["seconds"]) for row in summary["instead"]] == [
         ("gil", ["parse", "scan"], pytest.approx(0.03)),
@@ -131,7 +146,8 @@ def test_every_format_shows_how_a_request_ended_and_keeps_its_name_as_text(perfl
     run.begin(0, "=cmd()\x1b[2J").end(10, Outcome.RAISED, "KeyError")
     run.begin(10, "запрос").end(20, Outcome.CANCELLED)
     run.begin(20)
-    rows = explain(perflat, run)["rows"]
+    run.write(perflat.folder / "perflat.data")
+    rows = explain(run)["rows"]
     text = perflat.run("requests").stdout
     cells = list(csv.DictReader(io.StringIO(perflat.run("requests", "--format", "csv").stdout)))
 
@@ -144,7 +160,9 @@ def test_every_format_shows_how_a_request_ended_and_keeps_its_name_as_text(perfl
 
 
 def test_a_recording_without_requests_says_how_to_mark_them(perflat):
-    assert explain(perflat, Scenario(100))["rows"] == []
+    Scenario(100).write(perflat.folder / "perflat.data")
+
+    assert explain(Scenario(100))["rows"] == []
     assert "perflat.request(" in perflat.run("requests").stdout
     assert "holds no requests" in perflat.refusal("report", "--request", "get")
     assert "--tail" in perflat.refusal("requests", "--tail", "nan")

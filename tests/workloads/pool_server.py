@@ -13,11 +13,17 @@ import perflat
 this_thread = threading.local()
 
 
-def thread_totals():
-    """Seconds on a CPU, and seconds ready for one."""
-    if not hasattr(this_thread, "schedstat"):
-        this_thread.schedstat = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
-    return time.thread_time(), int(os.pread(this_thread.schedstat, 200, 0).split()[1]) / 1e9
+def clocks():
+    """What any thread needs to read this one's totals."""
+    if not hasattr(this_thread, "clocks"):
+        schedstat = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+        this_thread.clocks = time.pthread_getcpuclockid(threading.get_ident()), schedstat
+    return this_thread.clocks
+
+
+def totals(cpu_clock, schedstat):
+    """Seconds on a CPU, as thread_time gives them, and seconds ready for one."""
+    return time.clock_gettime(cpu_clock), int(os.pread(schedstat, 200, 0).split()[1]) / 1e9
 
 
 def burn(seconds):
@@ -30,37 +36,35 @@ def slow_path():
     burn(0.15)
 
 
-def handle(submitted, work_seconds, sleep_seconds, is_slow):
+def handle(submitted, client_clocks, work_seconds, sleep_seconds, is_slow):
     queued = time.monotonic() - submitted
-    running, runnable = thread_totals()
+    before = totals(*clocks())
     burn(work_seconds)
     if is_slow:
         slow_path()
     time.sleep(sleep_seconds)
     burn(work_seconds)
-    running_after, runnable_after = thread_totals()
-    return queued, running_after - running, runnable_after - runnable
+    # The request goes on in its client, whose totals count from here.
+    return queued, before, totals(*client_clocks), totals(*clocks())
 
 
 def client(pool, numbers, options, truths):
     rng = random.Random(numbers[0])
     for number in numbers:
-        work, sleep = (
-            milliseconds / 1e3 * rng.uniform(0.5, 1.5) for milliseconds in (options.work, options.sleep)
-        )
+        work, sleep = (time_ms / 1e3 * rng.uniform(0.5, 1.5) for time_ms in (options.work, options.sleep))
         is_slow = options.plant and number % 50 == 25
-        running_before, runnable_before = thread_totals()
+        own_clocks = clocks()
         with perflat.request("predict"):
             start = time.monotonic()
-            queued, running, runnable = pool.submit(handle, start, work, sleep, is_slow).result()
+            job = pool.submit(handle, start, own_clocks, work, sleep, is_slow)
+            queued, worker_before, client_before, worker_after = job.result()
+            client_after = totals(*own_clocks)
             latency = time.monotonic() - start
-        running_after, runnable_after = thread_totals()
-        parts = {
-            "queued": queued,
-            "running": running + running_after - running_before,
-            "runnable": runnable + runnable_after - runnable_before,
-            "waiting": sleep,
-        }
+        running, runnable = (
+            worker_after[field] - worker_before[field] + client_after[field] - client_before[field]
+            for field in range(2)
+        )
+        parts = {"queued": queued, "running": running, "runnable": runnable, "waiting": sleep}
         truths.append({"latency": latency, **parts, "gil": latency - sum(parts.values())})
         time.sleep(options.think / 1e3 * rng.uniform(0, 2))
 
