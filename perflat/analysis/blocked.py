@@ -16,6 +16,7 @@ from perflat.recording import tables
 from perflat.recording.tables import Reason, Source, Switch
 
 _SHORT_BLOCK_NS = 10_000_000  # The slow tick can miss these, and reads every longer one.
+_LENGTH_CLASSES = 64  # Two to each doubling.
 _NOTABLE_QUEUEING_NS = 20_000  # Less is what any wake-up takes.
 
 
@@ -117,7 +118,7 @@ def _reads(observed: Observed, gaps: _Gaps) -> tuple[Ints, Mask]:
     """The sample that stands for each block, or -1, and whether it was read in that very block.
 
     The tick finds a short block with a chance in proportion to its length, so the blocks that it found are
-    a fair sample of those that it missed. Each of those borrows from the nearest, by time spent blocked.
+    a fair sample of those of the same length that it missed. Each of those borrows from the nearest such.
     """
     samples = observed.samples
     read = np.full(len(gaps), -1, np.int32)
@@ -130,12 +131,16 @@ def _reads(observed: Observed, gaps: _Gaps) -> tuple[Ints, Mask]:
     is_own = read >= 0
     length_ns = gaps.end_ns - gaps.start_ns
     short = np.flatnonzero((gaps.began_with == Switch.OUT_BLOCKED) & (length_ns < _SHORT_BLOCK_NS))
-    position = np.cumsum(length_ns[short]) - length_ns[short] // 2
-    found, missed = is_own[short], ~is_own[short]
-    nearest = nearest_in_group(
-        gaps.thread[short[found]], position[found], gaps.thread[short[missed]], position[missed]
+    group = gaps.thread[short].astype(np.int64) * _LENGTH_CLASSES + (2 * np.log2(length_ns[short])).astype(
+        np.int64
     )
-    read[short[missed]] = lookup(read[short[found]], nearest, -1)
+    order = np.argsort(group, kind="stable")
+    short, group = short[order], group[order]
+    found, missed = np.flatnonzero(is_own[short]), np.flatnonzero(~is_own[short])
+    alike = nearest_in_group(group[found], found, group[missed], missed)
+    thread = group // _LENGTH_CLASSES
+    nearest_length = nearest_in_group(thread[found], group[found], thread[missed], group[missed])
+    read[short[missed]] = lookup(read[short[found]], np.where(alike >= 0, alike, nearest_length), -1)
     return read, is_own
 
 

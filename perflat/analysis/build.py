@@ -72,10 +72,9 @@ def build_profile(
 def _switched_timeline(observed: Observed) -> Spans:
     ticks = observed.rows_from(Source.TIMER, Source.MISSED_TICK)
     axis = CpuAxis(observed, find_runs(observed, ticks))
-    running = running_spans(observed, axis, ticks)
-    parts = [running, off_cpu_spans(observed, axis, running)]
-    del running
-    return Spans.concatenate(parts)
+    timeline = running_spans(observed, axis, ticks)
+    timeline.extend([off_cpu_spans(observed, axis, timeline)])
+    return timeline
 
 
 def _thread_titles(profile: Profile) -> list[str]:

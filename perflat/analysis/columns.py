@@ -26,6 +26,11 @@ class Columns:
         for field in fields(self):
             setattr(self, field.name, getattr(self, field.name)[rows])
 
+    def extend(self, parts: Sequence[Self]) -> None:
+        """Like `concatenate`, in place."""
+        for field in fields(self):
+            setattr(self, field.name, np.concatenate([getattr(part, field.name) for part in (self, *parts)]))
+
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         names = [field.name for field in fields(cls)]
@@ -41,10 +46,13 @@ class Labels(NamedTuple):
 
 def group_rows(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
     """Number the distinct combinations of values. Returns each row's number, and one row for each number."""
-    groups, distinct = pd.factorize(columns[0])
+    # Without a hint, pandas makes its hash table as large as the column.
+    groups, distinct = pd.factorize(columns[0], size_hint=1024)
     for column in columns[1:]:
-        codes, values = pd.factorize(column)
-        groups, distinct = pd.factorize(groups * len(values) + codes)
+        codes, values = pd.factorize(column, size_hint=1024)
+        groups *= len(values)
+        groups += codes
+        groups, distinct = pd.factorize(groups, size_hint=1024)
     example = np.empty(len(distinct), np.intp)
     example[groups] = np.arange(len(groups))
     return groups, example
@@ -69,4 +77,4 @@ def lookup(values: NDArray[Any], rows: Ints, default: Any) -> NDArray[Any]:
 
 def evenly_spread(count: int) -> Floats:
     """Numbers in [0, 1) for rounding fractions without bias, and with the same result every time."""
-    return np.modf(np.arange(1, count + 1) * 0.6180339887498949)[0]
+    return np.arange(1, count + 1, dtype=np.float64) * 0.6180339887498949 % 1

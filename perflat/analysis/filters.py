@@ -52,15 +52,14 @@ def cut_at(profile: Profile, thread: Ints, time_ns: Ints) -> Profile:
     cuts = np.searchsorted(edges, end) - first
     if not (cuts > 0).any():
         return profile
-    waits, start, end, first, cuts = (column[cuts > 0] for column in (waits, start, end, first, cuts))
-    wait, number = expand(cuts + 1)
+    wait, number = expand(np.where(cuts > 0, cuts + 1, 0))
     piece_start = np.where(number == 0, start[wait], edges[first[wait] + number - 1])
     piece_end = np.where(number == cuts[wait], end[wait], np.roll(piece_start, -1))
     offset = charges.start_ns[waits[wait]] - start[wait]
     pieces = _pieces(charges, waits[wait], piece_start + offset, piece_end + offset)
     pieces.instant_ns = (pieces.start_ns + pieces.end_ns) // 2
     uncut = np.ones(len(charges), bool)
-    uncut[waits] = False
+    uncut[waits[wait]] = False
     return replace(profile, charges=Charges.concatenate([charges.take(uncut), pieces]))
 
 

@@ -6,16 +6,16 @@ import numpy as np
 
 from perflat.analysis.columns import Mask, sum_by
 from perflat.analysis.intervals import Window
-from perflat.analysis.keys import frame_lines, python_nodes
+from perflat.analysis.keys import frame_lines, own_nodes, python_nodes
 from perflat.analysis.profile import FrameType, Kind, Profile
 from perflat.analysis.shortage import find_shortage
-from perflat.analysis.sources import is_own_code
 from perflat.analysis.thread_times import imbalance_seconds
 from perflat.analysis.tree import ROOT
 from perflat.recording.tables import Reason
 
 MOST_FINDINGS = 3
 _WORTH_SAYING = 0.1
+_WORTH_NAMING = 0.01
 _WAITING_FOR = {
     Reason.SLEEP: "Sleeping",
     Reason.FILE: "Waiting for files",
@@ -58,7 +58,7 @@ class _Reader:
         self._total_seconds = float(self._charges.latency_seconds.sum())
         self._lines = frame_lines(profile)
         tree = profile.tree
-        own = tree.innermost(tree.per_node(np.array([is_own_code(frame) for frame in profile.frames], bool)))
+        own = own_nodes(profile)
         self._blamed = np.where(own != ROOT, own, python_nodes(profile))
         is_import = [frame.file.startswith("<frozen importlib") for frame in profile.frames]
         self._in_import = (tree.innermost(tree.per_node(np.array(is_import, bool))) != ROOT)[
@@ -83,10 +83,12 @@ class _Reader:
         )
         seconds = sum_by(profile.tree.frame[node] + 1, self._charges.latency_seconds[rows], 2)[1:]
         top = int(seconds.argmax())
-        if seconds[top] <= 0:
+        if seconds[top] < _WORTH_NAMING * self._total_seconds:
             return ""
         frame = profile.frames[top]
         place = self._lines[top] if frame.type == FrameType.PYTHON else frame.dso
+        if seconds[top] > 0.95 * self._charges.latency_seconds[rows].sum():
+            return f" It is in {frame.symbol} ({place})."
         return f" The largest part, {seconds[top] / self._total_seconds:.0%}, is in {frame.symbol} ({place})."
 
     def _about(self, subject: str, rows: Mask, compare_cpu: bool = False) -> Iterator[Finding]:

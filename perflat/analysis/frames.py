@@ -95,6 +95,7 @@ def name_nodes(recording: Recording, table: FrameTable) -> RecordedNodes:
 class _Namer:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
+        self._kernel_dso = "[kernel.kallsyms]" if recording.meta.get("origin") == "perf.data" else "[kernel]"
         self._names = [str(name) for names in recording.documents(tables.NAMES_TAG)[-1:] for name in names]
         self._codes = [
             (
@@ -132,7 +133,7 @@ class _Namer:
             frame = Frame(FrameType.PYTHON, function, "[python]", file, address, first_line)
             return frame, Role.PYTHON_PROBE if _OWN_PROBES.search(file) else role
         if node_type == NodeType.KERNEL:
-            return Frame(FrameType.KERNEL, symbol or "[kernel]", "[kernel]"), Role.KERNEL
+            return Frame(FrameType.KERNEL, symbol or "[kernel]", self._kernel_dso), Role.KERNEL
         if node_type in (NodeType.NATIVE, NodeType.NATIVE_RETURN):
             if not 0 < owner <= len(self._modules):
                 return Frame(FrameType.NATIVE, "[unknown]", "[unknown]"), Role.LIBRARY

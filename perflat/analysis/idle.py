@@ -112,7 +112,10 @@ class IdleTime:
         spans, stacks = self._timeline.take(waits.span), self._stacks
         is_spinning = spans.state == State.SPINNING
         starved_until_ns = waits.start_ns + self._starved_ns(waits, spans)
-        reason = np.where(waits.reason >= 0, waits.reason, spans.reason).astype(np.int8)
+        reason = np.where(waits.reason > 0, waits.reason, spans.reason).astype(np.int8)
+        # A row names why its Python line waited, and not what the tool that it started was doing.
+        renamed = (spans.kind == Kind.WAIT) & (reason != spans.reason)
+        spans.stack[renamed] = stacks.with_wait(stacks.tree.parent[spans.stack[renamed]], reason[renamed])
 
         def part(start_ns: Ints, end_ns: Ints, is_starved: bool) -> Charges:
             rows = np.flatnonzero(end_ns > start_ns)

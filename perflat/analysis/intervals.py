@@ -7,6 +7,8 @@ import numpy as np
 
 from perflat.analysis.columns import Ints, Mask, lookup
 
+_BATCH_ROWS = 1 << 16  # Keeps the temporary arrays small.
+
 
 @dataclass(frozen=True)
 class Window:
@@ -36,8 +38,8 @@ class Window:
 
 def expand(counts: Ints) -> tuple[Ints, Ints]:
     """Repeat each row number `counts` times, and number each row's copies from 0."""
-    rows = np.repeat(np.arange(len(counts)), counts)
-    return rows, np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
+    rows = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    return rows, np.arange(len(rows), dtype=np.int32) - (np.cumsum(counts) - counts).astype(np.int32)[rows]
 
 
 def differs_from_previous(values: Ints) -> Mask:
@@ -59,15 +61,13 @@ class Overlaps(NamedTuple):
 
 def overlaps(starts: Ints, ends: Ints, target_starts: Ints, target_ends: Ints) -> Overlaps:
     """Where each interval meets the targets, which are sorted and do not overlap one another."""
-    first = np.searchsorted(target_ends, starts, "right")
-    query, offset = expand(np.maximum(np.searchsorted(target_starts, ends, "left") - first, 0))
-    target = first[query] + offset
-    start, end = (
-        np.maximum(starts[query], target_starts[target]),
-        np.minimum(ends[query], target_ends[target]),
-    )
-    real = end > start
-    return Overlaps(query[real], target[real], start[real], end[real])
+    first = np.searchsorted(target_ends, starts, "right").astype(np.int32)
+    query, target = expand(np.maximum(np.searchsorted(target_starts, ends, "left") - first, 0))
+    target += first[query]
+    start = np.maximum(starts[query], target_starts[target])
+    end = np.minimum(ends[query], target_ends[target])
+    found, real = Overlaps(query, target, start, end), end > start
+    return found if real.all() else Overlaps(*(column[real] for column in found))
 
 
 def without_overlap(starts: Ints, ends: Ints) -> tuple[Ints, Ints, Ints]:
@@ -83,16 +83,21 @@ class Coverage:
     """The union of some intervals."""
 
     def __init__(self, starts: Ints, ends: Ints) -> None:
-        _, self._starts, self._ends = without_overlap(starts, ends)
-        self._before = np.concatenate([[0], np.cumsum(self._ends - self._starts)])
+        _, self._starts, ends = without_overlap(starts, ends)
+        self._last_end = np.append(0, ends)  # By the number of intervals begun.
+        self._before = np.append(0, np.cumsum(ends - self._starts))
 
-    def up_to(self, position: Ints) -> Ints:
+    def _up_to(self, position: Ints) -> Ints:
         begun = np.searchsorted(self._starts, position, "right")
-        covered: Ints = self._before[begun] - np.maximum(lookup(self._ends, begun - 1, 0) - position, 0)
+        covered: Ints = self._before[begun] - np.maximum(self._last_end[begun] - position, 0)
         return covered
 
     def within(self, starts: Ints, ends: Ints) -> Ints:
-        return self.up_to(ends) - self.up_to(starts)
+        covered = np.empty(len(starts), np.int64)
+        for first in range(0, len(starts), _BATCH_ROWS):
+            batch = slice(first, first + _BATCH_ROWS)
+            covered[batch] = self._up_to(ends[batch]) - self._up_to(starts[batch])
+        return covered
 
 
 def nearest_in_group(groups: Ints, positions: Ints, group: Ints, position: Ints) -> Ints:

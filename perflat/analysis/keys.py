@@ -7,7 +7,7 @@ import numpy as np
 from perflat.analysis.columns import Ints, Labels, lookup
 from perflat.analysis.intervals import Window
 from perflat.analysis.profile import FrameType, Kind, Profile
-from perflat.analysis.sources import short_paths
+from perflat.analysis.sources import is_own_code, short_paths
 from perflat.errors import PerflatError
 from perflat.recording.tables import Reason
 
@@ -26,6 +26,13 @@ def python_nodes(profile: Profile) -> Ints:
     """For each stack, its innermost Python node, or the root."""
     is_python = np.array([frame.type == FrameType.PYTHON for frame in profile.frames], bool)
     return profile.tree.innermost(profile.tree.per_node(is_python))
+
+
+def own_nodes(profile: Profile) -> Ints:
+    """For each stack, its innermost node in the user's own Python code, or the root."""
+    return profile.tree.innermost(
+        profile.tree.per_node(np.array([is_own_code(f) for f in profile.frames], bool))
+    )
 
 
 def frame_lines(profile: Profile) -> list[str]:

@@ -38,7 +38,7 @@ class Observed:
     def __init__(self, recording: Recording, spin_rules: Sequence[str], interpreter_frames: bool) -> None:
         self.recording = recording
         self.window = _window(recording)
-        self.period_ns = _whole_number(recording, "period_ns", 0)
+        self.period_ns = int(recording.meta.get("period_ns", 0))
         if not self.period_ns:
             raise recording.damaged("it ends before the first sample")
         self.census = take_census(recording, self.window)
@@ -76,7 +76,7 @@ class Observed:
         records = self.recording.table(tables.SAMPLES)
         if records["stack"].max(initial=0) >= len(self.stacks.shown):
             raise self.recording.damaged("a sample refers to a stack that it does not have")
-        time_ns = records["time_ns"].astype(np.int64)
+        time_ns = records["time_ns"].view(np.int64)
         stack, kind = self.stacks.shown[records["stack"]], self.stacks.kind[records["stack"]]
         unread = (stack == ROOT) & (records["source"] == Source.TIMER)
         stack[unread] = self.stacks.with_frame(stack[unread], marker("[stack unreadable]"))
@@ -96,13 +96,6 @@ class Observed:
         )
 
 
-def _whole_number(recording: Recording, key: str, default: int) -> int:
-    value = recording.meta.get(key, default)
-    if not isinstance(value, int) or not 0 <= value < 1 << 62:
-        raise recording.damaged(f"its {key} is no time")
-    return value
-
-
 def _window(recording: Recording) -> Window:
     times = [recording.table(table)["time_ns"] for table in (tables.SAMPLES, tables.SWITCHES, tables.TASKS)]
     times = [column for column in times if len(column)]
@@ -111,5 +104,5 @@ def _window(recording: Recording) -> Window:
     last_ns = max((int(column.max()) for column in times), default=0)
     if last_ns >= 1 << 62:
         raise recording.damaged("it holds an impossible time")
-    start_ns = _whole_number(recording, "start_ns", min((int(column.min()) for column in times), default=0))
-    return Window(start_ns, max(start_ns, _whole_number(recording, "end_ns", last_ns)))
+    start_ns = recording.meta.get("start_ns", min((int(column.min()) for column in times), default=0))
+    return Window(start_ns, max(start_ns, recording.meta.get("end_ns", last_ns)))

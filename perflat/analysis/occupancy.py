@@ -29,7 +29,7 @@ class Occupancy:
         self._start_ns = window.start_ns
 
     def level_at(self, time_ns: Ints) -> Ints:
-        return self.level[np.minimum(np.searchsorted(self.edges_ns, time_ns, "right"), len(self.level)) - 1]
+        return self.level.take(np.searchsorted(self.edges_ns[:-1], time_ns, "right") - 1)
 
     def share_ns(self, start_ns: Ints, end_ns: Ints) -> Floats:
         """The latency that one working CPU earns in each interval."""

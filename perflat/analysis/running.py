@@ -53,7 +53,7 @@ class CpuAxis:
         run = self._window.latest(self.runs.thread, self.runs.start_ns, thread, time_ns)
         offset_ns = time_ns - lookup(self.runs.start_ns, run, 0)
         run[(offset_ns < 0) | (time_ns > lookup(self.runs.end_ns, run, 0))] = -1
-        return run, lookup(self.run_start, run, 0) + offset_ns
+        return run.astype(np.int32), lookup(self.run_start, run, 0) + offset_ns
 
     def cpu_ns(self, start: Ints, end: Ints) -> Ints:
         return end - start - self.displaced.within(start, end)
@@ -86,12 +86,15 @@ def running_spans(observed: Observed, axis: CpuAxis, tick_rows: Ints) -> Spans:
         [*_cells(observed, axis, ticks, unexplained_ns, doubt), _never_sampled(observed, axis, ticks)]
     )
     del ticks
-    cells = cells.take(np.argsort(cells.start, kind="stable"))
+    cells.reorder(np.argsort(cells.start, kind="stable"))
     cell, run, start, end = overlaps(cells.start, cells.end, axis.run_start, axis.run_end)
-    start_ns = axis.runs.start_ns[run] + (start - axis.run_start[run])
-    end_ns = start_ns + (end - start)
+    cpu_seconds = axis.cpu_ns(start, end) / 1e9
+    start_ns, end_ns = start, end
+    for edge in (start_ns, end_ns):
+        edge += (axis.runs.start_ns - axis.run_start)[run]
     sample, kind, thread = cells.sample[cell], cells.kind[cell], axis.runs.thread[run]
-    sampled_ns = lookup(observed.samples.time_ns, sample, 0)
+    instant_ns = (start_ns + end_ns) // 2
+    instant_ns[cells.is_sampled[cell]] = observed.samples.time_ns[sample[cells.is_sampled[cell]]]
     return Spans(
         thread=thread,
         start_ns=start_ns,
@@ -102,9 +105,9 @@ def running_spans(observed: Observed, axis: CpuAxis, tick_rows: Ints) -> Spans:
         stack=cells.stack[cell],
         owner=thread.copy(),
         sample=sample,
-        instant_ns=np.where(cells.is_sampled[cell], sampled_ns, (start_ns + end_ns) // 2),
+        instant_ns=instant_ns,
         cpu=axis.runs.cpu[run],
-        cpu_seconds=axis.cpu_ns(start, end) / 1e9,
+        cpu_seconds=cpu_seconds,
     )
 
 

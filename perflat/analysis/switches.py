@@ -47,12 +47,14 @@ def _from_switches(observed: Observed) -> Runs:
     """Follows each CPU, since a launched thread has no first switch-in and an exiting one no last out."""
     window, threads = observed.window, observed.threads
     records = observed.recording.table(tables.SWITCHES)
-    order = np.lexsort((records["time_ns"], records["cpu"]))
+    # perf.data may not name the CPU. Then each thread is followed on its own.
+    lane = np.where(records["cpu"] == tables.NO_CPU, tables.NO_CPU + records["tid"], records["cpu"])
+    order = np.lexsort((records["time_ns"], lane))
     time_ns = records["time_ns"][order].astype(np.int64)
     cpu, event = records["cpu"][order].astype(np.int16), records["event"][order].astype(np.int8)
     thread = observed.census.finder.rows(records["tid"][order], time_ns).astype(np.int32)
     event[thread < 0] = Switch.LOST
-    first, last = differs_from_previous(cpu), differs_from_next(cpu)
+    first, last = differs_from_previous(lane[order]), differs_from_next(lane[order])
 
     ins = np.flatnonzero(event == Switch.IN)
     following = np.minimum(ins + 1, len(event) - 1)

@@ -28,7 +28,7 @@ def settle_teams(
     has_team = np.zeros(len(observed.threads), bool)
     has_team[work.owner[work.owner != work.thread]] = True
     calling = np.flatnonzero(has_team[timeline.thread])
-    members = np.flatnonzero(has_team[work.owner] & (work.kind != Kind.SPIN))
+    members = np.flatnonzero(has_team[work.owner] & (work.kind != Kind.SPIN)).astype(np.int32)
     blurred = np.flatnonzero(_is_blurred(observed, timeline, occupancy, idle, has_team))
     owners = np.concatenate([timeline.thread[calling], work.owner[members], idle.owner[blurred]])
     python = stacks.python_part(
@@ -36,7 +36,10 @@ def settle_teams(
     )
     groups, example = group_rows(owners.astype(np.int64) << 32 | python)
     count = len(example)
-    calling_group, member_group, blurred_group = np.split(groups, np.cumsum([len(calling), len(members)]))
+    del owners, python
+    calling_group, member_group, blurred_group = np.split(
+        groups.astype(np.int32), np.cumsum([len(calling), len(members)])
+    )
 
     is_working = timeline.state[calling] == State.RUNNING
     earned = _earned_by_workers(timeline, calling, work, occupancy)

@@ -35,7 +35,7 @@ class StackTree:
 
     @cached_property
     def depth(self) -> Ints:
-        depth = (np.arange(len(self)) != ROOT).astype(np.int32)
+        depth: Ints = (np.arange(len(self)) != ROOT).astype(np.int32)
         ancestor = self.parent
         while ancestor.any():
             depth += depth[ancestor]

@@ -20,15 +20,15 @@ def weigh(observed: Observed, timeline: Spans) -> Charges:
     occupancy = Occupancy(observed.window, timeline.start_ns[useful], timeline.end_ns[useful])
     work = _on_cpu_charges(timeline, occupancy)
     idle = IdleTime(observed, timeline).charges(*occupancy.idle())
-    parts = [work, idle]
+    parts = [idle]
     if (work.owner != work.thread).any():
         parts.append(settle_teams(observed, timeline, occupancy, work, idle))
-    del work, idle
-    return Charges.concatenate(parts)
+    work.extend(parts)
+    return work
 
 
 def _cut_at_levels(timeline: Spans, occupancy: Occupancy) -> tuple[Ints, Ints, Ints]:
-    rows = np.flatnonzero(timeline.state <= State.SPINNING)
+    rows = np.flatnonzero(timeline.state <= State.SPINNING).astype(np.int32)
     start_ns, end_ns, edges_ns = timeline.start_ns[rows], timeline.end_ns[rows], occupancy.edges_ns
     cuts = np.searchsorted(edges_ns, end_ns).sum() - np.searchsorted(edges_ns, start_ns, "right").sum()
     if cuts > _MOST_CUTS:

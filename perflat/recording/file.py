@@ -4,6 +4,7 @@ import io
 import json
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,6 +16,22 @@ from perflat.recording.tables import TEXT, Table
 from perflat.text import decode_argument, decode_name
 
 Records = NDArray[Any]
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, int) and 0 <= value < 1 << 62
+
+
+def _is_amount(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 <= value < 1 << 62
+
+
+_COUNTS = "period_ns start_ns end_ns root_pid cpus usable_cpus lost_samples lost_switches rank runs"
+_META_CHECKS: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(_COUNTS.split(), _is_count),
+    **dict.fromkeys(("cpu_quota", "throttled_seconds", "rusage_cpu_seconds"), _is_amount),
+    "command": lambda value: isinstance(value, list),
+}
 
 
 class Recording:
@@ -57,7 +74,11 @@ class Recording:
             return
         if not isinstance(document, dict) or not isinstance(document.get("warnings", []), list):
             raise self.damaged("its metadata is malformed")
-        self.meta.update({key: value for key, value in document.items() if key != "warnings"})
+        for key, value in document.items():
+            if value is not None and not _META_CHECKS.get(key, lambda _: True)(value):
+                raise self.damaged(f"its metadata has an impossible {key}")
+            if value is not None and key != "warnings":
+                self.meta[key] = value
         self.warnings += [
             text for text in map(str, document.get("warnings", [])) if text not in self.warnings
         ]

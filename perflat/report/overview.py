@@ -1,22 +1,23 @@
 """The report that needs no flags."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 from rich.console import Console
 
 from perflat.analysis.findings import findings
-from perflat.analysis.keys import NO_PYTHON, frame_lines
+from perflat.analysis.keys import NO_PYTHON, own_nodes, python_nodes
 from perflat.analysis.profile import Profile
 from perflat.analysis.rows import tabulate
-from perflat.analysis.sources import is_own_code
+from perflat.analysis.tree import ROOT
 from perflat.report.output import print_heading, print_items, print_text
 from perflat.report.selection import Selection
 from perflat.report.tables import Layout, Line, print_lines, summed_by
 
 _TOP_LINES = 10
 _TOP_BENEATH = 3
-_TOP_OWN_FUNCTIONS = 8
+_TOP_OWN_LINES = 8
 _LEVELS_LISTED = 16
 _LIBRARY_SHARE = 0.2
 
@@ -35,7 +36,7 @@ def print_overview(console: Console, layout: Layout, selection: Selection) -> No
     if (rows["line"] != NO_PYTHON).any():
         print_heading(console, "Top Python lines")
         print_lines(console, layout, ["Line, and what ran beneath it"], list(_python_lines(layout, rows)))
-        _print_own_functions(console, layout, profile, rows)
+        _print_own_lines(console, layout, profile)
     else:
         print_heading(console, "Top functions")
         top = layout.shown(tabulate(profile, ["comm", "symbol"])).head(2 * _TOP_LINES)
@@ -62,16 +63,17 @@ def _python_lines(layout: Layout, rows: pd.DataFrame) -> Iterator[Line]:
             yield Line(row, ["  " + row["symbol"] + ("" if is_plain else f"  ({row['kind']})")])
 
 
-def _print_own_functions(console: Console, layout: Layout, profile: Profile, rows: pd.DataFrame) -> None:
+def _print_own_lines(console: Console, layout: Layout, profile: Profile) -> None:
     """Where the top lines are inside libraries, users still need to know which of their own calls led there."""
-    named = zip(profile.frames, frame_lines(profile), strict=True)
-    own_lines = {line for frame, line in named if is_own_code(frame)}
-    in_libraries = rows["latency_seconds"][~rows["line"].isin([*own_lines, NO_PYTHON])].sum()
-    if not own_lines or in_libraries < _LIBRARY_SHARE * layout.totals.latency_seconds:
+    charges, own = profile.charges, own_nodes(profile)
+    in_library = ((own != ROOT) & (own != python_nodes(profile)))[charges.stack]
+    if charges.latency_seconds[in_library].sum() < _LIBRARY_SHARE * layout.totals.latency_seconds:
         return
-    calls = tabulate(profile, ["line", "function"], children=True)
-    top = layout.shown(calls[calls["line"].isin(own_lines)]).head(_TOP_OWN_FUNCTIONS)
-    print_heading(console, "Your lines, with all that they call")
+    rows = tabulate(
+        replace(profile, charges=replace(charges, stack=own[charges.stack])), ["line", "function"]
+    )
+    top = layout.shown(rows[rows["line"] != NO_PYTHON]).head(_TOP_OWN_LINES)
+    print_heading(console, "Your own lines, with the libraries that they call")
     lines = [Line(row, [f"{row['function']}  {row['line']}"]) for row in top.to_dict("records")]
     print_lines(console, layout, ["Line"], lines)
 

@@ -51,7 +51,7 @@ def test_a_child_goes_beneath_the_parent_that_waits_for_it(subject):
     run.blocked(200, 12, ["sleep!main"])
     profile = run.profile()
     assert stacks(profile) == exactly(
-        {"call_tool;[wait: child]": 20, "main": 1, "call_tool;[wait: child];main;[wait: sleep]": 79}
+        {"call_tool;[wait: child]": 20, "main": 1, "call_tool;[wait: child];main;[wait: child]": 79}
     )
     assert milliseconds(profile, "function,reason")["call_tool,child"] == exactly(99)
 
@@ -152,3 +152,13 @@ def test_each_threads_states_add_up_and_show_imbalance():
     main, worker = thread_rows(run.profile())[[*STATE_COLUMNS, "imbalance_seconds"]].to_numpy() * 1e3
     assert main.tolist() == exactly([30, 20, 50, 0, 0, 20])
     assert worker.tolist() == exactly([50, 0, 0, 0, 50, 0])
+
+
+def test_missed_blocks_borrow_from_blocks_of_their_own_length():
+    run = Synthetic(160)
+    for start in range(0, 160, 8):
+        run.run(MAIN, start, start + 1, ["compute"])
+        run.blocked(MAIN, start + 2, ["long"], Reason.GIL)
+        run.run(MAIN, start + 6, start + 7, ["compute"])
+    run.blocked(MAIN, 7.5, ["brief"])
+    assert milliseconds(run.profile(), "function") == exactly({"compute": 40, "long": 100, "brief": 20})

@@ -1,0 +1,134 @@
+"""Real thread pools, held against each run's own stopwatch."""
+
+import contextlib
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.accuracy import assert_matches_stopwatch
+from tests.harness import WORKLOADS
+
+SCENES = WORKLOADS / "scenes.py"
+NUMPY_INFER = WORKLOADS / "numpy_infer.py"
+
+
+def rows_by(perflat, keys, *flags):
+    rows = perflat.json("report", "--sort", keys, *flags)["rows"]
+    return {",".join(str(row[key]) for key in keys.split(",")): row for row in rows}
+
+
+def test_python_alternating_with_a_matmul(perflat_as_each_user):
+    perflat = perflat_as_each_user
+    truth = perflat.record_timed(sys.executable, NUMPY_INFER, "coarse")
+    assert_matches_stopwatch(perflat, truth)
+
+    rows, functions = rows_by(perflat, "function,kind"), rows_by(perflat, "function")
+    assert rows["preprocess,python"]["cpu_seconds"] > 0.9 * functions["preprocess"]["cpu_seconds"]
+    assert functions["preprocess"]["cores"] <= 1.1
+    spin = rows["[no Python frame],spin"]
+    assert spin["latency_seconds"] == 0
+    assert spin["cpu_seconds"] > 0.3 * truth["preprocess"]
+
+    rows = perflat.json("report", "--sort", "function,symbol,tid")["rows"]
+    kernel = [row for row in rows if row["function"] == "forward" and "gemm" in row["symbol"]]
+    assert len({row["tid"] for row in kernel}) > 1
+    assert sum(row["cpu_seconds"] for row in kernel) > 0.9 * truth["forward"]
+    assert "preprocess (numpy_infer.py:17)" in " ".join(perflat.run("report", "--latency").stdout.split())
+
+
+def test_the_same_with_a_pool_that_does_not_spin(perflat):
+    truth = perflat.record_timed(sys.executable, NUMPY_INFER, "coarse", env={"OPENBLAS_THREAD_TIMEOUT": "4"})
+    assert_matches_stopwatch(perflat, truth)
+
+
+def test_an_idle_pool_gets_no_latency(perflat_as_each_user):
+    perflat = perflat_as_each_user
+    truth = perflat.record_timed(sys.executable, SCENES, "idle_blas")
+    assert_matches_stopwatch(perflat, truth)
+    server = perflat.json("report", "--sort", "symbol", "--symbols", "blas_thread_server")["rows"][0]
+    assert server["cpu_seconds"] > 0.3 * truth["count"]
+    assert server["latency_seconds"] < 0.02 * truth["count"]
+
+
+def test_a_c_thread_that_python_joins_has_the_latency(perflat_as_each_user):
+    perflat = perflat_as_each_user
+    library = perflat.compile("c_threads.c", "-shared", "-fPIC")
+    truth = perflat.record_timed(sys.executable, SCENES, "join_c_thread", library)
+    rows = rows_by(perflat, "symbol", "--children")
+    assert rows["hash_for"]["latency_seconds"] > 0.9 * truth["join_c_thread"]
+    assert rows["join_c_thread"]["latency_seconds"] > 0.95 * truth["join_c_thread"]
+
+
+def test_threads_pinned_to_one_cpu(perflat_as_each_user):
+    perflat = perflat_as_each_user
+    perflat.run(
+        "record", "--", sys.executable, SCENES, "pinned", perflat.compile("c_threads.c", "-shared", "-fPIC")
+    )
+    assert set(rows_by(perflat, "parallelism", "--symbols", "hash_for", "--kind", "native")) == {"1"}
+    report = perflat.json("report", "--threads")
+    assert "lacked a CPU" in " ".join(report["warnings"])
+    assert sum(row["runnable_seconds"] for row in report["rows"]) > 2 * report["cpu_seconds"]
+
+
+@contextlib.contextmanager
+def other_load():
+    loop = (
+        "import os; parent = os.getppid(); print(flush=True)\nwhile os.getppid() == parent: sum(range(9999))"
+    )
+    with subprocess.Popen([sys.executable, "-c", loop], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def two_cpus():
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cpus)[:2])
+    yield
+    os.sched_setaffinity(0, cpus)
+
+
+def test_a_matmul_beside_another_busy_program(perflat_as_each_user, two_cpus):
+    perflat = perflat_as_each_user
+    with other_load():
+        truth = perflat.record_timed(sys.executable, SCENES, "matmuls")
+    assert_matches_stopwatch(perflat, truth)
+    assert (
+        rows_by(perflat, "function,kind")["multiply,runnable"]["latency_seconds"] > 0.05 * truth["multiply"]
+    )
+    assert any("other load" in finding for finding in perflat.json("report")["findings"])
+
+
+@pytest.mark.parametrize("mode", ["threads", "fork", "spawn", "forkserver"])
+def test_python_pools(perflat_as_each_user, mode):
+    perflat = perflat_as_each_user
+    truth = perflat.record_timed(sys.executable, WORKLOADS / "pools.py", mode)
+    assert_matches_stopwatch(perflat, truth)
+    levels = rows_by(perflat, "function,parallelism", "--kind", "python")
+    busiest = max(
+        (name for name in levels if name.startswith("crunch")), key=lambda name: levels[name]["cpu_seconds"]
+    )
+    assert busiest == ("crunch,1" if mode == "threads" else "crunch,2")
+    if mode == "threads":
+        threads = perflat.json("report", "--threads")["rows"]
+        assert sum(row["gil_seconds"] for row in threads) > 0.5 * truth["crunch"]
+    else:
+        inherited = rows_by(perflat, "function", "--children")["timed"]["cpu_seconds"]
+        assert inherited < truth["prepare"] + 0.2 * truth["crunch"]
+
+
+@pytest.mark.parametrize("mode", ["coarse", pytest.param("fine", marks=pytest.mark.heavy)])
+def test_polling_where_perf_events_are_denied(perflat_as_each_user, mode):
+    perflat = perflat_as_each_user
+    perflat.prefix = [*perflat.prefix, str(perflat.compile("deny_perf.c"))]
+    truth = perflat.record_timed(sys.executable, NUMPY_INFER, mode)
+    assert perflat.json("report")["backend"] == "poll"
+    assert_matches_stopwatch(perflat, truth, points=4)
+    rows = rows_by(perflat, "function,kind")
+    assert rows["preprocess,python"]["latency_seconds"] > 0.7 * truth["preprocess"]
+    assert rows["forward,native"]["latency_seconds"] > 0.7 * truth["forward"]
