@@ -71,6 +71,7 @@ class OperatorTables:
         self._count = len(self.calls.nest)
         # The time outside operators goes through the same arithmetic, as calls numbered after the real ones.
         self._other_names = [*self.calls.gap_names, OUTSIDE]
+        self.outside_call = self._count + len(self.calls.gap_names)
         self.stretches = self._divide_time()
         self._self_seconds = self._per_call(
             self.stretches.call, (self.stretches.end - self.stretches.start) / 1e9
@@ -103,7 +104,8 @@ class OperatorTables:
         calls = self.calls
         kept = np.flatnonzero(self._scope.is_kept & (calls.nest.parent == NO_CALL))
         places = place_calls(calls, kept)
-        in_time = np.argsort(calls.axis.seconds_at(calls.nest.start[kept]), kind="stable")
+        # Calls that belong to no run, such as those that build the model, come last.
+        in_time = np.lexsort((calls.axis.seconds_at(calls.nest.start[kept]), places.run == NO_RUN))
         kept, places = kept[in_time], places.take(in_time)
         node = pd.factorize(places.node)[0]
         first = np.unique(node, return_index=True)[1]
@@ -175,9 +177,7 @@ class OperatorTables:
         free = overlaps(scope.start, scope.end, *_complement(inside))
         in_gap = overlaps(free.start, free.end, gaps.start, gaps.end)
         outside = overlaps(free.start, free.end, *_complement(gaps))
-        other = self._count + np.append(
-            gaps.call[in_gap.target], np.full(len(outside.start), len(self.calls.gap_names))
-        )
+        other = np.append(self._count + gaps.call[in_gap.target], np.full(len(outside.start), self.outside_call))
         between = Stretches(
             np.append(in_gap.start, outside.start), np.append(in_gap.end, outside.end), other, other
         )

@@ -15,7 +15,11 @@ SCALAR, UNKNOWN_WIDTH, UNDECODED = 0, -1, -2
 _X86_WIDTHS = {"tmm": 512, "zmm": 512, "ymm": 256, "xmm": 128}
 # These use one element of a vector register. Packed integer instructions start with "p", whatever they end in.
 _X86_SCALAR = re.compile(
-    r"v?(?!p|broadcast|dpbf|4f)\w*s[sdh]$|v?cvtt?(s[sdh]|u?si)2|v?mov([dqw]|[lh]p[sd])$|v?p(extr|insr)[bwdq]|v?(extract|insert)ps"
+    r"""v?+(?:
+        (?!p|broadcast|4f)\w*s[sdh]$ | cvtt?(?:s[sdh]|u?si)2
+        | mov(?:[dqw]|[lh]p[sd])$ | p(?:extr|insr)[bwdq] | (?:extract|insert)ps
+    )""",
+    re.VERBOSE,
 )
 _ARM_LANES = re.compile(r"\bv\d+\.(\d+)([bhsdq])\b(?!\[)")
 _ARM_LANE_BITS = {"b": 8, "h": 16, "s": 32, "d": 64, "q": 128}

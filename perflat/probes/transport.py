@@ -36,7 +36,7 @@ _LARGEST_SEGMENT_RECORDS = 1 << 16
 _MAX_UNREAD_SEGMENTS = 128  # Only a recorder that has died or hangs falls this far behind.
 
 folder: str | None = None  # The spool, or None while nobody records.
-_streams: list[Stream] = []
+streams: list[Stream] = []
 _listeners: list[Callable[[bool], None]] = []
 
 
@@ -51,7 +51,7 @@ class Stream:
         self.tag = tag
         self.layout = Struct(layout)
         self.reset()
-        _streams.append(self)
+        streams.append(self)
 
     def reset(self) -> None:
         # One tuple, so that a writer never pairs one segment's memory with another's offsets.
@@ -207,7 +207,7 @@ def switch_to(spool: str | None) -> None:
     """Send records to another spool from now on, or nowhere."""
     global folder
     folder = spool
-    for stream in _streams:
+    for stream in streams:
         stream.reset()
     name_ids.clear()
     for listener in _listeners:
@@ -218,7 +218,7 @@ def _leave_parents_segments() -> None:
     global _ids
     _ids = count(_random_bits() + 1)
     this_thread.tid = get_native_id()
-    for stream in _streams:
+    for stream in streams:
         stream.reset()
 
 

@@ -1,5 +1,6 @@
 """The recorder's end of perflat/probes/transport.py: moves the probes' records into the recording."""
 
+import contextlib
 import fcntl
 import os
 import re
@@ -128,6 +129,19 @@ class Spool:
         for sentence in sentences:
             if sentence and sentence not in self.warnings and len(self.warnings) < _MAX_WARNINGS:
                 self.warnings.append(sentence)
+
+
+def pass_on(recording_path: str, spool_folder: str) -> None:
+    """Give another recorder the probes' records of a recording that took them while it was running too."""
+    tags = {stream.tag.encode() for stream in transport.streams}
+    writer = f"{transport.new_id():x}"
+    with open(recording_path, "rb") as file, contextlib.suppress(OSError):  # That recorder may have gone.
+        chunks.check_header(file, recording_path)
+        for number, chunk in enumerate(chunk for chunk in chunks.read_chunks(file) if chunk.tag in tags):
+            segment = Path(spool_folder, f"{chunk.tag.decode()}.{chunk.record_bytes}.{writer}.{number}")
+            draft = segment.with_name(segment.name + ".new")
+            draft.write_bytes(chunk.payload)
+            draft.rename(segment)
 
 
 def _has_no_writer(fd: int) -> bool:

@@ -16,13 +16,16 @@ _FEWEST_SAMPLES = 10
 _NAME = [Column("Region", "region", is_name=True)]
 _TIMES = [
     Column("Calls", "calls", wide_table.format_count),
-    *(Column(name.title(), f"{name}_seconds", format_duration) for name in ("total", "self", "avg", "min")),
-    *(Column(name, f"{name}_seconds", format_duration) for name in ("p50", "p99")),
-    Column("Max", "max_seconds", format_duration),
+    *(
+        Column(title, f"{title.lower()}_seconds", format_duration)
+        for title in ("Total", "Self", "Avg", "CPU")
+    ),
+    Column("Cores", "cores", wide_table.format_cores),
+]
+_SPREAD = [
+    Column(title, f"{title.lower()}_seconds", format_duration) for title in ("Min", "p50", "p99", "Max")
 ]
 _WORK = [
-    Column("CPU", "cpu_seconds", format_duration),
-    Column("Cores", "cores", wide_table.format_cores),
     Column("GFLOP/s", "flops_per_second", wide_table.format_gflops, is_optional=True),
     Column("~Vector", "vector_ratio", wide_table.format_share, is_optional=True),
     Column(
@@ -57,7 +60,7 @@ def write_regions(
 def print_regions(console: Console, rows: pd.DataFrame, limit: int) -> None:
     shown = rows.iloc[: limit or None].copy()
     shown.loc[shown["samples"] < _FEWEST_SAMPLES, list(ESTIMATED_COLUMNS)] = math.nan
-    wide_table.print_columns(console, shown, _NAME, _TIMES, _WORK)
+    wide_table.print_columns(console, shown, _NAME, _TIMES, _SPREAD, _WORK)
     wide_table.print_left_out(console, len(shown), len(rows))
     note = "Cores is useful CPU time, without spin, over total time."
     if shown["vector_ratio"].notna().any():

@@ -26,7 +26,7 @@ class Column(NamedTuple):
 def print_columns(
     console: Console, rows: pd.DataFrame, names: Sequence[Column], *parts: Sequence[Column]
 ) -> None:
-    """All parts in one table if they fit, and else a table for each. The rows' names are in every table."""
+    """As many parts side by side as fit, and the rest in further tables. The rows' names are in each."""
     cells = {
         column: [column.format(value) for value in rows[column.field]]
         for part in (names, *parts)
@@ -42,11 +42,13 @@ def print_columns(
         widest = max(map(cell_len, [column.header, *cells[column]]))
         return _GAP_COLUMNS + (min(widest, _LEAST_NAME_COLUMNS) if column.is_name else widest)
 
-    tables = [shown(part) for part in parts]
-    joined = [column for part in tables for column in part]
-    if sum(map(width, [*joined, *shown(names)])) <= console.width + _GAP_COLUMNS:
-        tables = [joined]
-    for part in filter(None, tables):
+    tables: list[list[Column]] = []
+    for part in filter(None, map(shown, parts)):
+        if tables and sum(map(width, [*tables[-1], *part, *shown(names)])) <= console.width + _GAP_COLUMNS:
+            tables[-1] += part
+        else:
+            tables.append(part)
+    for part in tables:
         columns = [c for c in part if not c.is_name] + shown(names) + [c for c in part if c.is_name]
         console.line()
         output.print_table(

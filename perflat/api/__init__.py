@@ -1,0 +1,1 @@
+"""perflat from a script or a notebook: `perflat.profile()` and `perflat.load()`."""

@@ -1,0 +1,224 @@
+"""The object that `perflat.load()` and `perflat.profile()` both give."""
+
+import html
+import io
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import BinaryIO, Protocol, Self
+
+import numpy as np
+import pandas as pd
+
+from perflat.analysis import operators, regions
+from perflat.analysis.filters import only
+from perflat.analysis.keys import charge_labels, checked_keys
+from perflat.analysis.profile import Profile
+from perflat.analysis.rows import tabulate
+from perflat.api.averages import Averages, key_averages
+from perflat.errors import PerflatError
+from perflat.loading import add_source_lines, load_profile
+from perflat.report.output import make_console
+from perflat.report.selection import select
+from perflat.report.views import View, print_report
+
+_SAMPLE_KEYS = (
+    "pid",
+    "tid",
+    "comm",
+    "cpu",
+    "kind",
+    "function",
+    "line",
+    "region",
+    "op",
+    "dso",
+    "symbol",
+    "parallelism",
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A finished recording: its profile, and its bytes, kept open since the path may be reused or gone."""
+
+    profile: Profile
+    file: BinaryIO | None
+
+    def __del__(self) -> None:
+        if self.file is not None:
+            self.file.close()
+
+
+class Recorder(Protocol):
+    def start(self) -> None: ...
+    def stop(self) -> Source | None: ...
+
+
+class Recorded:
+    """A profile, as pandas DataFrames. One from `perflat.profile()` can be read once it has stopped."""
+
+    def __init__(self, source: Source | None = None, recorder: Recorder | None = None) -> None:
+        self._source = source
+        self._recorder = recorder
+
+    def start(self) -> None:
+        if self._recorder is None:
+            raise PerflatError("This profile is finished. Call perflat.profile() for a new one.")
+        self._recorder.start()
+
+    def stop(self) -> None:
+        recorder, self._recorder = self._recorder, None
+        if recorder is not None:
+            self._source = recorder.stop()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            self.stop()
+        except (PerflatError, OSError) as failure:
+            if error is None:
+                raise
+            error.add_note(f"perflat could not finish its profile: {failure}")
+
+    @property
+    def _profile(self) -> Profile:
+        if self._source is None:
+            raise PerflatError(
+                "The profile is not finished. Read it after the `with` block, or after stop()."
+            )
+        return self._source.profile
+
+    @property
+    def wall_seconds(self) -> float:
+        return self._profile.wall_seconds
+
+    @property
+    def warnings(self) -> list[str]:
+        """What perflat could not see or had to estimate."""
+        return list(self._profile.warnings)
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        """A row for each weighted stack, in order of time. Latency adds up to the wall time."""
+        profile = operators.cut_at_operators(regions.cut_at_regions(self._profile))
+        charges = profile.charges
+        columns = {
+            "start_seconds": (charges.start_ns - profile.start_ns) / 1e9,
+            "end_seconds": (charges.end_ns - profile.start_ns) / 1e9,
+            "latency_seconds": charges.latency_seconds,
+            "cpu_seconds": charges.cpu_seconds,
+        }
+        for key in _SAMPLE_KEYS:
+            codes, values = charge_labels(profile, key)
+            columns[key] = np.array(values, object if len(values) and isinstance(values[0], str) else int)[
+                codes
+            ]
+        stacks, stack_of_row = np.unique(charges.stack, return_inverse=True)
+        paths = pd.Series(
+            [tuple(frame.symbol for frame in profile.stack_frames(stack)) for stack in stacks], dtype=object
+        )
+        samples = pd.DataFrame({**columns, "stack": paths.to_numpy()[stack_of_row]})
+        return samples.sort_values("start_seconds", kind="stable", ignore_index=True)
+
+    @cached_property
+    def regions(self) -> pd.DataFrame:
+        """The rows of `perflat regions`."""
+        return self.region_table()
+
+    @cached_property
+    def region_calls(self) -> pd.DataFrame:
+        """A row for each call of a region."""
+        return regions.call_table(self._profile)
+
+    @cached_property
+    def operators(self) -> pd.DataFrame:
+        """The rows of `perflat ops`."""
+        return self.operator_table()
+
+    def region_table(self, *, region: str | None = None, warmup: int = 0) -> pd.DataFrame:
+        """`perflat regions`, with its flags."""
+        return regions.region_table(self._profile, region, warmup)
+
+    def operator_table(
+        self, view: str = "name", *, region: str | None = None, warmup: int = 0
+    ) -> pd.DataFrame:
+        """`perflat ops`, with its flags."""
+        if view not in operators.VIEWS:
+            raise PerflatError(f"There is no view {view!r}. Choose from: {', '.join(operators.VIEWS)}.")
+        _check_warmup(region, warmup)
+        return operators.operator_table(self._profile, view, region, warmup)
+
+    def report(
+        self,
+        sort: str | Sequence[str] = "line",
+        *,
+        children: bool = False,
+        region: str | None = None,
+        warmup: int = 0,
+    ) -> pd.DataFrame:
+        """The rows of `perflat report --latency`. `sort` is a list of sort keys, or one string with commas."""
+        keys = checked_keys([key.strip() for key in (sort.split(",") if isinstance(sort, str) else sort)])
+        if not keys:
+            raise PerflatError("Name at least one sort key, such as 'line'.")
+        _check_warmup(region, warmup)
+        profile = self._profile
+        if "srcline" in keys and not profile.source_lines:
+            add_source_lines(profile)
+        if "op" in keys:
+            profile = operators.cut_at_operators(profile)
+        if "region" in keys or region is not None:
+            profile = regions.cut_at_regions(profile)
+        if region is not None:
+            profile = only(profile, regions.in_region(profile, region, warmup))
+        return tabulate(profile, keys, children)
+
+    def key_averages(self, group_by_input_shape: bool = False) -> Averages:
+        """Operators and regions in one list, as torch.profiler gives them."""
+        return key_averages(self._profile, group_by_input_shape)
+
+    def save(self, path: str | os.PathLike[str] = "perflat.data") -> None:
+        """Write the recording, for the `perflat` commands or for `perflat.load`."""
+        name = self._profile.recording.name
+        if self._source is None or self._source.file is None:
+            raise PerflatError(f"{name} is no regular file, so it cannot be saved. Copy it yourself.")
+        self._source.file.seek(0)
+        content = self._source.file.read()  # Whole, since the path may name that very file.
+        with open(path, "wb") as file:
+            file.write(content)
+
+    def __str__(self) -> str:
+        """What `perflat report` prints."""
+        if self._source is None:
+            return "<perflat profile, not finished>"
+        text = io.StringIO()
+        print_report(make_console(text), select([self._profile]), View())
+        return text.getvalue()
+
+    def __repr__(self) -> str:
+        return str(self) if self._source is None else f"<perflat profile of {self.wall_seconds:.3f} s>"
+
+    def _repr_html_(self) -> str:
+        parts = [f"<pre>{html.escape(str(self))}</pre>"]
+        if self._source is not None:
+            for title, rows in (("Regions", self.regions), ("Operators", self.operators)):
+                if len(rows):
+                    parts.append(
+                        f"<h4>{title}</h4>{rows.head(15).to_html(index=False, na_rep='', float_format='{:.4g}'.format)}"
+                    )
+        return "".join(parts)
+
+
+def _check_warmup(region: str | None, warmup: int) -> None:
+    if warmup and region is None:
+        raise PerflatError("warmup counts the calls of a region. Name it with region=.")
+
+
+def load(path: str | os.PathLike[str] = "perflat.data") -> Recorded:
+    """Read a recording made by `perflat record`, by `save`, or by Linux perf."""
+    profile = load_profile(path)
+    return Recorded(Source(profile, open(path, "rb") if os.path.isfile(path) else None))  # noqa: SIM115
