@@ -104,12 +104,9 @@ def wait_for_each(folder):
         subprocess.run(["sleep", "0.2"], check=True)
 
     def on_file():
-        import fcntl
-
-        with open(f"{folder}/lock", "w") as held, open(f"{folder}/lock") as wanted:
-            fcntl.flock(held, fcntl.LOCK_EX)
-            threading.Timer(0.2, held.close).start()
-            fcntl.flock(wanted, fcntl.LOCK_EX)
+        os.mkfifo(f"{folder}/fifo")
+        threading.Timer(0.2, os.open, [f"{folder}/fifo", os.O_WRONLY]).start()
+        os.open(f"{folder}/fifo", os.O_RDONLY)
 
     for wait in (on_socket, on_lock, on_child, on_file):
         timed(wait.__name__, wait)
