@@ -205,6 +205,10 @@ def _post_wake(requests: events.Requests, waited_for: Any, since_ns: int, timeou
     return events.post(requests, events.WAKE | events.INTERRUPTED, 0, woken_ns, 0)
 
 
+def _warn_of_greenlets(module: Any) -> None:
+    transport.warn("Greenlets are not followed: a request is charged for all that its thread did meanwhile.")
+
+
 def install(hooks: Hooks) -> None:
     _replace(threading.Condition, "notify", _wrap_notify)
     _replace(threading.Condition, "wait", _wrap_wait)
@@ -213,3 +217,5 @@ def install(hooks: Hooks) -> None:
     hooks.when_imported("concurrent.futures.thread", _follow_thread_pools)
     hooks.when_imported("concurrent.futures.process", _follow_process_pools)
     hooks.when_imported("anyio._backends._asyncio", _follow_anyio)
+    hooks.when_imported("gevent.monkey", _warn_of_greenlets)
+    hooks.when_imported("eventlet", _warn_of_greenlets)

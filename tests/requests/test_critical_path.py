@@ -248,6 +248,17 @@ def test_a_request_that_began_before_the_recording_is_left_out_with_a_warning():
     assert "before the recording did: 1 of" in followed.paths.warnings[0]
 
 
+def test_a_request_that_ends_where_it_was_not_followed_to_gives_a_warning():
+    run = Scenario(100)
+    run.run(MAIN, 0, 50, ["scheduler"])
+    request = run.begin(0)
+    request.leave(10, Leaving.SUSPENDED)
+    request.end(30)
+
+    assert run.parts_ms() == [{"running": 10, "waiting": 20}]
+    assert "lost track of 1 of" in run.followed().paths.warnings[0]
+
+
 @pytest.mark.parametrize(
     ("filters", "message"),
     [

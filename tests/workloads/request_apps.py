@@ -10,7 +10,7 @@ from wsgiref.util import setup_testing_defaults
 
 import perflat
 
-NAP_SECONDS = 0.04
+NAP_SECONDS = 0.06
 
 
 def far_side():

@@ -17,7 +17,7 @@ import time
 
 import perflat
 
-NAP_SECONDS = 0.04
+NAP_SECONDS = 0.06
 
 
 def far_side():
