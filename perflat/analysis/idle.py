@@ -1,12 +1,12 @@
 """Rule 4: gives each instant without useful work to the stack that holds the program up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from perflat.analysis.columns import Columns, Ints
 from perflat.analysis.frames import marker
-from perflat.analysis.intervals import Coverage, overlaps, without_overlap
+from perflat.analysis.intervals import Coverage, differs_from_previous, overlaps, without_overlap
 from perflat.analysis.observed import Observed
 from perflat.analysis.profile import Charges, Kind, Spans, State
 from perflat.analysis.stacks import RUNNABLE
@@ -38,10 +38,10 @@ class IdleTime:
 
     def charges(self, start_ns: Ints, end_ns: Ints) -> Charges:
         timeline, threads = self._timeline, self._observed.threads
-        spinning = np.flatnonzero(
-            (timeline.state == State.SPINNING) & self._observed.is_caller[timeline.thread]
-        )
-        waits, start_ns, end_ns = self._take(spinning, start_ns, end_ns)
+        none = np.full(len(start_ns), -1, np.int32)
+        rest = _Waits(start_ns, end_ns, none, np.full(len(none), ROOT, np.int32), none, none)
+        is_spinning_caller = (timeline.state == State.SPINNING) & self._observed.is_caller[timeline.thread]
+        waits, rest = self._split(rest, np.flatnonzero(is_spinning_caller))
         parts = [self._charge(waits)]
 
         root_pid = self._observed.recording.meta.get("root_pid", threads.pid[0])
@@ -49,24 +49,43 @@ class IdleTime:
         mains = in_root[threads.tid[in_root] == root_pid]
         # Once the main thread has gone, the others hold the program up, and then the other processes.
         for group in (mains, in_root, np.flatnonzero(self._observed.is_caller)):
-            if len(start_ns):
-                rows = np.flatnonzero(np.isin(timeline.thread, group))
-                waits, start_ns, end_ns = self._take(rows, start_ns, end_ns)
-                parts.append(self._charge(self._followed(waits)))
-        parts.append(self._after_exit(int(mains[-1]) if len(mains) else 0, start_ns, end_ns))
+            if len(rest):
+                waits, rest = self._split(rest, np.flatnonzero(np.isin(timeline.thread, group)))
+                parts.append(self._charge(self._to_preempted(self._followed(waits))))
+        parts.append(self._after_exit(int(mains[-1]) if len(mains) else 0, rest.start_ns, rest.end_ns))
         return Charges.concatenate(parts)
 
-    def _take(self, spans: Ints, start_ns: Ints, end_ns: Ints) -> tuple[_Waits, Ints, Ints]:
-        """The idle time within these spans, and the starts and ends of what is left."""
+    def _split(self, waits: _Waits, spans: Ints, descend: bool = False) -> tuple[_Waits, _Waits]:
+        """The parts of the waits that lie within these spans, moved to them, and the parts that do not."""
         rows, span_start, span_end = without_overlap(
             self._timeline.start_ns[spans], self._timeline.end_ns[spans]
         )
-        taken = overlaps(start_ns, end_ns, span_start, span_end)
         holes = np.append(self._window.start_ns, span_end), np.append(span_start, self._window.end_ns)
-        left = overlaps(start_ns, end_ns, *holes)
-        none = np.full(len(taken.start), -1, np.int32)
-        waits = _Waits(taken.start, taken.end, spans[rows[taken.target]], none * 0 + ROOT, none, none.copy())
-        return waits, left.start, left.end
+        inside = overlaps(waits.start_ns, waits.end_ns, span_start, span_end)
+        outside = overlaps(waits.start_ns, waits.end_ns, *holes)
+        moved, left = (
+            replace(waits.take(part.query), start_ns=part.start, end_ns=part.end)
+            for part in (inside, outside)
+        )
+        if descend:
+            self._descend(moved)
+        moved.span = spans[rows[inside.target]]
+        return moved, left
+
+    def _descend(self, waits: _Waits) -> None:
+        """Makes each wait's thread the one that waits for whoever comes next."""
+        self._note_python_thread(waits)
+        waits.outer = self._stacks.beneath(waits.outer, self._timeline.stack[waits.span])
+
+    def _to_preempted(self, waits: _Waits) -> _Waits:
+        """A wait for some part of the program, while a thread is kept from its work, is a wait for that one."""
+        timeline = self._timeline
+        was_working = ~differs_from_previous(timeline.thread) & np.roll(timeline.state == State.RUNNING, 1)
+        preempted = np.flatnonzero((timeline.state == State.RUNNABLE) & was_working)
+        is_internal = np.isin(timeline.reason[waits.span], _WAITS_FOR_THE_PROGRAM)
+        return _Waits.concatenate(
+            [waits.take(~is_internal), *self._split(waits.take(is_internal), preempted, descend=True)]
+        )
 
     def _followed(self, waits: _Waits) -> _Waits:
         """Follows each wait to the thread waited for, for as long as that is known."""
@@ -92,8 +111,7 @@ class IdleTime:
             for start_ns, end_ns in ((waits.start_ns, born_ns), (gone_ns, waits.end_ns)):
                 alone = _Waits(start_ns, end_ns, waits.span, waits.outer, waits.owner, waits.reason)
                 done.append(alone.take(end_ns > start_ns))
-            self._note_python_thread(waits)
-            waits.outer = self._stacks.beneath(waits.outer, timeline.stack[waits.span])
+            self._descend(waits)
             found = overlaps(window.key(waitee, born_ns), window.key(waitee, gone_ns), *span_keys)
             waits = waits.take(found.query)
             waits.span = found.target
@@ -142,16 +160,15 @@ class IdleTime:
         )
 
     def _starved_ns(self, waits: _Waits, spans: Spans) -> Ints:
-        """For how much of each wait a thread that it depends on was ready but had no CPU."""
+        """For how much of each spinning wait a thread of the same process was ready but had no CPU."""
         timeline, window, process = self._timeline, self._window, self._observed.census.process
         ready = timeline.take(timeline.state == State.RUNNABLE)
-        anywhere = Coverage(ready.start_ns, ready.end_ns).within(waits.start_ns, waits.end_ns)
         ready_in, waiting_in = process[ready.thread], process[spans.thread]
-        in_process = Coverage(
-            window.key(ready_in, ready.start_ns), window.key(ready_in, ready.end_ns)
-        ).within(window.key(waiting_in, waits.start_ns), window.key(waiting_in, waits.end_ns))
-        waits_for_us = (spans.state == State.BLOCKED) & np.isin(spans.reason, _WAITS_FOR_THE_PROGRAM)
-        return np.where(spans.state == State.SPINNING, in_process, anywhere * waits_for_us)
+        starved = Coverage(window.key(ready_in, ready.start_ns), window.key(ready_in, ready.end_ns))
+        starved_ns = starved.within(
+            window.key(waiting_in, waits.start_ns), window.key(waiting_in, waits.end_ns)
+        )
+        return np.where(spans.state == State.SPINNING, starved_ns, 0)
 
     def _after_exit(self, thread: int, start_ns: Ints, end_ns: Ints) -> Charges:
         """The kernel frees a process's memory after its last record, and before its parent hears of it."""

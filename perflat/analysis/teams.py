@@ -77,7 +77,8 @@ def _is_blurred(
     spun_ns = pool_spins.within(window.key(idle_in, idle.start_ns), window.key(idle_in, idle.end_ns))
     stretch = np.searchsorted(occupancy.edges_ns, idle.start_ns, "right") - 1
     is_brief = np.diff(occupancy.edges_ns)[stretch] < _BLUR_PERIODS * observed.period_ns
-    blurred: Mask = has_team[idle.thread] & (idle.thread == idle.owner) & (idle.kind == Kind.WAIT)
+    in_team = has_team[idle.owner] & ((idle.thread == idle.owner) | ~observed.is_caller[idle.thread])
+    blurred: Mask = in_team & (idle.kind == Kind.WAIT)
     return blurred & is_brief & (2 * spun_ns > idle.end_ns - idle.start_ns)
 
 

@@ -162,3 +162,13 @@ def test_missed_blocks_borrow_from_blocks_of_their_own_length():
         run.run(MAIN, start + 6, start + 7, ["compute"])
     run.blocked(MAIN, 7.5, ["brief"])
     assert milliseconds(run.profile(), "function") == exactly({"compute": 40, "long": 100, "brief": 20})
+
+
+def test_waiting_for_a_result_while_the_worker_is_preempted():
+    run = Synthetic(100)
+    run.blocked(MAIN, 1, ["result"], Reason.LOCK)
+    run.run(run.thread(200, pid=200), 0, 20, ["crunch"], then=Switch.OUT_PREEMPTED)
+    run.run(200, 70, 80, ["crunch"])
+    assert stacks(run.profile()) == exactly(
+        {"crunch": 30, "result;[wait: lock];crunch;[runnable]": 50, "result;[wait: lock]": 20}
+    )
