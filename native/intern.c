@@ -7,9 +7,11 @@
 #include "support.h"
 #include "writer.h"
 
-#define MAX_NODES (1 << 19)
-#define NODE_SLOTS (2 * MAX_NODES)
-#define MAX_MEMOS (1 << 16)
+// The table starts small because a lookup that misses the caches costs more than all the rest of a frame.
+#define FIRST_NODE_CAPACITY (1 << 13)
+#define MAX_NODE_CAPACITY (1 << 19)
+#define GROWTH 4
+#define MAX_MEMOS (1 << 15)
 #define MEMO_SLOTS (2 * MAX_MEMOS)
 
 struct node {
@@ -18,10 +20,12 @@ struct node {
 };
 
 struct node_table {
-    _Atomic uint32_t slots[NODE_SLOTS]; // An index into `nodes`, or 0.
-    struct node nodes[MAX_NODES];
-    uint32_t count;
+    uint32_t count, capacity;
+    struct node *nodes;       // In the order of their making, so that one stack's lie together. From index 1.
+    _Atomic uint32_t slots[]; // Twice the capacity. Each is an index into `nodes`, or 0.
 };
+
+#define BYTES_PER_NODE (2 * sizeof(uint32_t) + sizeof(struct node))
 
 static _Atomic(struct node_table *) node_table;
 static pthread_mutex_t node_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -34,22 +38,51 @@ static struct memo {
 static size_t memo_count;
 static pthread_mutex_t memo_lock = PTHREAD_MUTEX_INITIALIZER;
 
+static struct node_table *new_node_table(uint32_t capacity) {
+    struct node_table *table = allocate(sizeof *table + capacity * BYTES_PER_NODE);
+    table->capacity = capacity;
+    table->nodes = (struct node *)&table->slots[2 * capacity];
+    return table;
+}
+
+// A page fault takes as long as a whole sample's work, so it is better taken before any thread waits for it.
+static void touch_pages(volatile void *memory, size_t size) {
+    for (size_t offset = 0; offset < size; offset += 4096)
+        ((volatile char *)memory)[offset] = 0;
+}
+
 void intern_start(void) {
-    node_table = allocate(sizeof(struct node_table));
-    // The slots are hit at random. Their page faults are better taken now than while a thread waits.
-    for (size_t slot = 0; slot < NODE_SLOTS; slot += 1024)
-        node_table->slots[slot] = 0;
+    node_table = new_node_table(FIRST_NODE_CAPACITY);
+    touch_pages(node_table->slots, FIRST_NODE_CAPACITY * BYTES_PER_NODE);
+    touch_pages(memos, sizeof memos);
 }
 
 // Returns the node's id, or 0 with the slot in which it belongs.
 static uint32_t find_node(struct node_table *table, uint32_t parent, struct frame frame, size_t *slot) {
-    *slot = mix_hash(mix_hash(frame.type, frame.address), (uint64_t)parent << 32 | frame.owner) % NODE_SLOTS;
-    for (uint32_t index; (index = table->slots[*slot]); *slot = (*slot + 1) % NODE_SLOTS) {
+    size_t mask = 2 * table->capacity - 1;
+    *slot = mix_hash(mix_hash(frame.type, frame.address), (uint64_t)parent << 32 | frame.owner) & mask;
+    for (uint32_t index; (index = table->slots[*slot]); *slot = (*slot + 1) & mask) {
         const struct node *node = &table->nodes[index];
         if (node->parent == parent && memcmp(&node->frame, &frame, sizeof frame) == 0)
             return node->id;
     }
     return 0;
+}
+
+static void add_node(struct node_table *table, size_t slot, struct node node) {
+    table->nodes[++table->count] = node;
+    atomic_store_explicit(&table->slots[slot], table->count, memory_order_release);
+}
+
+static void replace_full_table(void) {
+    struct node_table *full = node_table, *next = new_node_table(MIN(GROWTH * full->capacity, MAX_NODE_CAPACITY));
+    for (uint32_t index = 1; next->capacity > full->capacity && index <= full->count; index++) {
+        size_t slot;
+        find_node(next, full->nodes[index].parent, full->nodes[index].frame, &slot);
+        add_node(next, slot, full->nodes[index]);
+    }
+    node_table = next;
+    epoch_retire(full, free);
 }
 
 uint32_t intern_node(uint32_t parent, struct frame frame) {
@@ -59,13 +92,11 @@ uint32_t intern_node(uint32_t parent, struct frame frame) {
         return id;
 
     pthread_mutex_lock(&node_lock);
-    if (node_table->count == MAX_NODES - 1)
-        epoch_retire(atomic_exchange(&node_table, allocate(sizeof(struct node_table))), free);
-    struct node_table *table = node_table;
-    if (!(id = find_node(table, parent, frame, &slot))) {
+    if (node_table->count == node_table->capacity - 1)
+        replace_full_table();
+    if (!(id = find_node(node_table, parent, frame, &slot))) {
         id = writer_add(TABLE_NODES, &(struct node_record){frame.address, parent, frame.owner, frame.type});
-        table->nodes[++table->count] = (struct node){frame, parent, id};
-        table->slots[slot] = table->count;
+        add_node(node_table, slot, (struct node){frame, parent, id});
     }
     pthread_mutex_unlock(&node_lock);
     return id;

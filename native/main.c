@@ -36,7 +36,7 @@ static int probe_main(void) {
            "\"memory_errno\":%d,\"prompt_wakeups\":%d}\n",
            failed_step ? failed_step : "", perf_error, events.kernel_samples,
            failed_step ? 0 : (size_t)events.cpus[0].rings[STREAM_SAMPLES].data_bytes, memory_error,
-           request_prompt_wakeups());
+           request_short_slice() || request_real_time());
     perf_events_deinit(&events);
     return 0;
 }

@@ -16,29 +16,8 @@
 
 static struct recording_plan plan;
 static struct perf_events events;
-static struct cpu_reader *readers;
+static struct cpu_readers readers;
 static struct worker worker; // The main thread's.
-
-static void start_readers(void) {
-    readers = allocate(events.cpu_count * sizeof *readers);
-    for (size_t index = 0; index < events.cpu_count; index++) {
-        readers[index].sampling = !plan.delayed;
-        cpu_reader_start(&readers[index], &events, &events.cpus[index]);
-    }
-    for (size_t index = 0; index < events.cpu_count; index++)
-        sem_wait(&readers[index].ready);
-}
-
-static void stop_readers(void) {
-    for (size_t index = 0; index < events.cpu_count; index++) {
-        readers[index].stopping = true;
-        cpu_reader_wake(&readers[index]);
-    }
-    for (size_t index = 0; index < events.cpu_count; index++) {
-        pthread_join(readers[index].thread, NULL);
-        close(readers[index].wake_fd);
-    }
-}
 
 static bool is_root(uint32_t pid) {
     for (size_t index = 0; index < plan.pid_count; index++)
@@ -111,8 +90,8 @@ static void survey_attached(void) {
         }
     }
     buffer_free(&ids);
-    for (size_t index = 0; index < events.cpu_count; index++)
-        cpu_reader_wake(&readers[index]);
+    EACH_READER(reader, &readers) // Preempting a running thread gives the record that shows where it is.
+        cpu_reader_wake(reader);
 }
 
 static const char *prepare(const struct recording_plan *wanted) {
@@ -121,7 +100,8 @@ static const char *prepare(const struct recording_plan *wanted) {
     if (!failed_step) {
         worker_init(&worker);
         task_records_start(&events);
-        start_readers();
+        readers.sampling = !plan.delayed;
+        cpu_readers_start(&readers, &events);
         epoch_enter(worker.guard);
         unsigned launch_flags = FOLLOW_FROM_EXEC | (plan.delayed ? 0 : FOLLOW_WITH_SAMPLES);
         if (!(plan.launched ? perf_events_follow(&events, plan.pids[0], launch_flags) : attach_tree()))
@@ -129,8 +109,8 @@ static const char *prepare(const struct recording_plan *wanted) {
         epoch_leave(worker.guard);
     }
     int error = errno;
-    if (failed_step && readers)
-        stop_readers();
+    if (failed_step && readers.count)
+        cpu_readers_stop(&readers);
     if (failed_step)
         perf_events_deinit(&events);
     errno = error;
@@ -157,14 +137,13 @@ static uint64_t start(void) {
         survey_attached();
     uint64_t start_ns = plan.launched ? await_exec_record() : now_ns();
     epoch_leave(worker.guard);
-    slow_tick_start(readers, events.cpu_count, plan.pids[0]);
+    slow_tick_start(&readers, plan.pids[0]);
     return start_ns;
 }
 
 static void start_sampling(void) {
     perf_events_switch(&events, STREAM_SAMPLES, true);
-    for (size_t index = 0; index < events.cpu_count; index++)
-        readers[index].sampling = true;
+    readers.sampling = true;
 }
 
 static void total_losses(void) {
@@ -186,19 +165,18 @@ static void tidy(void) {
 
 static void stop(void) {
     perf_events_switch(&events, STREAM_SAMPLES, false);
-    for (size_t index = 0; index < events.cpu_count; index++)
-        readers[index].sampling = false;
+    readers.sampling = false;
     slow_tick_stop();
     perf_events_switch(&events, STREAM_SWITCHES, false);
     perf_events_switch(&events, STREAM_TASKS, false);
-    stop_readers();
+    cpu_readers_stop(&readers);
 
     uint64_t *reported = allocate(events.cpu_count * sizeof *reported);
     for (size_t index = 0; index < events.cpu_count; index++)
         reported[index] = events.cpus[index].rings[STREAM_SWITCHES].lost_count;
     perf_events_count_losses(&events);
     for (size_t index = 0; index < events.cpu_count; index++)
-        switch_log_finish(readers[index].log, events.cpus[index].rings[STREAM_SWITCHES].lost_count > reported[index]);
+        switch_log_finish(readers.each[index].log, events.cpus[index].rings[STREAM_SWITCHES].lost_count > reported[index]);
     free(reported);
     total_losses();
     perf_events_deinit(&events);

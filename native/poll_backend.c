@@ -33,7 +33,7 @@ static struct worker worker;
 static struct polled_queue active = TAILQ_HEAD_INITIALIZER(active), parked = TAILQ_HEAD_INITIALIZER(parked);
 static size_t parked_count;
 static pthread_t poller;
-static struct stop_flag stop_request;
+static struct bell stop_request;
 static _Atomic bool sampling;
 
 static void write_schedstat(struct polled_thread *polled, struct thread *thread) {
@@ -170,7 +170,7 @@ static void run_tick(uint64_t time_ns) {
 }
 
 static void *run(void *unused) {
-    request_prompt_wakeups();
+    request_short_slice();
     for (uint64_t due_ns = now_ns(); !wait_until(&stop_request, due_ns); due_ns = next_tick_ns(due_ns, plan.period_ns))
         run_tick(now_ns());
     return unused;
@@ -206,7 +206,7 @@ static void start_sampling(void) { sampling = true; }
 static void tidy(void) { tasks_expire(NULL); }
 
 static void stop(void) {
-    raise_stop_flag(&stop_request);
+    ring_bell(&stop_request);
     pthread_join(poller, NULL);
     run_tick(now_ns());
     epoch_enter(worker.guard);

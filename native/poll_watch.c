@@ -36,8 +36,11 @@ static void probe_new_ids(struct buffer *tids, uint64_t time_ns) {
     missing_ids.size = 0;
     uint32_t last_id = newest_id;
     newest_id = proc_newest_id(&newest_id_fd);
-    needs_listing |= !newest_id || !last_id || newest_id - last_id > MAX_PROBED_IDS;
-    for (uint32_t tid = last_id + 1; !needs_listing && tid <= newest_id; tid++)
+    if (!newest_id || !last_id || newest_id - last_id > MAX_PROBED_IDS) {
+        needs_listing = true;
+        return;
+    }
+    for (uint32_t tid = last_id + 1; tid <= newest_id; tid++)
         if (!probe_id(tid, tids, time_ns))
             buffer_append(&missing_ids, &tid, sizeof tid);
 }

@@ -8,21 +8,21 @@
 #include "task_records.h"
 #include "totals.h"
 
-#define TICK_NS 4236068 // The golden ratio cubed, so that it locks on to no round-numbered loop.
+#define DOZE_NS (100 * MILLISECOND_NS)
 // Reading blocks may take this share of each CPU, and of half a CPU in all, plus what quiet times have saved.
-#define PERCENT_PER_CPU 2
+#define PERCENT_PER_CPU 3
 #define MAX_PERCENT 50
 #define MAX_CREDIT_NS (20 * (int64_t)MILLISECOND_NS)
 #define MAX_READ_NS MILLISECOND_NS // In one tick, since it keeps a target thread off its CPU.
+#define FREE_READS 2                // In one tick, whatever the credit.
 #define RECOVERY_INTERVAL_NS (200 * MILLISECOND_NS)
 
 static struct {
-    struct cpu_reader *readers;
-    size_t reader_count;
+    struct cpu_readers *readers;
     uint32_t root_tid;
     struct worker worker;
     pthread_t thread;
-    struct stop_flag stop;
+    _Atomic bool stopping;
     struct buffer queue;    // The tids that have blocked since they were last looked at, oldest first.
     struct buffer unproven; // Block readings of this tick.
     struct buffer awaiting; // Block readings of event loops that still wait.
@@ -39,7 +39,7 @@ void slow_tick_add_sleeper(struct thread *thread, uint64_t time_ns) {
 }
 
 static void drain_switches(uint64_t time_ns) {
-    for (struct cpu_reader *reader = tick.readers; reader < tick.readers + tick.reader_count; reader++) {
+    EACH_READER(reader, tick.readers) {
         struct occupant occupant = switch_log_drain(reader->log);
         switch_log_take_blocked(reader->log, &tick.queue);
         cpu_reader_check(reader, &occupant, time_ns);
@@ -88,13 +88,22 @@ static void visit_queued(uint32_t tid, struct buffer *again) {
         buffer_append(again, &tid, sizeof tid);
 }
 
-static void visit_queue(uint64_t deadline_ns) {
+// The root thread comes first and costs no credit, as most of a program's waiting is charged to its stack.
+static void visit_queue(void) {
     struct buffer again = {0};
     visit_queued(tick.root_tid, &again);
+
+    int64_t earned_ns = SLOW_TICK_NS * (int64_t)MIN(PERCENT_PER_CPU * tick.readers->count, MAX_PERCENT) / 100;
+    tick.credit_ns = MIN(tick.credit_ns + earned_ns, MAX_CREDIT_NS);
+    uint64_t start_ns = now_ns(), deadline_ns = start_ns + MIN((uint64_t)tick.credit_ns, MAX_READ_NS);
+    size_t free_until = tick.unproven.size + FREE_READS * sizeof(struct block_reading);
     size_t count = tick.queue.size / sizeof(uint32_t), done = 0;
     uint32_t *tids = tick.queue.bytes;
-    while (done < count && (tids[done] == tick.root_tid || now_ns() < deadline_ns))
+    while (done < count && (tick.unproven.size < free_until || now_ns() < deadline_ns))
         visit_queued(tids[done++], &again);
+    int64_t spent_ns = (int64_t)MIN(now_ns() - start_ns, 2 * MAX_READ_NS); // More is time without a CPU.
+    tick.credit_ns = MAX(tick.credit_ns - spent_ns, 0);
+
     tick.queue.size -= done * sizeof *tids;
     if (done)
         memmove(tids, tids + done, tick.queue.size);
@@ -138,20 +147,16 @@ static void recover_tasks(void) {
     buffer_free(&ids);
 }
 
-static void run_tick(bool is_last) {
+// Returns whether any thread had blocked.
+static bool run_tick(bool is_last) {
     uint64_t start_ns = now_ns();
     int cpu = sched_getcpu();
     epoch_enter(tick.worker.guard);
     task_records_apply();
     drain_switches(start_ns);
     finish_awaits(false);
-
-    int64_t earned_ns = TICK_NS * (int64_t)MIN(PERCENT_PER_CPU * tick.reader_count, MAX_PERCENT) / 100;
-    tick.credit_ns = MIN(tick.credit_ns + earned_ns, MAX_CREDIT_NS);
-    uint64_t reads_start_ns = now_ns();
-    visit_queue(reads_start_ns + MIN((uint64_t)MAX(tick.credit_ns, 0), MAX_READ_NS));
-    tick.credit_ns -= (int64_t)MIN(now_ns() - reads_start_ns, 2 * MAX_READ_NS); // More is time without a CPU.
-    tick.credit_ns = MAX(tick.credit_ns, -MAX_CREDIT_NS);
+    bool found_blocks = tick.queue.size;
+    visit_queue();
     if (tick.unproven.size) {
         drain_switches(now_ns());
         prove_readings();
@@ -165,24 +170,42 @@ static void run_tick(bool is_last) {
     epoch_leave(tick.worker.guard);
     epoch_reclaim();
     totals.ticks++;
-    for (size_t index = 0; index < tick.reader_count; index++)
-        if (tick.readers[index].rings->cpu == cpu)
-            switch_log_note_work(tick.readers[index].log, start_ns, now_ns());
+    EACH_READER(reader, tick.readers)
+        if (reader->rings->cpu == cpu)
+            switch_log_note_work(reader->log, start_ns, now_ns());
+    return found_blocks;
+}
+
+// When every CPU is busy, each tick costs the target time. But then the readers see each block soon enough.
+static bool begin_doze(void) {
+    bool may_doze = !tick.awaiting.size && tick.readers->events->period_ns < SLOW_TICK_NS;
+    EACH_READER(reader, tick.readers)
+        may_doze = may_doze && reader->watching;
+    if (!may_doze)
+        return false;
+    tick.readers->slow_tick_dozes = true;
+    EACH_READER(reader, tick.readers) // One that has changed meanwhile did not know to ring.
+        may_doze = may_doze && reader->watching;
+    return may_doze;
 }
 
 static void *run(void *unused) {
-    request_prompt_wakeups();
-    for (uint64_t due_ns = now_ns(); !wait_until(&tick.stop, due_ns);) {
-        run_tick(false);
-        due_ns = next_tick_ns(due_ns, TICK_NS);
+    request_short_slice();
+    for (uint64_t due_ns = now_ns(); !tick.stopping;) {
+        bool dozes = !run_tick(false) && begin_doze();
+        due_ns = next_tick_ns(due_ns, SLOW_TICK_NS);
+        bool was_woken = wait_until(&tick.readers->slow_tick_bell, dozes ? due_ns + DOZE_NS : due_ns);
+        if (tick.readers->slow_tick_dozes)
+            tick.readers->slow_tick_dozes = false;
+        if (was_woken)
+            due_ns = now_ns();
     }
     run_tick(true);
     return unused;
 }
 
-void slow_tick_start(struct cpu_reader *readers, size_t reader_count, uint32_t root_tid) {
+void slow_tick_start(struct cpu_readers *readers, uint32_t root_tid) {
     tick.readers = readers;
-    tick.reader_count = reader_count;
     tick.root_tid = root_tid;
     tick.credit_ns = MAX_CREDIT_NS;
     worker_init(&tick.worker);
@@ -190,6 +213,7 @@ void slow_tick_start(struct cpu_reader *readers, size_t reader_count, uint32_t r
 }
 
 void slow_tick_stop(void) {
-    raise_stop_flag(&tick.stop);
+    tick.stopping = true;
+    ring_bell(&tick.readers->slow_tick_bell);
     pthread_join(tick.thread, NULL);
 }

@@ -3,8 +3,8 @@
 
 #include "cpu_reader.h"
 
-// `readers` has one element per CPU. `root_tid`'s waits are read first when there is no time for all.
-void slow_tick_start(struct cpu_reader *readers, size_t reader_count, uint32_t root_tid);
+// `root_tid`'s waits are read first when there is no time for all.
+void slow_tick_start(struct cpu_readers *readers, uint32_t root_tid);
 void slow_tick_stop(void);
 
 // For a thread that was asleep before it had events. Only before slow_tick_start.

@@ -115,8 +115,9 @@ static struct unwind_result unwind(struct stack_builder *builder, const struct r
     return unwind_stack(builder->unwind_cache, &target, registers, builder->native, MAX_NATIVE_FRAMES);
 }
 
-// Each Python frame goes just inside the native frame of the loop that evaluates it. Those whose loop the
-// unwinder did not reach go outside the marker, so Python stacks never depend on unwinding.
+// Each Python frame goes just outside the native frame of the loop that evaluates it. Inside, every address
+// in that loop would grow its own copy of the Python stack. Frames whose loop the unwinder did not reach go
+// outside the marker, so Python stacks never depend on unwinding.
 static void push_user_frames(struct stack_builder *builder, struct unwind_result native) {
     const struct python_reading *python = &builder->subject->python;
     size_t python_depth = python->result == PYTHON_FRAMES ? python->stack.depth : 0, next = 0;
@@ -127,12 +128,12 @@ static void push_user_frames(struct stack_builder *builder, struct unwind_result
 
     for (size_t index = 0; index < native.frame_count; index++) {
         const struct unwind_frame *frame = &builder->native[index];
+        push(builder, frame->is_return_address ? NODE_NATIVE_RETURN : NODE_NATIVE, frame->module,
+             frame->file_offset);
         if (next < python_depth && eval_start <= frame->pc && frame->pc < eval_end)
             push_python(builder, &frames[next++]);
         while (next < python_depth && frames[0].c_stack_address && frames[next].c_stack_address < frame->cfa)
             push_python(builder, &frames[next++]);
-        push(builder, frame->is_return_address ? NODE_NATIVE_RETURN : NODE_NATIVE, frame->module,
-             frame->file_offset);
     }
     if (native.end != UNWIND_ROOT)
         push(builder, NODE_MARKER, 0, native.end == UNWIND_CUT ? MARKER_NATIVE_GAP : MARKER_DEPTH_CUT);

@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -46,15 +45,15 @@ void buffer_free(struct buffer *buffer) {
 bool avoid_new_kernel_features(void) { return getenv("PERFLAT_OLD_KERNEL") != NULL; }
 
 // A futex, since many C libraries can wait on a semaphore only by the wall clock, which may be set back.
-bool wait_until(struct stop_flag *stop, uint64_t deadline_ns) {
+bool wait_until(struct bell *bell, uint64_t deadline_ns) {
     struct timespec deadline = ns_timespec(deadline_ns);
-    syscall(SYS_futex, &stop->raised, FUTEX_WAIT_BITSET_PRIVATE, 0, &deadline, NULL, FUTEX_BITSET_MATCH_ANY);
-    return stop->raised;
+    syscall(SYS_futex, &bell->has_rung, FUTEX_WAIT_BITSET_PRIVATE, 0, &deadline, NULL, FUTEX_BITSET_MATCH_ANY);
+    return atomic_exchange(&bell->has_rung, 0);
 }
 
-void raise_stop_flag(struct stop_flag *stop) {
-    stop->raised = 1;
-    syscall(SYS_futex, &stop->raised, FUTEX_WAKE_PRIVATE, 1);
+void ring_bell(struct bell *bell) {
+    if (!atomic_exchange(&bell->has_rung, 1))
+        syscall(SYS_futex, &bell->has_rung, FUTEX_WAKE_PRIVATE, 1);
 }
 
 uint64_t next_tick_ns(uint64_t due_ns, uint64_t period_ns) {
@@ -82,8 +81,12 @@ struct scheduling {
     uint64_t slice_ns, deadline_ns, period_ns;
 };
 
-bool request_prompt_wakeups(void) {
-    prctl(PR_SET_TIMERSLACK, 1);
+bool request_real_time(void) {
+    struct sched_param lowest = {.sched_priority = 1};
+    return !avoid_new_kernel_features() && pthread_setschedparam(pthread_self(), SCHED_FIFO, &lowest) == 0;
+}
+
+bool request_short_slice(void) {
     if (avoid_new_kernel_features())
         return false;
     // From Linux 6.12 the thread with the shorter slice preempts. Older kernels accept it and report 0.

@@ -53,20 +53,22 @@ void buffer_free(struct buffer *buffer);
 #define BUFFER_EACH(type, item, buffer) \
     for (type *item = (buffer)->bytes; item && (char *)item < (char *)(buffer)->bytes + (buffer)->size; item++)
 
-// True if PERFLAT_OLD_KERNEL is set, which tests use to do without all that Linux 5.4 lacks.
+// True if PERFLAT_OLD_KERNEL is set, which tests use to do without all that a user lacks on Linux 5.4.
 bool avoid_new_kernel_features(void);
 
-struct stop_flag {
-    _Atomic uint32_t raised;
+// Wakes one sleeping thread.
+struct bell {
+    _Atomic uint32_t has_rung;
 };
 
-// Sleeps until the deadline. Returns true, and sooner, if the flag is raised.
-bool wait_until(struct stop_flag *stop, uint64_t deadline_ns);
-void raise_stop_flag(struct stop_flag *stop);
+void ring_bell(struct bell *bell);
+// Sleeps until the deadline. Returns true, and sooner, if the bell has rung since the last call.
+bool wait_until(struct bell *bell, uint64_t deadline_ns);
 // The next time on the grid that starts at `due_ns`. Ticks that were missed are not made up for.
 uint64_t next_tick_ns(uint64_t due_ns, uint64_t period_ns);
 
 pthread_t start_thread(void *(*run)(void *), void *argument);
 
-// Asks that this thread preempt others as soon as it wakes. False if the kernel cannot promise that.
-bool request_prompt_wakeups(void);
+// Two ways for this thread to preempt others as soon as it wakes. Each returns whether it was granted.
+bool request_real_time(void); // Takes a privilege.
+bool request_short_slice(void);

@@ -5,7 +5,7 @@
 #include "writer.h"
 
 // What waking the helper and switching back may add to its own work, if nobody else ran in between.
-#define SWITCHING_NS (60 * MICROSECOND_NS)
+#define SWITCHING_NS (100 * MICROSECOND_NS)
 #define LONGEST_DISPLACEMENT_NS (20 * MILLISECOND_NS)
 
 struct switch_log {
@@ -21,6 +21,7 @@ struct switch_log {
     } work[8];
     size_t work_count;
     struct buffer rows, blocked_tids;
+    _Atomic bool has_blocked;
 };
 
 struct switch_log *switch_log_new(struct ring *ring, int cpu) {
@@ -109,6 +110,8 @@ static void switch_out(struct switch_log *log, const struct perf_record *record)
             add_row(log, SWITCH_IN, record->tid, in_ns);
         occupy(log, record, record->time_ns);
     }
+    if (thread)
+        raise_to(&thread->switched_out_ns, record->time_ns);
     log->occupant.out_ns = record->time_ns;
     log->occupant.preempted = log->holds_switch_out = record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT;
     if (log->occupant.preempted)
@@ -117,8 +120,10 @@ static void switch_out(struct switch_log *log, const struct perf_record *record)
     if (!thread)
         return;
     raise_to(&thread->blocked_ns, record->time_ns);
-    if (!thread->queued && !atomic_exchange(&thread->queued, true))
+    if (!thread->queued && !atomic_exchange(&thread->queued, true)) {
         buffer_append(&log->blocked_tids, &record->tid, sizeof record->tid);
+        log->has_blocked = true;
+    }
 }
 
 static void note_loss(struct switch_log *log) {
@@ -173,10 +178,13 @@ void switch_log_note_work(struct switch_log *log, uint64_t start_ns, uint64_t en
     pthread_mutex_unlock(&log->lock);
 }
 
+bool switch_log_has_blocked(const struct switch_log *log) { return log->has_blocked; }
+
 void switch_log_take_blocked(struct switch_log *log, struct buffer *tids) {
     pthread_mutex_lock(&log->lock);
     buffer_append(tids, log->blocked_tids.bytes, log->blocked_tids.size);
     log->blocked_tids.size = 0;
+    log->has_blocked = false;
     if (log->holds_switch_out && now_ns() - log->occupant.out_ns > LONGEST_DISPLACEMENT_NS) {
         release_switch_out(log);
         submit_rows(log);

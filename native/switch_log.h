@@ -28,6 +28,7 @@ struct occupant switch_log_note_tick(struct switch_log *log, uint32_t tid, uint6
 // Notes that a thread of the helper worked on this CPU.
 void switch_log_note_work(struct switch_log *log, uint64_t start_ns, uint64_t end_ns);
 
+bool switch_log_has_blocked(const struct switch_log *log);
 // Moves to `tids` the threads that have blocked, as uint32_t. Each stays `queued` until the caller clears that.
 void switch_log_take_blocked(struct switch_log *log, struct buffer *tids);
 // Writes what is held back. `lost_tail` says that records were dropped after the last one.

@@ -32,7 +32,7 @@ struct thread {
     _Atomic uint64_t python_seen_ns;
 
     // Kept from the switch records, which different CPUs' rings give out of order.
-    _Atomic uint64_t blocked_ns, switched_in_ns; // The latest of each.
+    _Atomic uint64_t switched_in_ns, switched_out_ns, blocked_ns; // The latest of each.
     _Atomic uint64_t read_block_ns;              // The start of the block whose stack was read last.
     _Atomic uint64_t resumed_ns;                 // The end of that block, or NEVER_NS.
     _Atomic bool queued;                         // It is in a list that the slow tick will look at.

@@ -49,7 +49,7 @@ class Helper:
                 pass_fds=descriptors + (_inherited_descriptors() if launches else []),
                 stdin=None if launches else subprocess.DEVNULL,
                 stdout=None if launches else subprocess.DEVNULL,
-                start_new_session=not launches,
+                process_group=None if launches else 0,
             )
         except OSError as error:
             self._socket.close()

@@ -8,12 +8,21 @@ from perflat.errors import PerflatError
 from perflat.record.host import in_container, read_text, status_field, sysctl
 
 _SECCOMP_FILTER_MODE = "2"
-_LARGEST_PID = 1 << 22
+_CAP_SYS_PTRACE = 19
 
 
 class Obstacle(NamedTuple):
     cause: str
     command: str  # What mends it. Empty if no command does.
+
+
+SECCOMP = Obstacle(
+    "a seccomp filter denies perf_event_open, as Docker's default profile does", "docker run --cap-add PERFMON ..."
+)
+
+
+def may_trace_anyone() -> bool:
+    return bool(int(status_field("CapEff") or "0", 16) >> _CAP_SYS_PTRACE & 1)
 
 
 def has_seccomp_filter() -> bool:
@@ -43,10 +52,7 @@ def perf_obstacle(step: str, error: int) -> Obstacle:
     if step == "rings":
         return Obstacle("there is too little locked memory for the ring buffers", more_locked_memory())
     if error != errno.EACCES and has_seccomp_filter() and paranoid is not None:
-        return Obstacle(
-            "a seccomp filter denies perf_event_open, as Docker's default profile does",
-            "docker run --cap-add PERFMON ...",
-        )
+        return SECCOMP
     if paranoid is not None and paranoid > 2:
         return Obstacle(f"kernel.perf_event_paranoid is {paranoid}", "sudo sysctl kernel.perf_event_paranoid=2")
     if error in (errno.EACCES, errno.EPERM):
@@ -68,7 +74,7 @@ def memory_obstacle() -> Obstacle:
 
 def check_attachable(pid: int) -> list[str]:
     """Refuse a process that cannot be recorded. Returns warnings about one that can be only in part."""
-    owner_pid = status_field("Tgid", pid) if pid <= _LARGEST_PID else ""
+    owner_pid = status_field("Tgid", pid)
     if not owner_pid and not _exists(pid):
         raise PerflatError(f"Cannot attach: there is no such process as {pid}. List yours with `ps x`.")
     if owner_pid and int(owner_pid) != pid:
@@ -107,7 +113,7 @@ def _exists(pid: int) -> bool:
 
 
 def _denial_advice(pid: int) -> str:
-    if os.geteuid() == 0:
+    if os.geteuid() == 0 and not may_trace_anyone():
         return "Root here lacks CAP_SYS_PTRACE. Start the container with: docker run --cap-add SYS_PTRACE ..."
     is_ours = status_field("Uid", pid).split()[:1] == [str(os.geteuid())]
     cause = "It has privileges that you lack, or is not dumpable" if is_ours else "It belongs to another user"

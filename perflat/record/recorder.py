@@ -98,7 +98,7 @@ class Recorder:
         self._output.keep()
         self.result.backend = messages.get("started", [""])[0]
         if "no-perf" in messages:
-            self.warn(f"perflat fell back to the poll backend, because {self._why_no_perf('For the full backend')}")
+            self.warn(f"Recorded with the poll backend, because {self._why_no_perf('For the full backend')}")
 
     def follow(self) -> None:
         """Wait for the recording to end. Meanwhile, collect the probes' events."""
