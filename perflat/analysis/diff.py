@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from perflat.analysis.columns import Floats, sum_by
-from perflat.analysis.matching import match_profiles
+from perflat.analysis.matching import match_ids, match_profiles
 from perflat.analysis.profile import Profile
 from perflat.analysis.rows import tabulate
 from perflat.analysis.sampling_noise import sampling_variances
@@ -59,6 +59,9 @@ def compare(
     runs = [Run(profile, run.divisor) for profile, run in zip(profiles, given, strict=True)]
     values = [tabulate(profile, keys, children) for profile in profiles]
     variances = [sampling_variances(profile, keys, children) for profile in profiles]
+    for key in {"pid", "tid"}.intersection(keys):
+        for profile, table in zip(profiles * 2, (*values, *variances), strict=True):
+            table[key] = table[key].map(match_ids(profile, profiles[-1], key))
     numbers: dict[tuple[Any, ...], int] = {}
     places = [
         np.array([numbers.setdefault(label, len(numbers)) for label in _labels(table, keys)], np.intp)

@@ -5,11 +5,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, count
 
 import numpy as np
 
-from perflat.analysis.columns import Ints
-from perflat.analysis.profile import Frame, FrameType, Profile
+from perflat.analysis.profile import Frame, FrameType, Profile, Threads
 from perflat.recording.tables import INTERPRETERS, MODULES, InterpreterStatus
 
 _FIRST_WITH_QUALIFIED_NAMES = 0x030B0000
@@ -38,31 +38,26 @@ _Function = tuple[str, tuple[str, ...]]
 
 
 def match_profiles(profiles: Sequence[Profile]) -> list[Profile]:
-    """The same profiles, with each function, library and thread named as in the last profile that has it."""
+    """The same profiles, with each function and library named as in the last profile that has it."""
     python, native = _PythonNames(profiles), _NativeNames(profiles)
     renamers = {FrameType.PYTHON: python.rename, FrameType.NATIVE: native.rename}
-    last = profiles[-1].threads
     matched = []
     for profile in profiles:
         frames = [renamers[f.type](f) if f.type in renamers else f for f in profile.frames]
         # A line's label holds as much path as the profile's files make necessary, so all must know all files.
-        frames += python.all_files
-        threads = replace(
-            profile.threads,
-            pid=_ids_by_birth(profile.threads.pid, profile.threads.start_ns, last.pid, last.start_ns),
-            tid=_ids_by_birth(profile.threads.tid, profile.threads.start_ns, last.tid, last.start_ns),
-        )
-        matched.append(replace(profile, frames=frames, threads=threads))
+        matched.append(replace(profile, frames=frames + python.all_files))
     return matched
 
 
-def _ids_by_birth(ids: Ints, starts_ns: Ints, model_ids: Ints, model_starts_ns: Ints) -> Ints:
-    """Ids differ in every run. The nth to start takes the id of the model's nth, and later ones count on."""
-    own = dict.fromkeys(ids[np.lexsort((ids, starts_ns))].tolist())
-    model = list(dict.fromkeys(model_ids[np.lexsort((model_ids, model_starts_ns))].tolist()))
-    spare = max(model, default=0) + 1
-    renamed = dict(zip(own, [*model, *range(spare, spare + len(own))], strict=False))
-    return np.array([renamed[value] for value in ids.tolist()], ids.dtype)
+def match_ids(profile: Profile, model: Profile, key: str) -> dict[int, int]:
+    """A pid or tid differs in every run. The nth to start takes the model's nth, and later ones count on."""
+
+    def by_birth(threads: Threads) -> list[int]:
+        ids = getattr(threads, key)
+        return list(dict.fromkeys(ids[np.lexsort((ids, threads.start_ns))].tolist()))
+
+    known = by_birth(model.threads)
+    return dict(zip(by_birth(profile.threads), chain(known, count(max(known, default=0) + 1)), strict=False))
 
 
 def _lacks_qualified_names(profile: Profile) -> bool:
@@ -142,8 +137,8 @@ class _NativeNames:
         self._symbols = {symbol_identity(frame.symbol): frame.symbol for frame in frames}
         for profile in profiles:  # Two versions that ran side by side are two functions.
             symbols = {frame.symbol for frame in profile.frames if frame.type == FrameType.NATIVE}
-            for identity, count in Counter(map(symbol_identity, symbols)).items():
-                if count > 1:
+            for identity, uses in Counter(map(symbol_identity, symbols)).items():
+                if uses > 1:
                     self._symbols.pop(identity, None)
         builds: defaultdict[str, set[frozenset[tuple[str, int, int]]]] = defaultdict(set)
         for profile in profiles:

@@ -43,7 +43,7 @@ def benchmark(
         max_secs=max_secs,
         warmup_runs=warmup_runs,
         warmup_min_secs=warmup_min_secs,
-        profile_dir=profile_dir and os.fspath(profile_dir),
+        profile_dir=os.fspath(profile_dir) if profile_dir else None,
     )
     values = {name: _values(name, given) for name, given in swept.items()}
     points = make_points([parse_target(os.fspath(target)) for target in targets], values, settings)

@@ -1,5 +1,6 @@
 """Writes a sweep as text, JSON or CSV."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -12,7 +13,7 @@ from perflat.report.output import format_duration, format_percent
 
 _STATISTICS = ("first", "last", "min", "max", "avg", "std", "p50", "p90", "p99")
 _PARTS = ("python", "native", "waiting", "unknown")
-_SCALING_ROWS = 10
+_TOP_ROWS = 10
 _MEBIBYTE = 1 << 20
 
 
@@ -31,10 +32,7 @@ def describe_failures(sweep: Sweep) -> str:
     for result in sweep.results:
         if result.error:
             titles[result.error].append(result.point.title)
-    return "\n".join(
-        f"{first}{f' (and {len(others)} more)' if others else ''} failed: {error}"
-        for error, (first, *others) in titles.items()
-    )
+    return "\n".join(f"{_first_of(found)} failed: {error}" for error, found in titles.items())
 
 
 def _print_sweep(console: Console, sweep: Sweep, rows: Sequence[Row]) -> None:
@@ -49,9 +47,22 @@ def _print_sweep(console: Console, sweep: Sweep, rows: Sequence[Row]) -> None:
     if len(rows) > 1:
         _print_summary(console, sweep.results, rows)
     _print_scaling(console, sweep.scaling)
-    if warnings := dict.fromkeys(f"{row['target']}: {text}" for row in rows for text in row["warnings"]):
+    if warnings := _warnings(sweep.results, rows):
         console.line()
         output.print_warnings(console, warnings)
+
+
+def _warnings(results: Sequence[PointResult], rows: Sequence[Row]) -> list[str]:
+    """One that several points of a target share is said once."""
+    titles: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for result, row in zip(results, rows, strict=True):
+        for text in row["warnings"]:
+            titles[row["target"], text].append(result.point.title)
+    return [f"{_first_of(found)}: {text}" for (_, text), found in titles.items()]
+
+
+def _first_of(titles: Sequence[str]) -> str:
+    return titles[0] + (f" (and {len(titles) - 1} more)" if len(titles) > 1 else "")
 
 
 def _describe_peaks(row: Row, is_command: bool) -> str:
@@ -105,10 +116,12 @@ def _print_point(console: Console, result: PointResult, row: Row) -> None:
         )
         output.print_text(console, f"Profile: {', '.join(shares)}")
         output.print_text(console, f"Recording: {profile['recording']}")
-    if result.operators:
-        from perflat.bench.profiles import print_operators
+    for view, operators in result.operators.items():
+        from perflat.report.operators import print_operators  # Loads pandas.
 
-        print_operators(console, result.operators)
+        console.line()
+        shown = operators.head(_TOP_ROWS) if view == "top" else operators
+        print_operators(console, shown, view, limit=0, times_only=True)
 
 
 def _print_summary(console: Console, results: Sequence[PointResult], rows: Sequence[Row]) -> None:
@@ -120,7 +133,7 @@ def _print_summary(console: Console, results: Sequence[PointResult], rows: Seque
     groups = [() if is_lone else tuple(result.point.texts.values()) for result in results]
     for group, row in zip(groups, rows, strict=True):
         if row["count"]:
-            fastest[group] = min(fastest.get(group, row["p50_seconds"]), row["p50_seconds"])
+            fastest[group] = min(fastest.get(group, math.inf), row["p50_seconds"])
     for result, group, row in zip(results, groups, rows, strict=True):
         numbers = ["failed", "", "", ""]
         if row["count"]:
@@ -150,7 +163,7 @@ def _print_scaling(console: Console, scaling: Sequence[Row]) -> None:
                 row["verdict"],
                 row["function"],
             ]
-            for row in rows[:_SCALING_ROWS]
+            for row in rows[:_TOP_ROWS]
         ]
         headers = [*map(str, shown), "speed-up", "cores", "verdict", "function"]
         output.print_table(console, headers, lines, (-2, -1))

@@ -5,7 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from perflat.bench.results import Row
 from perflat.errors import PerflatError
@@ -69,7 +69,7 @@ def draw(rows: Sequence[Row]) -> "Figure":
             [hi - m for m, hi in zip(middle, high, strict=True)],
         ]
         colour = targets.index(target) if len(targets) > 1 else settings.index(setting)
-        style = {
+        style: dict[str, Any] = {
             "color": f"C{colour}",
             "marker": _MARKERS[colour % len(_MARKERS)],
             "linestyle": _LINE_STYLES[settings.index(setting) % len(_LINE_STYLES)],

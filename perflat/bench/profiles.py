@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from perflat.analysis.operators import OperatorTables, cut_at_operators
 from perflat.analysis.profile import Kind, Profile
 from perflat.bench.params import THREADS
 from perflat.bench.plan import MAX_RUNS, Settings, warmup_limits
@@ -39,19 +40,31 @@ def profile_points(results: Sequence[PointResult], settings: Settings, bar: Bar)
     """Add each point's profile and operators to it, and return the rows of the thread sweeps."""
     families: defaultdict[tuple[object, ...], list[tuple[PointResult, Profile]]] = defaultdict(list)
     for result, name in zip(results, _file_names(results), strict=True):
+        profile = None
         if settings.profile_dir:
             path = os.path.join(settings.profile_dir, name)
             if profile := _record(result, settings, path, bar, with_operators=False):
                 result.profile = _split(profile, path)
-                result.warnings += profile.warnings
-                texts = result.point.texts
-                if texts.pop(THREADS, None):
-                    families[result.point.target, *texts.values()].append((result, profile))
+                result.warnings += [f"In its profile: {text}" for text in profile.warnings]
         if settings.op_profiling:  # Apart again, since tracing operators slows them.
             with tempfile.TemporaryDirectory(prefix="perflat-bench-") as folder:
-                path = os.path.join(folder, name)
-                result.operators = _record(result, settings, path, bar, with_operators=True)
+                traced = _record(result, settings, os.path.join(folder, name), bar, with_operators=True)
+            if traced:
+                _add_operators(result, traced)
+            if profile and traced and result.operators:
+                profile = cut_at_operators(traced)
+        texts = result.point.texts
+        if profile and texts.pop(THREADS, None):
+            families[result.point.target, *texts.values()].append((result, profile))
     return [row for family in families.values() if len(family) > 1 for row in scaling_rows(family)]
+
+
+def _add_operators(result: PointResult, profile: Profile) -> None:
+    tables = OperatorTables(profile)
+    if tables.is_empty:
+        result.warnings += ["No operators were seen in its runs.", *profile.warnings]
+    else:
+        result.operators = {view: tables.view(view) for view in ("order", "top", "type")}
 
 
 def _file_names(results: Sequence[PointResult]) -> list[str]:

@@ -12,7 +12,7 @@ from perflat.bench.process import Phase, Round
 from perflat.text import decode_argument
 
 if TYPE_CHECKING:
-    from perflat.analysis.profile import Profile
+    from pandas import DataFrame
 
 Row = dict[str, Any]
 _STATISTICS = ("first", "last", "min", "max", "avg", "std", "p10", "p50", "p90", "p99")
@@ -23,7 +23,7 @@ class PointResult:
     point: Point
     rounds: list[Round] = field(default_factory=list)
     profile: Row | None = None
-    operators: "Profile | None" = None
+    operators: "dict[str, DataFrame]" = field(default_factory=dict)  # By view.
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -43,7 +43,7 @@ class PointResult:
         rounds = [] if self.error else [item for item in self.rounds if item.init_seconds is not None]
         init_seconds = [item.init_seconds or 0.0 for item in rounds]
         notes = [_valid(note) for item in self.rounds for note in item.notes]
-        row = {
+        row: Row = {
             "target": self.point.target.label,
             "params": self.point.params,
             "error": self.error,
@@ -55,7 +55,11 @@ class PointResult:
             "warmup": summarise([item.warmup for item in rounds]),
             "warnings": list(dict.fromkeys([*notes, *self.warnings])),
         }
-        return {**row, "profile": self.profile} if self.profile else row
+        if self.profile:
+            row["profile"] = self.profile
+        if self.operators:
+            row["operators"] = {view: rows.to_dict("records") for view, rows in self.operators.items()}
+        return row
 
 
 def _valid(text: str) -> str:

@@ -1,8 +1,8 @@
 """Says which functions of a thread sweep got faster with more threads, and which stayed serial."""
 
-import os
 from collections.abc import Sequence
 
+from perflat.analysis.filters import having
 from perflat.analysis.matching import match_profiles
 from perflat.analysis.profile import Profile
 from perflat.analysis.rows import tabulate
@@ -11,6 +11,7 @@ from perflat.bench.results import PointResult, Row
 
 _SMALLEST_SHARE = 0.01
 _DOMINANT_SHARE = 0.9
+_STARVED_SHARE = 0.25
 _SERIAL_CORES = 1.15
 _IDLE_CORES = 0.5
 
@@ -21,16 +22,15 @@ def scaling_rows(family: Sequence[tuple[PointResult, Profile]]) -> list[Row]:
     point = ordered[0][0].point
     counts = [result.point.threads or 0 for result, _ in ordered]
     profiles = match_profiles([profile for _, profile in ordered])
-    # A model is one Python call, and only its native functions tell its parts apart.
-    shares = tabulate(profiles[0], ["function"])["latency_seconds"] / profiles[0].wall_seconds
-    key = "symbol" if shares.max() > _DOMINANT_SHARE else "function"
+    key = "op" if all(result.operators for result, _ in ordered) else _telling_key(profiles[0])
+    starved = tabulate(having(profiles[-1], "kind", {"runnable"}), [key]).set_index(key)["latency_seconds"]
     tables = [tabulate(profile, [key]).set_index(key) for profile in profiles]
     latencies = [
         (table["latency_seconds"] / profile.recording.meta["runs"]).to_dict()
         for table, profile in zip(tables, profiles, strict=True)
     ]
     totals = [sum(column.values()) for column in latencies]
-    cpus = len(os.sched_getaffinity(0))
+    cpus = profiles[-1].recording.meta.get("usable_cpus") or counts[-1]
     best_speedup = min(counts[-1], cpus) / min(counts[0], cpus)
 
     rows = []
@@ -40,6 +40,7 @@ def scaling_rows(family: Sequence[tuple[PointResult, Profile]]) -> list[Row]:
             continue
         speedup = seconds[0] / seconds[-1] if seconds[0] and seconds[-1] else None
         cores = float(tables[-1]["cores"].get(name, 0.0))
+        is_starved = starved.get(name, 0.0) > _STARVED_SHARE * tables[-1]["latency_seconds"].get(name, 0.0)
         rows.append(
             {
                 "target": point.target.label,
@@ -49,10 +50,16 @@ def scaling_rows(family: Sequence[tuple[PointResult, Profile]]) -> list[Row]:
                 "latency_seconds": seconds,
                 "speedup": speedup,
                 "cores": cores,
-                "verdict": _verdict(seconds, cores, best_speedup),
+                "verdict": "lacks a CPU" if is_starved else _verdict(seconds, cores, best_speedup),
             }
         )
     return rows
+
+
+def _telling_key(profile: Profile) -> str:
+    """A model is one Python call, and only its native functions tell its parts apart."""
+    largest_seconds = tabulate(profile, ["function"])["latency_seconds"].max()
+    return "symbol" if largest_seconds > _DOMINANT_SHARE * profile.wall_seconds else "function"
 
 
 def _verdict(seconds: Sequence[float], cores: float, best_speedup: float) -> str:

@@ -12,7 +12,7 @@ import click
 
 from perflat.cli.options import FiniteRange, format_option, split_list
 from perflat.errors import PerflatError
-from perflat.text import decode_argument
+from perflat.text import decode_argument, printable
 
 if TYPE_CHECKING:
     from perflat.analysis.diff import Run
@@ -62,7 +62,7 @@ def command(
     from perflat.analysis.keys import checked_keys
     from perflat.loading import add_source_lines, load_profile
     from perflat.report.diff import gate_verdict, print_comparison, write_comparison
-    from perflat.report.output import make_console, print_text, print_warnings
+    from perflat.report.output import make_console, print_warnings
     from perflat.report.progress import analysis_progress
 
     keys = checked_keys(split_list(sort)) or list(DEFAULT_KEYS)
@@ -84,14 +84,15 @@ def command(
     if output_format == "csv":
         print_warnings(make_console(sys.stderr), comparison.warnings)
     if html:
-        from perflat.report.page import write_diff_page
+        from perflat.report.page import show_page, write_diff_page
 
         write_diff_page(comparison, html)
+        show_page(html)
     if fail_above is not None:
         passes, reason = gate_verdict(comparison, fail_above)
         if not passes:
             raise PerflatError(reason)
-        print_text(make_console(sys.stderr), reason)
+        click.echo(f"perflat: {printable(reason)}", err=True)
 
 
 def _sides(paths: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
@@ -131,11 +132,18 @@ def _files_of(side: Sequence[str]) -> list[str]:
 
 def _run_of(profile: Profile, keys: Sequence[str], region: str | None, warmup: int) -> Run:
     from perflat.analysis.diff import Run
+    from perflat.analysis.filters import only
+    from perflat.analysis.operators import cut_at_operators
+    from perflat.analysis.regions import cut_at_regions, in_region, region_calls
 
+    if "op" in keys:
+        profile = cut_at_operators(profile)
+    if region is not None or "region" in keys:
+        profile = cut_at_regions(profile)
     if region is None:
         runs = profile.recording.meta.get("runs")  # Set by `perflat bench --profile`.
         return Run(profile, runs if isinstance(runs, int) and runs > 0 else 1)
-    from perflat.analysis.filters import only
-    from perflat.analysis.regions import in_region, region_calls
-
-    return Run(only(profile, in_region(profile, region, warmup)), region_calls(profile, region, warmup))
+    try:
+        return Run(only(profile, in_region(profile, region, warmup)), region_calls(profile, region, warmup))
+    except PerflatError as error:
+        raise PerflatError(f"{profile.recording.name}: {error}", error.exit_status) from None

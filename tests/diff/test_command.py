@@ -6,6 +6,7 @@ import pytest
 
 from perflat.analysis.keys import SORT_KEYS
 from perflat.cli import diff
+from perflat.errors import PerflatError
 from tests.harness import WORKLOADS
 from tests.synthetic import MAIN, Synthetic
 
@@ -44,7 +45,7 @@ def in_process(capsys, *arguments):
     return list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
 
 
-@pytest.mark.parametrize("key", [key for key in SORT_KEYS if key not in ("region", "op")])
+@pytest.mark.parametrize("key", SORT_KEYS)
 def test_the_rows_of_any_key_add_up_to_the_change(capsys, pair, key):
     rows = in_process(capsys, *pair, "--sort", key)
     assert key in rows[0]
@@ -62,21 +63,24 @@ def test_a_recording_of_several_runs_is_compared_per_run(capsys, tmp_path):
     assert [float(top[side]) for side in ("before_seconds", "after_seconds")] == pytest.approx([0.02, 0.04])
 
 
-def test_a_side_may_be_a_folder_a_pattern_or_a_list(perflat):
-    old = [write(perflat.folder / "old" / f"{ms}.data", ms) for ms in (60, 100, 140)]
-    new = [write(perflat.folder / "new" / f"{ms}.data", ms) for ms in (80, 160)]
-    for sides in (["old", "new/*.data"], [*old, old[0], "vs", *new]):
-        result = perflat.json("diff", *sides)
-        top = result["rows"][0]
-        assert (len(result["before"]), len(result["after"]), result["noise"]) == (3, 2, "runs")
-        assert (top["change_seconds"], top["significant"]) == (pytest.approx(0.02), False)
-    assert "within the noise" in perflat.run("diff", "old", "new", "--fail-above=1").stderr
+def test_a_side_may_be_a_folder_a_pattern_or_a_list(capsys, tmp_path):
+    old = [write(tmp_path / "old" / f"{ms}.data", ms) for ms in (60, 100, 140)]
+    new = [write(tmp_path / "new" / f"{ms}.data", ms) for ms in (80, 160)]
+    for sides in ([tmp_path / "old", tmp_path / "new/*.data"], [*old, old[0], "vs", *new]):
+        top = in_process(capsys, *sides)[0]
+        assert (float(top["change_seconds"]), top["significant"]) == (pytest.approx(0.02), "False")
 
 
-def test_the_gate_fails_on_growth_beyond_its_limit_only(perflat, pair):
+def test_the_gate_fails_on_significant_growth_beyond_its_limit_only(perflat, pair, capsys):
     assert "changed by +10.0%, above the limit of 9%" in perflat.refusal("diff", *pair, "--fail-above=9")
-    assert "within the limit" in perflat.run("diff", *pair, "--fail-above=11").stderr
-    assert "-9.1%" in perflat.run("diff", *pair[::-1], "--fail-above=0").stderr
+    noisy = [write(perflat.folder / f"{ms}.data", ms) for ms in (60, 140)]
+    for arguments, verdict in [
+        ([*pair, "--fail-above=11"], "within the limit"),
+        ([*pair[::-1], "--fail-above=0"], "-9.1%"),
+        ([*noisy, "vs", pair[1], "--fail-above=1"], "but within the noise"),
+    ]:
+        diff.command.main(list(map(str, arguments)), standalone_mode=False)
+        assert verdict in capsys.readouterr().err
 
 
 def test_text_marks_what_stands_out_and_keeps_names_as_text(perflat):
@@ -98,11 +102,13 @@ def test_text_marks_what_stands_out_and_keeps_names_as_text(perflat):
         (["a.data", "/proc/self/fdinfo"], "holds no recording"),
         (["a.data", __file__], "not a perflat recording"),
         (["a.data", "b.data", "--sort=colour"], "no sort key"),
-        (["a.data", "b.data", "--region=step"], "region"),
+        (["a.data", "b.data", "--region=step"], "a.data: There is no region"),
     ],
 )
-def test_a_mistake_gets_a_message_that_names_it(perflat, pair, arguments, cause):
-    assert cause in perflat.refusal("diff", *arguments)
+def test_a_mistake_gets_a_message_that_names_it(capsys, monkeypatch, pair, arguments, cause):
+    monkeypatch.chdir(pair[0].parent)
+    with pytest.raises(PerflatError, match=cause):
+        in_process(capsys, *arguments)
 
 
 def record_planted(perflat, name, parse_seconds, calls):

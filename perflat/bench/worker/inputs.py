@@ -95,7 +95,8 @@ def draw_inputs(inputs: list[Input], shapes: dict[str, list[int]], job: dict[str
         if bounds is None and "mask" in item.name.lower():
             values = np.ones(shape)  # Random masks would let a runtime skip work.
         elif dtype.kind in "fc":
-            values = generator.uniform(*(bounds or (-0.5, 0.5)), size=shape)
+            low, high = bounds or (-0.5, 0.5)
+            values = generator.uniform(low, high, size=shape)
         else:
             # Bytes are pixels or quantised values. Wider integers are indices: 0 and 1 fit any table.
             is_byte = dtype.kind in "iu" and dtype.itemsize == 1
