@@ -211,7 +211,7 @@ struct unwind_result unwind_stack(struct unwind_cache *cache, const struct unwin
         .values = {registers->sp, registers->fp, registers->base, registers->lr},
         .known = {true, registers->fp_known, registers->base_known, registers->lr_known},
     }};
-    unwind_cache_age(cache);
+    unwind_cache_begin_stack(cache);
     if (!locate(&walker, &positions[0])) {
         frames[0] = (struct unwind_frame){.pc = registers->pc, .file_offset = registers->pc, .sp = registers->sp};
         return (struct unwind_result){1, UNWIND_CUT};

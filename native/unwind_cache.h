@@ -4,8 +4,8 @@
 #include "unwind.h"
 #include "unwind_rule.h"
 
-// Call once a stack. Rules for code without a file expire after a while, since a JIT may reuse its memory.
-void unwind_cache_age(struct unwind_cache *cache);
+// Rules for code without a file expire after some thousands of stacks, since a JIT may reuse its memory.
+void unwind_cache_begin_stack(struct unwind_cache *cache);
 
 struct unwind_rule unwind_cache_rule(struct unwind_cache *cache, const struct unwind_target *target,
                                      const struct unwind_mapping *mapping, uint64_t pc, bool is_return_address);

@@ -44,10 +44,12 @@ const uint8_t *unwind_code_at(struct unwind_code *code, uint64_t address, size_t
 void unwind_code_decode(struct unwind_code *code, uint64_t address, struct arch_instruction *instruction) {
     size_t size = smaller(ARCH_DECODE_WINDOW, code->mapping->end - address);
     const uint8_t *bytes = size ? unwind_code_at(code, address, size) : NULL;
-    uint8_t padded[ARCH_DECODE_WINDOW] = {0};
-    if (bytes)
-        memcpy(padded, bytes, size == sizeof padded ? sizeof padded : size);
-    arch_decode_instruction(padded, instruction);
+    uint8_t padded[ARCH_DECODE_WINDOW];
+    if (!bytes || size < sizeof padded) {
+        memset(padded, 0, sizeof padded);
+        bytes = bytes ? memcpy(padded, bytes, size) : padded;
+    }
+    arch_decode_instruction(bytes, instruction);
 }
 
 enum unwind_call unwind_code_call_before(struct unwind_code *code, uint64_t address, uint64_t *callee) {

@@ -1,6 +1,7 @@
 #include "unwind_infer.h"
 
-enum { MAX_INSTRUCTIONS = 20000, MAX_STORES = 32, MAX_ALTERNATIVES = 32, SEEN_SLOTS = 1024 };
+enum { MAX_INSTRUCTIONS = 20000, MAX_STORES = 32, MAX_ALTERNATIVES = 32, SEEN_SLOTS = 256 };
+enum { BLOCK_SIZE = 512, MAX_LANDMARKS = 64 };
 
 // Stands for a word that was loaded into the sp, as code does that realigned its stack.
 #define PIVOT ARCH_REGISTER_COUNT
@@ -12,6 +13,12 @@ struct path {
     uint64_t address;
     struct unwind_value registers[ARCH_REGISTER_COUNT], pivot, sp_at_first_call;
     int store_count;
+    unsigned changed; // A bit for each register that it has written.
+};
+
+struct landmark {
+    uint64_t address;
+    unsigned changed;
 };
 
 struct store {
@@ -24,6 +31,8 @@ struct search {
     unsigned alternatives_end, alternative_count;
     struct store stores[MAX_STORES];
     uint32_t seen_jumps[SEEN_SLOTS];
+    struct landmark landmarks[MAX_LANDMARKS];
+    unsigned landmark_count;
 };
 
 static struct unwind_value value_of(const struct path *path, enum arch_register name, int32_t amount) {
@@ -69,6 +78,7 @@ static void apply(struct search *search, struct path *path, struct arch_effect e
         result = is_first ? (struct unwind_value){.base = PIVOT} : unknown;
     }
     path->registers[effect.subject] = result;
+    path->changed |= 1 << effect.subject;
 }
 
 static void describe_saved(struct unwind_rule *rule, int index, enum arch_register name, const struct path *path) {
@@ -126,35 +136,76 @@ static void jump(struct search *search, struct path *path, const struct arch_ins
     path->address = destination < next ? next : destination;
 }
 
-struct unwind_rule unwind_infer_rule(struct unwind_code *code, uint64_t address) {
-    struct search search;
-    search.alternatives_end = search.alternative_count = 0;
+// Whether a rule holds at both ends of a path that changed these registers, one bit each, and stored nothing.
+static bool holds_across(const struct unwind_rule *rule, unsigned changed) {
+    unsigned used = 1 << ARCH_SP | 1 << rule->cfa_register;
+    for (int index = 0; index < SAVED_COUNT; index++) {
+        uint8_t place = rule->saved_places[index];
+        if (place == PLACE_UNCHANGED)
+            used |= 1 << (index == SAVED_RETURN ? ARCH_LR : index);
+        else if (place < PLACE_AT_CFA)
+            used |= 1 << place;
+    }
+    return !(used & changed);
+}
+
+// The first instruction that a path meets in each block of code is a landmark.
+static bool reach_landmark(struct search *search, const struct path *path, const struct unwind_memo *memo,
+                           struct unwind_rule *rule) {
+    if (path->changed & 1 << ARCH_SP || path->store_count)
+        return false;
+    if (memo->recall(memo->context, path->address, rule) && holds_across(rule, path->changed))
+        return true;
+    if (search->landmark_count < MAX_LANDMARKS)
+        search->landmarks[search->landmark_count++] = (struct landmark){path->address, path->changed};
+    return false;
+}
+
+static bool find_return(struct search *search, struct path path, struct unwind_code *code,
+                        const struct unwind_memo *memo, struct unwind_rule *rule) {
+    uint64_t block = path.address / BLOCK_SIZE;
+    for (int count = 0; count < MAX_INSTRUCTIONS; count++) {
+        if (path.address / BLOCK_SIZE != block && memo && reach_landmark(search, &path, memo, rule))
+            return true;
+        block = path.address / BLOCK_SIZE;
+        struct arch_instruction instruction;
+        unwind_code_decode(code, path.address, &instruction);
+        path.address += instruction.size;
+        for (int index = 0; index < instruction.effect_count; index++)
+            apply(search, &path, instruction.effects[index]);
+        if (instruction.flow == FLOW_CALL && !is_plain(path.sp_at_first_call)) {
+            path.sp_at_first_call = path.registers[ARCH_SP];
+            path.changed |= 1 << ARCH_SP; // What follows may be another function.
+        }
+        if (instruction.flow == FLOW_NEXT || (instruction.flow == FLOW_CALL && is_in_its_function(&path)))
+            continue;
+        if (instruction.flow == FLOW_RETURN && is_in_its_function(&path) && describe_return(&path, rule))
+            return true;
+        if ((instruction.flow == FLOW_JUMP || instruction.flow == FLOW_BRANCH) && is_new_jump(search, path.address))
+            jump(search, &path, &instruction);
+        else if (search->alternative_count-- > 0)
+            path = search->alternatives[--search->alternatives_end % MAX_ALTERNATIVES];
+        else
+            break;
+    }
+    return false;
+}
+
+struct unwind_rule unwind_infer_rule(struct unwind_code *code, uint64_t address, const struct unwind_memo *memo) {
+    struct search search; // Large, and mostly written before it is read.
+    search.alternatives_end = search.alternative_count = search.landmark_count = 0;
     memset(search.seen_jumps, 0, sizeof search.seen_jumps);
     struct path path = {.address = address, .pivot = unknown, .sp_at_first_call = unknown};
     for (enum arch_register name = 0; name < ARCH_REGISTER_COUNT; name++)
         path.registers[name].base = name;
 
-    for (int count = 0; count < MAX_INSTRUCTIONS; count++) {
-        struct arch_instruction instruction;
-        unwind_code_decode(code, path.address, &instruction);
-        path.address += instruction.size;
-        for (int index = 0; index < instruction.effect_count; index++)
-            apply(&search, &path, instruction.effects[index]);
-        if (instruction.flow == FLOW_CALL && !is_plain(path.sp_at_first_call))
-            path.sp_at_first_call = path.registers[ARCH_SP];
-        if (instruction.flow == FLOW_NEXT || (instruction.flow == FLOW_CALL && is_in_its_function(&path)))
-            continue;
-        struct unwind_rule rule;
-        if (instruction.flow == FLOW_RETURN && is_in_its_function(&path) && describe_return(&path, &rule))
-            return rule;
-        if ((instruction.flow == FLOW_JUMP || instruction.flow == FLOW_BRANCH) && is_new_jump(&search, path.address))
-            jump(&search, &path, &instruction);
-        else if (search.alternative_count-- > 0)
-            path = search.alternatives[--search.alternatives_end % MAX_ALTERNATIVES];
-        else
-            break;
-    }
-    return (struct unwind_rule){.kind = RULE_NONE};
+    struct unwind_rule rule;
+    if (!find_return(&search, path, code, memo, &rule))
+        return (struct unwind_rule){.kind = RULE_NONE};
+    for (unsigned index = 0; index < search.landmark_count; index++)
+        if (holds_across(&rule, search.landmarks[index].changed))
+            memo->keep(memo->context, search.landmarks[index].address, rule);
+    return rule;
 }
 
 // Compilers make a frame in the function's first block. Later blocks only push a call's arguments.

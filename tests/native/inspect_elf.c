@@ -37,7 +37,7 @@ static void print_code(const struct elf_image *image, uint64_t address) {
     print_rule(eh_frame_find(image, address, &entry) ? dwarf_cfi_row_at(&entry, address).rule
                                                      : (struct unwind_rule){0});
     printf(", \"inferred\": ");
-    print_rule(unwind_infer_rule(&code, file_offset));
+    print_rule(unwind_infer_rule(&code, file_offset, NULL));
     printf("}");
 }
 

@@ -2,6 +2,9 @@
 // first argument, and faults at every PROBE, where self_unwind.c looks at the stack and then carries on.
 #define FUNCTION(name) .globl name; .p2align 4; name:
 
+// Long enough that a search from one PROBE meets the places that earlier searches passed.
+#define STRETCH .rept 700; nop; .endr
+
 #ifdef __x86_64__
 #define PROBE movl (%r11), %r11d
 #define ENTER movq (%rsp), %rax; movq %rax, (%rdi); xorl %r11d, %r11d
@@ -10,14 +13,14 @@
 FUNCTION(realigning_kernel)
     ENTER; PROBE
     subq $24, %rsp; PROBE
-    movq %rbx, (%rsp); movq %rbp, 8(%rsp); PROBE
-    movq %rsp, %rbx; PROBE
+    movq %rbx, (%rsp); movq %rbp, 8(%rsp); PROBE; STRETCH; PROBE
+    movq %rsp, %rbx; STRETCH; PROBE
     subq $20000, %rsp; andq $-4096, %rsp; PROBE
     movl $2, %ebp
-1:  PROBE
+1:  PROBE; STRETCH; PROBE; STRETCH
     decl %ebp; jz 2f; jmp 1b
 2:  movq %rbx, %rsp; PROBE
-    movq (%rsp), %rbx; movq 8(%rsp), %rbp; PROBE
+    movq (%rsp), %rbx; STRETCH; PROBE; movq 8(%rsp), %rbp; STRETCH; PROBE
     addq $24, %rsp; PROBE
     ret
 FUNCTION(realigning_kernel_end)
@@ -57,10 +60,10 @@ FUNCTION(realigning_kernel)
     ENTER; PROBE
     stp x19, x30, [sp, #-32]!; PROBE
     str x29, [sp, #16]; PROBE
-    mov x19, sp; PROBE
+    mov x19, sp; STRETCH; PROBE
     sub x10, sp, #20480; and sp, x10, #-4096; PROBE
     mov x29, #2; mov x30, #7
-1:  PROBE
+1:  PROBE; STRETCH; PROBE; STRETCH
     sub x29, x29, #1; cbz x29, 2f; b 1b
 2:  mov sp, x19; PROBE
     ldr x29, [sp, #16]; PROBE

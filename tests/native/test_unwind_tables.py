@@ -113,7 +113,8 @@ def test_spin_hints_are_recognised(builder, tmp_path):
 def test_symbols_sections_and_build_id_match_pyelftools(host, tmp_path, hash_style):
     exported = [f"exported_with_a_long_name_{number}" for number in range(200)]
     source = "".join(f"int {name}[{size}];" for size, name in enumerate(exported, 1))
-    source += "static volatile int private_one; int imported(void); int f(void) { return private_one + imported(); }"
+    source += "static volatile int private_one; int imported(void);"
+    source += "int f(void) { return private_one + imported(); }"
     library = compile_library(
         host, tmp_path, source, f"-Wl,--hash-style={hash_style}", "-Wl,--build-id=0xc0ffee"
     )

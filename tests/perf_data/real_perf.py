@@ -4,6 +4,8 @@ import os
 import subprocess
 from collections import defaultdict
 
+import numpy as np
+
 from tests.harness import tool
 
 CALL_GRAPHS = {"flat": [], "fp": ["-g"], "dwarf": ["--call-graph", "dwarf"]}
@@ -20,22 +22,30 @@ def perf(folder, version, *arguments, **options):
 
 def record(folder, version, flags, *command):
     switches = "--latency" if version == "newest" else "--switch-events"
-    perf(folder, version, "record", switches, *flags, "--", *command)
+    perf(folder, version, "record", "-o", "perf.data", switches, *flags, "--", *command)
     return folder / "perf.data"
 
 
 def report(folder, key, latency=True):
     """The percentages of each row, as (latency, CPU)."""
-    fields = f"{'latency' if latency else 'overhead'},overhead,{key}".replace("overhead,overhead", "overhead")
-    flags = ["--stdio", "--no-children", "-g", "none", "--no-inline", "-t", "\t", "-s", key, "-F", fields]
+    flags = [
+        "-i",
+        "perf.data",
+        "--stdio",
+        "--no-children",
+        "-g",
+        "none",
+        "--no-inline",
+        "-t",
+        "\t",
+        "-s",
+        key,
+    ]
     output = perf(folder, "newest", "report", *["--latency"] * latency, *flags, text=True)
-    rows = defaultdict(lambda: (0, 0))
+    rows = defaultdict(lambda: np.zeros(2))
     for line in output.splitlines():
         if line.strip() and not line.startswith("#"):
-            *shares, name = (cell.strip() for cell in line.split("\t"))
-            name = name[4:] if key == "symbol" else name  # After "[.] " or "[k] ".
-            rows[name] = (
-                rows[name][0] + float(shares[0].rstrip("%")),
-                rows[name][1] + float(shares[-1].rstrip("%")),
-            )
-    return dict(rows)
+            *shares, name = [cell.strip() for cell in line.split("\t")][: 2 + latency]
+            # A symbol follows "[.] " or "[k] ".
+            rows[name[4:] if key == "symbol" else name] += [float(share.rstrip("%")) for share in shares]
+    return {name: tuple(shares) for name, shares in rows.items()}

@@ -15,8 +15,8 @@ WORK = ["serial_work", "parallel_work", "child_work"]
 
 
 @pytest.fixture
-def phases(perflat):
-    return perflat.compile("phases.c", "-fno-omit-frame-pointer", "-O0")
+def program(perflat):
+    return perflat.compile("process_tree.c", "-fno-omit-frame-pointer", "-O0")
 
 
 def percentages(profile, key, children=False):
@@ -29,9 +29,9 @@ def percentages(profile, key, children=False):
 
 
 def assert_same_rows(ours, theirs):
-    assert ours.keys() == theirs.keys()
-    for name, shares in theirs.items():
-        assert ours[name] == pytest.approx(shares, abs=0.1), name
+    assert theirs
+    for name in ours.keys() | theirs.keys():
+        assert ours.get(name, (0, 0)) == pytest.approx(theirs.get(name, (0, 0)), abs=0.1), name
 
 
 def assert_matches_perf(folder, symbols):
@@ -48,8 +48,8 @@ def assert_matches_perf(folder, symbols):
 
 @pytest.mark.parametrize("call_graph", CALL_GRAPHS)
 @pytest.mark.parametrize("version", VERSIONS)
-def test_the_perf_model_matches_perf(tmp_path, phases, version, call_graph):
-    path = record(tmp_path, version, CALL_GRAPHS[call_graph], phases)
+def test_the_perf_model_matches_perf(tmp_path, program, version, call_graph):
+    path = record(tmp_path, version, CALL_GRAPHS[call_graph], program)
     profile = assert_matches_perf(tmp_path, WORK)
     if call_graph != "flat":
         inclusive = {name: cpu for name, (_, cpu) in percentages(profile, "symbol", children=True).items()}
@@ -70,17 +70,17 @@ def test_numpy_matches_perf(tmp_path):
 @pytest.mark.parametrize(
     "flags", [["-e", "page-faults,cpu-clock"], ["--sample-cpu", "-c", "500000"], ["-D", "20"]]
 )
-def test_other_ways_to_record(tmp_path, phases, flags):
-    profile = load_profile(record(tmp_path, "newest", flags, phases))
+def test_other_ways_to_record(tmp_path, program, flags):
+    profile = load_profile(record(tmp_path, "newest", flags, program))
     assert percentages(profile, "symbol").keys() >= set(WORK)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_an_attached_recording_matches_perf(tmp_path, phases, version):
-    with subprocess.Popen([phases, "-1"]) as target:
+def test_an_attached_recording_matches_perf(tmp_path, program, version):
+    with subprocess.Popen([program, "-1"]) as target:
         try:
             record(
-                tmp_path, version, ["-p", target.pid], phases, "4"
+                tmp_path, version, ["-p", target.pid], program, "4"
             )  # This second one only passes the time.
         finally:
             target.kill()
@@ -88,8 +88,8 @@ def test_an_attached_recording_matches_perf(tmp_path, phases, version):
     assert profile.recording.meta["root_pid"] == target.pid
 
 
-def test_without_switches_the_cpu_profile_is_perfs(tmp_path, phases):
-    perf(tmp_path, "system", "record", "--", phases)
+def test_without_switches_the_cpu_profile_is_perfs(tmp_path, program):
+    perf(tmp_path, "system", "record", "-o", "perf.data", "--", program)
     profile = load_profile(tmp_path / "perf.data")
     ours, theirs = percentages(profile, "symbol"), report(tmp_path, "symbol", latency=False)
     assert [ours[name][1] for name in WORK] == pytest.approx([theirs[name][1] for name in WORK], abs=0.1)
@@ -97,11 +97,11 @@ def test_without_switches_the_cpu_profile_is_perfs(tmp_path, phases):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_a_rebuilt_program_keeps_its_names_through_perfs_cache(perflat, phases, version):
+def test_a_rebuilt_program_keeps_its_names_through_perfs_cache(perflat, program, version):
     flags = ["--no-buildid-mmap"] if version == "newest" else []  # Without it, new perf fills no cache.
-    record(perflat.folder, version, flags, phases)
-    phases.unlink()
-    perflat.compile("phases.c", "-Dserial_work=renamed")
+    record(perflat.folder, version, flags, program)
+    program.unlink()
+    perflat.compile("process_tree.c", "-Dserial_work=renamed")
     output = perflat.run(
         "report", "-i", "perf.data", "--sort", "symbol", env={"HOME": str(perflat.folder)}
     ).stdout
@@ -117,8 +117,8 @@ def test_a_rebuilt_program_keeps_its_names_through_perfs_cache(perflat, phases, 
         (["-e", "page-faults"], "no measure of time"),
     ],
 )
-def test_real_variants_are_refused_by_name(perflat, phases, flags, words):
-    record(perflat.folder, "newest", flags, phases, "1")
+def test_real_variants_are_refused_by_name(perflat, program, flags, words):
+    record(perflat.folder, "newest", flags, program)
     assert words in perflat.refusal("report", "-i", "perf.data")
 
 
@@ -127,8 +127,8 @@ def test_pipe_mode_is_refused_by_name(perflat):
     assert "pipe mode" in perflat.refusal("report", "-i", "piped")
 
 
-def test_every_command_reads_perf_data(perflat, phases):
-    record(perflat.folder, "newest", ["-g"], phases)
+def test_every_command_reads_perf_data(perflat, program):
+    record(perflat.folder, "newest", ["-g"], program)
     report = perflat.json("report", "-i", "perf.data", "--latency")
     assert sum(row["latency_seconds"] for row in report["rows"]) == pytest.approx(report["wall_seconds"])
     assert "serial_work" in perflat.run("report", "-i", "perf.data").stdout

@@ -84,5 +84,5 @@ def test_the_helper_survives_several_damaged_events(tmp_path):
 @pytest.mark.usefixtures("under_sanitizers")
 def test_the_helper_survives_damaged_stacks(perflat):
     flags = ["--call-graph", "dwarf,512", "-F", "300"]
-    path = record(perflat.folder, "system", flags, perflat.compile("phases.c"), "1")
+    path = record(perflat.folder, "system", flags, perflat.compile("process_tree.c"))
     assert_survives_damage(path.read_bytes(), perflat.folder / "damaged")
