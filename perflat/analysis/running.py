@@ -172,6 +172,10 @@ def _uncovered_ns(
 
     count = len(observed.threads)
     left_ns = np.maximum(unexplained_ns - sum_by(thread, excess * unbroken, count), 0)
+    if observed.recording.meta.get("origin") != "perf.data":
+        # The helper would have noticed a stay in the kernel. Here it stood still too: the host paused us.
+        between_samples = ~first & ~ticks.is_missed & ~np.roll(ticks.is_missed, 1)
+        excess[: len(ticks)][between_samples & unbroken[: len(ticks)]] = 0
     share = np.minimum(ratio(left_ns, sum_by(thread, excess * ~unbroken, count)), 1)
     excess[~unbroken] = excess[~unbroken] * share[thread[~unbroken]]
 

@@ -93,13 +93,20 @@ def test_dropped_ticks_are_kernel_time_under_the_line_that_was_read_then():
 
 @pytest.mark.parametrize(("sees_kernel", "kind"), [(False, "kernel"), (True, "unknown")])
 def test_a_long_stretch_without_samples_stays_under_the_nearest_stacks(sees_kernel, kind):
-    run = Synthetic(40, kernel_samples=sees_kernel)
+    run = Synthetic(40, kernel_samples=sees_kernel, origin="perf.data")
     run.run(MAIN, 0, 10, ["before"])
     run.run(MAIN, 10, 30)
     run.run(MAIN, 30, 40, ["after"])
     assert milliseconds(run.profile(), "function,kind") == exactly(
         {"before,python": 10, f"before,{kind}": 10, f"after,{kind}": 10, "after,python": 10}
     )
+
+
+def test_a_pause_of_the_whole_machine_is_not_kernel_time():
+    run = Synthetic(40, kernel_samples=False)
+    for start, end, stack in ((0, 10, ["work"]), (10, 30, None), (30, 40, ["work"])):
+        run.run(MAIN, start, end, stack)
+    assert milliseconds(run.profile(), "kind") == exactly({"python": 40})
 
 
 def test_a_thread_that_changes_cpu_is_not_taken_to_be_in_the_kernel():
