@@ -9,6 +9,7 @@
 
 #include "python_reader_state.h"
 #include "python_tasks.h"
+#include "target_memory.h"
 
 #define MAX_ANCESTORS 12
 // libuv's clock counts whole milliseconds, and may be a coarse one.
@@ -235,14 +236,21 @@ static const struct task *choose(
     struct python_reader *reader, struct python_process *process, const struct python_await *await, uint64_t resumed_ns)
 {
     const struct task *task = first_due(await, resumed_ns);
-    if (!task && process && resumed_ns && await->task_count > 1) {
-        uint64_t start_cpu_ns = begin_look(reader, process);
-        // In a process that has ended, every task would seem to have moved.
-        if (python_read_word(&reader->heap, await->loop + process->layout.object_type))
-            task = likeliest_that_moved(&reader->heap, await);
-        end_look(reader, start_cpu_ns);
-    }
-    return task ? task : only_likely(await);
+    if (task)
+        return task;
+    // In a process that has ended, every task would seem to have moved.
+    uint64_t word;
+    if (await->task_count == 1 || !resumed_ns || !process || !target_read(process->pid, await->loop, &word, sizeof word))
+        return only_likely(await);
+
+    uint64_t start_cpu_ns = begin_look(reader, process);
+    task = likeliest_that_moved(&reader->heap, await);
+    end_look(reader, start_cpu_ns);
+    if (task)
+        return task;
+    // Only a callback ran. It may have taken in part of what a task awaits, or begun a new connection.
+    task = only_likely(await);
+    return task && task->rank == AWAITS_THE_WORLD ? task : NULL;
 }
 
 static void append(struct python_reader *reader, const struct python_frame *frames, uint32_t count, uint64_t c_stack_address)

@@ -15,7 +15,7 @@
 // Checking every code object at every sample would treble the cost of a read. One that has lived long is
 // unlikely to die soon, so it is trusted for a share of its age, unless its address has been reused before.
 #define TRUSTED_SHARE_OF_AGE 16
-#define MAX_TRUSTED_NS 50000000
+#define MAX_TRUSTED_NS 250000000
 #define CHECKS_PER_READ 32
 
 size_t python_frame_bytes(const struct python_layout *layout)
@@ -250,23 +250,15 @@ static bool locate(const struct python_heap *heap, struct python_raw_frame *fram
     return true;
 }
 
-bool python_codes_resolve(struct python_codes *codes, struct python_heap *heap, struct python_raw_frame *frames,
+// Those that are half way to their next check join in, so that most samples need no check at all.
+static void check_all(struct python_codes *codes, struct python_heap *heap, struct python_raw_frame *frames,
     size_t count, uint64_t now_ns)
 {
-    if (codes->bytes_used > MAX_CACHE_BYTES)
-        python_codes_clear(codes);
     struct python_cached_code *due[CHECKS_PER_READ];
     size_t due_count = 0;
-    for (struct python_raw_frame *frame = frames; frame < frames + count; frame++) {
-        struct python_cached_code *code = entry_for(codes, heap->process->serial, frame->code_address);
-        if (code && !code->id)
-            load(codes, heap, code, now_ns);
-        if (!code || !code->id || codes->bytes_used > 8 * MAX_CACHE_BYTES)
-            return false;
-        frame->code = code;
-        bool is_doubtful = code->trusted_until_ns < now_ns || code->globals != frame->globals;
-        code->globals = frame->globals;
-        if (!is_doubtful || code->checked_ns == now_ns)
+    for (size_t i = 0; i < count; i++) {
+        struct python_cached_code *code = frames[i].code;
+        if (code->checked_ns == now_ns || now_ns < (code->checked_ns + code->trusted_until_ns) / 2)
             continue;
         code->checked_ns = now_ns;
         due[due_count++] = code;
@@ -276,6 +268,28 @@ bool python_codes_resolve(struct python_codes *codes, struct python_heap *heap, 
         }
     }
     check(codes, heap, due, due_count, now_ns);
+}
+
+bool python_codes_resolve(struct python_codes *codes, struct python_heap *heap, struct python_raw_frame *frames,
+    size_t count, uint64_t now_ns)
+{
+    if (codes->bytes_used > MAX_CACHE_BYTES)
+        python_codes_clear(codes);
+    bool is_check_due = false;
+    for (struct python_raw_frame *frame = frames; frame < frames + count; frame++) {
+        struct python_cached_code *code = entry_for(codes, heap->process->serial, frame->code_address);
+        if (code && !code->id)
+            load(codes, heap, code, now_ns);
+        if (!code || !code->id || codes->bytes_used > 8 * MAX_CACHE_BYTES)
+            return false;
+        frame->code = code;
+        if (code->globals != frame->globals)
+            code->trusted_until_ns = 0;
+        code->globals = frame->globals;
+        is_check_due |= code->trusted_until_ns < now_ns && code->checked_ns != now_ns;
+    }
+    if (is_check_due)
+        check_all(codes, heap, frames, count, now_ns);
     for (struct python_raw_frame *frame = frames; frame < frames + count; frame++) {
         if (!locate(heap, frame)) {
             frame->code->trusted_until_ns = frame->code->checked_ns = 0;

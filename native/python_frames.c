@@ -54,7 +54,8 @@ static enum python_walk_result follow(struct python_walk *walk, struct python_sn
             walk->frames[walk->count++] = python_parse_frame(layout, frame, bytes);
             if (layout->frame_is_entry && bytes[layout->frame_is_entry]) {
                 boundary = cframe;
-                peek_word(snapshot, cframe + layout->cframe_previous, &cframe);
+                if (previous)
+                    peek_word(snapshot, cframe + layout->cframe_previous, &cframe);
             }
         }
         for (; boundary && placed < walk->count; placed++)

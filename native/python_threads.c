@@ -12,8 +12,8 @@
 #define MAX_STATES 16384
 #define STATE_BYTES 320
 #define GIL_WAITS_BYTES (2 * (sizeof(pthread_cond_t) + sizeof(pthread_mutex_t)))
-// A subinterpreter takes about this long to start, so we need not look for one more often.
-#define INTERPRETER_START_NS 10000000
+// Until a process's first subinterpreter is noticed, its time goes to the line that runs it.
+#define SUBINTERPRETER_CHECK_NS 200000000
 // A scan races with the target, so full ones repair the table: often at first, then seldom.
 #define FIRST_FULL_SCAN_INTERVAL_NS 1000000
 #define LAST_FULL_SCAN_INTERVAL_NS 2000000000
@@ -264,7 +264,7 @@ void python_threads_find(struct python_process *process, pid_t tid, struct pytho
     for (uint32_t i = 0; i < threads->count; i++)
         if (threads->states[i].tid == tid)
             offer(found, &threads->states[i]);
-    found->complete_until_ns = threads->interpreter_count > 1 ? 0 : threads->refreshed_ns + INTERPRETER_START_NS;
+    found->complete_until_ns = threads->interpreter_count > 1 ? 0 : threads->refreshed_ns + SUBINTERPRETER_CHECK_NS;
     pthread_mutex_unlock(&threads->lock);
 }
 

@@ -103,6 +103,10 @@ async def pipeline():
     await asyncio.gather(never(), consumer(queue), producer(queue), late(), never())
 
 
+async def idle_server():
+    await asyncio.gather(late(), asyncio.Queue().get())
+
+
 async def blocking_call():
     say()
     os.read(0, 99)

@@ -72,8 +72,9 @@ def test_the_task_that_moved_gets_the_wait_and_not_the_one_that_it_woke(waiting,
 
 
 @own_python
-def test_the_loop_keeps_a_wait_that_nothing_decides(waiting):
-    _, now_ns, reader, _ = waiting("pipeline")
+@pytest.mark.parametrize("scene", ["pipeline", "idle_server"])
+def test_the_loop_keeps_a_wait_that_nothing_decides(waiting, scene):
+    _, now_ns, reader, _ = waiting(scene)
     assert not reader.ask("resume", now_ns)["found"]
 
 
