@@ -20,8 +20,9 @@ struct unwind_cache {
 };
 
 struct unwind_cache *unwind_cache_new(void) {
-    // Unlike calloc, this aligns the sets with the cache lines.
-    void *cache = mmap(NULL, sizeof(struct unwind_cache), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    // Unlike calloc, this aligns the sets with the cache lines, and takes no page faults while the target waits.
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE;
+    void *cache = mmap(NULL, sizeof(struct unwind_cache), PROT_READ | PROT_WRITE, flags, -1, 0);
     return cache == MAP_FAILED ? NULL : cache;
 }
 
