@@ -9,7 +9,7 @@
 #include "switch_log.h"
 #include "worker.h"
 
-#define SLOW_TICK_NS 4236068 // The golden ratio cubed, so that it locks on to no round-numbered loop.
+#define SLOW_TICK_NS (4 * MILLISECOND_NS) // On average.
 
 struct cpu_reader {
     struct cpu_readers *all;

@@ -11,16 +11,18 @@
 #define PARKED_AFTER_NS (50 * MILLISECOND_NS)
 #define PARKED_PER_TICK 6
 // An older process is asked this often whether it has a new name, program or library.
-#define CHANGES_INTERVAL_NS (10 * MILLISECOND_NS)
+#define CHANGES_INTERVAL_NS (25 * MILLISECOND_NS)
 
 struct polled_thread {
     TAILQ_ENTRY(polled_thread) queue;
-    uint32_t tid;
+    uint32_t pid, tid;
     char name[16];
     bool blocked;
+    struct sample_record running; // This tick's sample, if it turns out to be running.
     struct blocked_call call;
     struct block_reading block;
     struct schedstat schedstat;
+    uint64_t schedstat_ns;
     bool schedstat_is_written;
     uint64_t seen_ns; // When it was last found to have run.
     uint64_t changes_due_ns;
@@ -38,7 +40,7 @@ static _Atomic bool sampling;
 
 static void write_schedstat(struct polled_thread *polled, struct thread *thread) {
     if (!polled->schedstat_is_written)
-        worker_add_schedstat(&worker, thread, &polled->schedstat, polled->seen_ns);
+        worker_add_schedstat(&worker, thread, &polled->schedstat, polled->schedstat_ns);
     polled->schedstat_is_written = true;
 }
 
@@ -59,16 +61,32 @@ static void sample_blocked(struct polled_thread *polled, struct thread *thread, 
         discard_block(&worker, &polled->block);
 }
 
-static void sample_running(struct thread *thread, uint64_t time_ns) {
-    struct sample_record sample = {
+static void read_running(struct polled_thread *polled, uint64_t time_ns) {
+    if (polled->running.time_ns == time_ns)
+        return;
+    polled->running = (struct sample_record){
         .time_ns = time_ns,
-        .tid = thread->link.id,
+        .tid = polled->tid,
         .cpu = NO_CPU,
         .delay_us = delay_us_since(time_ns),
         .source = SOURCE_POLLED,
     };
-    worker_read_python_sample(&worker, tasks_find_process(thread->pid, NEVER_NS), &sample);
-    batch_add(worker.batch, TABLE_SAMPLES, &sample, 1);
+    worker_read_python_sample(&worker, tasks_find_process(polled->pid, NEVER_NS), &polled->running);
+}
+
+static uint64_t age_ns(const struct task_link *task, uint64_t time_ns) { return time_ns - MIN(time_ns, task->since_ns); }
+
+static void update_schedstat(struct polled_thread *polled, const struct schedstat *schedstat, uint64_t time_ns) {
+    polled->schedstat = *schedstat;
+    polled->schedstat_ns = time_ns;
+    polled->schedstat_is_written = false;
+}
+
+// Without scheduler statistics, only a different call shows that a blocked thread ran in between.
+static bool is_in_same_call(const struct polled_thread *polled, const struct schedstat *schedstat,
+                            const struct blocked_call *call) {
+    return !schedstat->turns && schedstat->run_ns == polled->schedstat.run_ns &&
+           memcmp(call, &polled->call, sizeof *call) == 0;
 }
 
 // Returns false once the thread has ended.
@@ -76,32 +94,35 @@ static bool poll_thread(struct polled_thread *polled, struct thread *thread, uin
     struct schedstat schedstat;
     struct blocked_call call;
     totals.tick_reads++;
-    if (thread->exited || !proc_schedstat(&thread->files, &schedstat))
+    if (thread->exited || (polled->blocked && !proc_schedstat(&thread->files, &schedstat)))
         return false;
     if (polled->blocked && is_same_schedstat(&polled->schedstat, &schedstat))
         return true;
     enum activity activity = proc_activity(&thread->files, &call);
-    // Without scheduler statistics, only a different call shows that a blocked thread ran in between.
-    if (polled->blocked && activity == ACTIVITY_BLOCKED && !schedstat.turns &&
-        schedstat.run_ns == polled->schedstat.run_ns && memcmp(&call, &polled->call, sizeof call) == 0)
+    if (polled->blocked && activity == ACTIVITY_BLOCKED && is_in_same_call(polled, &schedstat, &call))
         return true;
 
+    // What a thread runs after its last reading is lost at its exit, which matters most for a young one.
+    bool is_due = time_ns - polled->schedstat_ns >= MIN(age_ns(&thread->link, time_ns) / 8, SCHEDSTAT_INTERVAL_NS);
+    if (polled->blocked || ((is_due || activity != ACTIVITY_RUNNING) && proc_schedstat(&thread->files, &schedstat)))
+        update_schedstat(polled, &schedstat, time_ns);
     finish_block(&worker, &polled->block, time_ns);
-    polled->schedstat = schedstat;
-    polled->schedstat_is_written = polled->blocked = false;
+    polled->blocked = false;
     polled->call = call;
     polled->seen_ns = time_ns;
     if (activity == ACTIVITY_GONE)
         return false;
+    if (activity == ACTIVITY_RUNNING && sampling) {
+        read_running(polled, time_ns);
+        batch_add(worker.batch, TABLE_SAMPLES, &polled->running, 1);
+    }
     if (time_ns >= polled->changes_due_ns || activity == ACTIVITY_BLOCKED) {
         poll_watch_changes(thread, polled->name, time_ns);
-        uint64_t age_ns = time_ns - MIN(time_ns, tasks_find_process(thread->pid, NEVER_NS)->link.since_ns);
-        polled->changes_due_ns = time_ns + MIN(age_ns / 4, CHANGES_INTERVAL_NS);
+        const struct process *process = tasks_find_process(thread->pid, NEVER_NS);
+        polled->changes_due_ns = time_ns + MIN(age_ns(&process->link, time_ns) / 4, CHANGES_INTERVAL_NS);
     }
     if (activity == ACTIVITY_BLOCKED)
         sample_blocked(polled, thread, &call, time_ns);
-    else if (sampling)
-        sample_running(thread, time_ns);
     return true;
 }
 
@@ -143,8 +164,9 @@ static void add_new_threads(enum task_event event, uint64_t time_ns) {
     poll_watch_births(&tids, event, time_ns);
     BUFFER_EACH(uint32_t, tid, &tids) {
         struct polled_thread *polled = allocate(sizeof *polled);
-        *polled = (struct polled_thread){.tid = *tid, .schedstat_is_written = true};
-        memcpy(polled->name, tasks_find_thread(*tid)->first_name, sizeof polled->name);
+        const struct thread *thread = tasks_find_thread(*tid);
+        *polled = (struct polled_thread){.pid = thread->pid, .tid = *tid, .schedstat_is_written = true};
+        memcpy(polled->name, thread->first_name, sizeof polled->name);
         TAILQ_INSERT_TAIL(&active, polled, queue);
     }
     buffer_free(&tids);
@@ -152,6 +174,10 @@ static void add_new_threads(enum task_event event, uint64_t time_ns) {
 
 static void run_tick(uint64_t time_ns) {
     epoch_enter(worker.guard);
+    // Stacks come first. We may have displaced a worker, and its caller would soon be found waiting for it.
+    for (struct polled_thread *polled = TAILQ_FIRST(&active); polled && sampling; polled = TAILQ_NEXT(polled, queue))
+        if (!polled->blocked)
+            read_running(polled, time_ns);
     add_new_threads(TASK_FORK, time_ns);
     size_t unvisited = parked_count;
     struct polled_queue due = TAILQ_HEAD_INITIALIZER(due);

@@ -58,7 +58,9 @@ void ring_bell(struct bell *bell) {
 
 uint64_t next_tick_ns(uint64_t due_ns, uint64_t period_ns) {
     uint64_t time_ns = now_ns();
-    return due_ns + ((MAX(time_ns, due_ns) - due_ns) / period_ns + 1) * period_ns;
+    uint64_t interval_ns = period_ns / 2 + mix_hash(mix_hash(0, time_ns), due_ns) % period_ns;
+    bool is_late = time_ns > due_ns + period_ns / 2; // Ticks that were missed are not made up for.
+    return (is_late ? time_ns : due_ns) + interval_ns;
 }
 
 pthread_t start_thread(void *(*run)(void *), void *argument) {

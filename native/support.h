@@ -64,7 +64,8 @@ struct bell {
 void ring_bell(struct bell *bell);
 // Sleeps until the deadline. Returns true, and sooner, if the bell has rung since the last call.
 bool wait_until(struct bell *bell, uint64_t deadline_ns);
-// The next time on the grid that starts at `due_ns`. Ticks that were missed are not made up for.
+// When the tick after the one at `due_ns` is due: between half a period and one and a half later, at random.
+// A tick delays the target, so after a fixed interval it would find it in a fixed phase.
 uint64_t next_tick_ns(uint64_t due_ns, uint64_t period_ns);
 
 pthread_t start_thread(void *(*run)(void *), void *argument);
