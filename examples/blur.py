@@ -10,12 +10,12 @@ import numpy as np
 
 import perflat
 
-RADIUS = 7
+RADIUS = 5
 SIDE = 2 * RADIUS + 1
 
 
 @perflat.region("make kernel")
-def gaussian_kernel(sigma: float, steps: int = 24) -> np.ndarray:
+def gaussian_kernel(sigma: float, steps: int = 32) -> np.ndarray:
     """Each weight is the bell curve summed over its pixel, in plain Python."""
     offsets = [(step + 0.5) / steps - RADIUS - 0.5 for step in range(SIDE * steps)]
     weights = [[0.0] * SIDE for _ in range(SIDE)]
@@ -39,7 +39,7 @@ def blur(image: np.ndarray, sigma: float) -> np.ndarray:
 
 
 def main() -> None:
-    image = np.random.default_rng(0).random((1080, 1920), np.float32)
+    image = np.random.default_rng(0).random((720, 1280), np.float32)
     for sigma in np.linspace(1, 3, 10):
         blurred = blur(image, float(sigma))
     print(f"The noise fell from {image.std():.3f} to {blurred.std():.3f}.")

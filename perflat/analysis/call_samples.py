@@ -41,11 +41,7 @@ def cpu_time(profile: Profile, stretches: Stretches, count: int) -> CpuTime:
         stretches.start,
         stretches.end,
     )
-    seconds = (
-        own.cpu_seconds[pieces.query]
-        * (pieces.end - pieces.start)
-        / (own.end_ns - own.start_ns)[pieces.query]
-    )
+    seconds = own.cpu_seconds[pieces.query] * (pieces.end - pieces.start) / (own.end_ns - own.start_ns)[pieces.query]
     own_seconds = per_call(stretches.call[pieces.target], seconds, count)
 
     is_spin, is_helping = spans.state == State.SPINNING, spans.owner != spans.thread

@@ -54,9 +54,7 @@ def _repetition(names: Ints, seconds: np.ndarray) -> tuple[int, int, int]:
     """The start, period and end of the repeating stretch that takes the most time."""
     heaviest = np.flatnonzero(names == sum_by(names, seconds, 1).argmax())
     elapsed = np.append(0, np.cumsum(seconds))
-    middle = int(
-        heaviest[np.searchsorted(np.cumsum(seconds[heaviest]), seconds[heaviest].sum() / 2) % len(heaviest)]
-    )
+    middle = int(heaviest[np.searchsorted(np.cumsum(seconds[heaviest]), seconds[heaviest].sum() / 2) % len(heaviest)])
     low = max(0, middle - _LONGEST_SEARCH // 2)
     nearby = names[low : low + _LONGEST_SEARCH]
     # The model's period is the distance to another call of the operator that takes the most time.

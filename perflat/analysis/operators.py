@@ -39,9 +39,7 @@ def cut_at_operators(profile: Profile) -> Profile:
     """Split the waits that cross an operator's edge. Do this before labelling by operator."""
     operators = read_operators(profile)
     nest, gaps = operators.nest, operators.gaps
-    return cut_at_edges(
-        profile, operators.axis, np.append(nest.start, gaps.start), np.append(nest.end, gaps.end)
-    )
+    return cut_at_edges(profile, operators.axis, np.append(nest.start, gaps.start), np.append(nest.end, gaps.end))
 
 
 def operator_table(
@@ -73,9 +71,7 @@ class OperatorTables:
         self._other_names = [*self.calls.gap_names, OUTSIDE]
         self.outside_call = self._count + len(self.calls.gap_names)
         self.stretches = self._divide_time()
-        self._self_seconds = self._per_call(
-            self.stretches.call, (self.stretches.end - self.stretches.start) / 1e9
-        )
+        self._self_seconds = self._per_call(self.stretches.call, (self.stretches.end - self.stretches.start) / 1e9)
 
     @property
     def is_empty(self) -> bool:
@@ -85,9 +81,7 @@ class OperatorTables:
         """One of VIEWS. The last three show outermost calls only, each with all that it called."""
         rows = self._by_name(view == "shape") if view in ("name", "shape") else self._by_node(view)
         whole = np.full(len(rows), rows["self_seconds"].sum())
-        rows.insert(
-            list(rows).index("avg_seconds") + 1, "share", ratio(rows["self_seconds"].to_numpy(), whole)
-        )
+        rows.insert(list(rows).index("avg_seconds") + 1, "share", ratio(rows["self_seconds"].to_numpy(), whole))
         if view != "order":
             rows = rows.sort_values("self_seconds", ascending=False, kind="stable", ignore_index=True)
         rows.insert(list(rows).index("share") + 1, "cumulative_share", rows["share"].cumsum())
@@ -120,9 +114,7 @@ class OperatorTables:
             }
             return self._measured(columns, kept, kind[node], is_folded=True)
         steps = [f"#{step + 1}" if step >= 0 else "" for step in places.step[first].tolist()]
-        start_seconds = ratio(
-            sum_by(node, places.offset_ns / 1e9, len(first)), np.bincount(node, minlength=len(first))
-        )
+        start_seconds = ratio(sum_by(node, places.offset_ns / 1e9, len(first)), np.bincount(node, minlength=len(first)))
         columns = {
             "op": _texts(calls.name, kept[first]),
             "node": _texts(calls.node, kept[first]) + np.array(steps, object),
@@ -132,9 +124,7 @@ class OperatorTables:
         }
         return self._measured(columns, kept, node, is_folded=True)
 
-    def _measured(
-        self, columns: dict[str, np.ndarray], kept: Ints, group: Ints, is_folded: bool
-    ) -> pd.DataFrame:
+    def _measured(self, columns: dict[str, np.ndarray], kept: Ints, group: Ints, is_folded: bool) -> pd.DataFrame:
         """Adds the figures of each group of calls to its columns, and the rows for the rest of the time."""
         groups, others = len(columns["op"]), len(self._other_names)
         group_of = np.full(self._count + others, NO_CALL)
@@ -158,9 +148,7 @@ class OperatorTables:
         rows["total_bytes"] = total_bytes.astype(np.int64)
         rows["self_bytes"] = (total_bytes if is_folded else summed(self._self_bytes)).astype(np.int64)
         rows["flops_per_second"] = ratio(flops, total_seconds * (flops > 0), np.nan)
-        rows["cores"] = ratio(
-            np.maximum(summed(self._totals(self._cpu.useful_seconds)), 0), total_seconds, np.nan
-        )
+        rows["cores"] = ratio(np.maximum(summed(self._totals(self._cpu.useful_seconds)), 0), total_seconds, np.nan)
         rows["spin_seconds"] = summed(self._totals(self._cpu.spin_seconds))
         rows["kernel"] = pd.Series(self._top_kernels(group_of, len(rows)), dtype=object)
         return rows[(calls > 0) | (total_seconds > 0) | (rows.index == len(rows) - 1)].reset_index(drop=True)
@@ -178,9 +166,7 @@ class OperatorTables:
         in_gap = overlaps(free.start, free.end, gaps.start, gaps.end)
         outside = overlaps(free.start, free.end, *_complement(gaps))
         other = np.append(self._count + gaps.call[in_gap.target], np.full(len(outside.start), self.outside_call))
-        between = Stretches(
-            np.append(in_gap.start, outside.start), np.append(in_gap.end, outside.end), other, other
-        )
+        between = Stretches(np.append(in_gap.start, outside.start), np.append(in_gap.end, outside.end), other, other)
         everything = Stretches.concatenate([inside.take(scope.is_kept[inside.call]), between])
         return everything.take(np.argsort(everything.start, kind="stable"))
 
@@ -208,9 +194,7 @@ class OperatorTables:
         symbol = symbols.codes[charges.stack[charge]]
         pair, example = group_rows(group, symbol)
         kernels = [""] * groups
-        for row in example[
-            np.argsort(sum_by(pair, charges.cpu_seconds[charge], len(example)), kind="stable")
-        ].tolist():
+        for row in example[np.argsort(sum_by(pair, charges.cpu_seconds[charge], len(example)), kind="stable")].tolist():
             kernels[group[row]] = str(symbols.values[symbol[row]])
         return kernels
 

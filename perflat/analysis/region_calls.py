@@ -66,9 +66,7 @@ def read_regions(profile: Profile) -> RegionCalls:
     ranges, start, end = read_spans(axis, spans[spans["kind"] == Span.RANGE])
     if count := len(ranges):
         nest = Nest.by_containment(start, end)
-        layer = _merged(
-            layer, _Layer(nest, nest.stretches(), ranges["name"], np.zeros(count), np.ones(count, bool))
-        )
+        layer = _merged(layer, _Layer(nest, nest.stretches(), ranges["name"], np.zeros(count), np.ones(count, bool)))
     name = text_labels(layer.name_id, read_texts(recording))
     return RegionCalls(axis, layer.nest, layer.stretches, name, layer.flops, layer.is_finished)
 
@@ -106,9 +104,7 @@ def _marked_regions(axis: Axis, events: Records) -> _Layer:
     is_end = events["kind"] == Event.REGION_END
     is_edge = ~is_end | (current != NO_CALL)
     current[is_end] = lookup(outer, current[is_end], NO_CALL)
-    stretches = _between_events(
-        Nest(start, end, outer), position[is_edge], current[is_edge], events["kind"][is_edge]
-    )
+    stretches = _between_events(Nest(start, end, outer), position[is_edge], current[is_edge], events["kind"][is_edge])
     flops = np.where(closing >= 0, events["link"][closing], 0).astype(np.float64)
     return _Layer(nest, stretches, events["name"][begins], flops, closing >= 0)
 
@@ -150,9 +146,7 @@ def _between_events(opened_in: Nest, position: Ints, current: Ints, kind: Ints) 
 
 def _merged(marked: _Layer, ranges: _Layer) -> _Layer:
     """One tree of both. Where a region and a range are both open, the one that began later is inside."""
-    start, end = (
-        np.append(getattr(marked.nest, edge), getattr(ranges.nest, edge)) for edge in ("start", "end")
-    )
+    start, end = (np.append(getattr(marked.nest, edge), getattr(ranges.nest, edge)) for edge in ("start", "end"))
     order = nesting_order(start, end)
     new_row = np.empty(len(order), np.int64)
     new_row[order] = np.arange(len(order))
@@ -170,9 +164,7 @@ def _merged(marked: _Layer, ranges: _Layer) -> _Layer:
         later(holder(marked, ranges.nest), ranges.nest.parent),
     )[order]
     parent[parent >= np.arange(len(order))] = NO_CALL
-    edges = np.unique(
-        np.concatenate([edge for s in (marked.stretches, ranges.stretches) for edge in (s.start, s.end)])
-    )
+    edges = np.unique(np.concatenate([edge for s in (marked.stretches, ranges.stretches) for edge in (s.start, s.end)]))
     call, waiting_call = (
         later(marked.stretches.at(edges[:-1], is_waiting), ranges.stretches.at(edges[:-1]))
         for is_waiting in (False, True)

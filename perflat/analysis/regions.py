@@ -125,9 +125,7 @@ def region_table(profile: Profile, within: str | None = None, skip_calls: int = 
         rows["vector_width_bits"] = ratio(times_bits, of_known_width, np.nan)
         rows["samples"] = np.round(judged * 1e9 / profile.period_ns).astype(np.int64)
     rows["unfinished_calls"] = summed(np.ones(len(nest)), is_kept & ~regions.is_finished).astype(np.int64)
-    return rows[rows["calls"] > 0].sort_values(
-        "total_seconds", ascending=False, kind="stable", ignore_index=True
-    )
+    return rows[rows["calls"] > 0].sort_values("total_seconds", ascending=False, kind="stable", ignore_index=True)
 
 
 def _is_recursive(regions: RegionCalls, is_kept: Mask) -> Mask:

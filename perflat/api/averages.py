@@ -72,9 +72,7 @@ class Averages(list[Average]):
             columns["Self CPU Mem"] = [format_bytes(row.self_cpu_memory_usage) for row in rows]
         columns["# of Calls"] = [format_count(row.count) for row in rows]
         if any(row.input_shapes for row in self):
-            columns["Input Shapes"] = [
-                _shortened(str(row.input_shapes), max_shapes_column_width) for row in rows
-            ]
+            columns["Input Shapes"] = [_shortened(str(row.input_shapes), max_shapes_column_width) for row in rows]
         text = io.StringIO()
         console = output.make_console(text)
         console.width = _UNLIMITED_COLUMNS
@@ -109,9 +107,7 @@ def key_averages(profile: Profile, by_shape: bool) -> Averages:
         flops = round(np.nan_to_num(row["flops_per_second"]) * row["total_seconds"])
         shapes = _parsed_shapes(row.get("shapes", ""))
         averages.append(
-            Average(
-                row["op"], row["calls"], total_micros, self_micros, total_bytes, self_bytes, flops, shapes
-            )
+            Average(row["op"], row["calls"], total_micros, self_micros, total_bytes, self_bytes, flops, shapes)
         )
     return averages
 
@@ -130,9 +126,7 @@ def _region_rows(profile: Profile, tables: OperatorTables) -> tuple[list[Average
     pieces = overlaps(stretches.start, stretches.end, tables.stretches.start, tables.stretches.end)
     is_outside = tables.stretches.call[pieces.target] == tables.outside_call
     seconds = (pieces.end - pieces.start) / 1e9
-    own_seconds = self_seconds(nest) - per_call(
-        stretches.call[pieces.query], seconds * ~is_outside, len(nest)
-    )
+    own_seconds = self_seconds(nest) - per_call(stretches.call[pieces.query], seconds * ~is_outside, len(nest))
     own_bytes = per_call(stretches.at(operators.loose_position), operators.loose_bytes, len(nest))
     operator_bytes = per_call(stretches.at(operators.nest.start), operators.self_bytes, len(nest))
     per_name = [

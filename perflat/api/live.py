@@ -60,15 +60,11 @@ class _OwnProcess:
     def start(self) -> None:
         with self._lock:
             if _OwnProcess._running_in == os.getpid():
-                raise PerflatError(
-                    "A perflat.profile() is already running. Mark parts of it with perflat.region()."
-                )
+                raise PerflatError("A perflat.profile() is already running. Mark parts of it with perflat.region().")
             _OwnProcess._running_in = os.getpid()
         with ExitStack() as cleanup:
             cleanup.callback(setattr, _OwnProcess, "_running_in", None)
-            folder = tempfile.mkdtemp(
-                prefix="perflat-"
-            )  # A TemporaryDirectory would go when a forked child exits.
+            folder = tempfile.mkdtemp(prefix="perflat-")  # A TemporaryDirectory would go when a forked child exits.
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             self._path = os.path.join(folder, "perflat.data")
             spool = cleanup.enter_context(Spool())
@@ -99,12 +95,8 @@ class _OwnProcess:
             return None
         with self._cleanup:
             self._probes.close()
-            with open(
-                self._path, "ab", buffering=0
-            ) as file:  # Starting and stopping are no part of the block.
-                chunks.append_document(
-                    file.fileno(), chunks.META_TAG, {"start_ns": self._start_ns, "end_ns": end_ns}
-                )
+            with open(self._path, "ab", buffering=0) as file:  # Starting and stopping are no part of the block.
+                chunks.append_document(file.fileno(), chunks.META_TAG, {"start_ns": self._start_ns, "end_ns": end_ns})
             if self._outer_spool is not None:
                 pass_on(self._path, self._outer_spool)
             return Source(load_profile(self._path), open(self._path, "rb"))  # noqa: SIM115

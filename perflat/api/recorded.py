@@ -88,9 +88,7 @@ class Recorded:
     @property
     def _profile(self) -> Profile:
         if self._source is None:
-            raise PerflatError(
-                "The profile is not finished. Read it after the `with` block, or after stop()."
-            )
+            raise PerflatError("The profile is not finished. Read it after the `with` block, or after stop().")
         return self._source.profile
 
     @property
@@ -115,9 +113,7 @@ class Recorded:
         }
         for key in _SAMPLE_KEYS:
             codes, values = charge_labels(profile, key)
-            columns[key] = np.array(values, object if len(values) and isinstance(values[0], str) else int)[
-                codes
-            ]
+            columns[key] = np.array(values, object if len(values) and isinstance(values[0], str) else int)[codes]
         stacks, stack_of_row = np.unique(charges.stack, return_inverse=True)
         paths = pd.Series(
             [tuple(frame.symbol for frame in profile.stack_frames(stack)) for stack in stacks], dtype=object
@@ -144,9 +140,7 @@ class Recorded:
         """`perflat regions`, with its flags."""
         return regions.region_table(self._profile, region, warmup)
 
-    def operator_table(
-        self, view: str = "name", *, region: str | None = None, warmup: int = 0
-    ) -> pd.DataFrame:
+    def operator_table(self, view: str = "name", *, region: str | None = None, warmup: int = 0) -> pd.DataFrame:
         """`perflat ops`, with its flags."""
         if view not in operators.VIEWS:
             raise PerflatError(f"There is no view {view!r}. Choose from: {', '.join(operators.VIEWS)}.")

@@ -20,13 +20,9 @@ from perflat.errors import PerflatError
     metavar="N",
     help="Leave out the first N calls of --region.",
 )
-@click.option(
-    "--limit", type=click.IntRange(min=0), metavar="ROWS", help="The most rows of text. 0 shows all."
-)
+@click.option("--limit", type=click.IntRange(min=0), metavar="ROWS", help="The most rows of text. 0 shows all.")
 @format_option
-def command(
-    path: str, view: str, region: str | None, warmup: int, limit: int | None, output_format: str
-) -> None:
+def command(path: str, view: str, region: str | None, warmup: int, limit: int | None, output_format: str) -> None:
     """Show the time in each framework operator.
 
     It needs a recording made with `perflat record --ops`. To go from Python line to operator to native

@@ -38,9 +38,7 @@ def append_traces(folder: str, names: list[str], fd: int) -> list[str]:
             continue  # The session failed to start.
         with file:
             for records in trace.convert(file):
-                chunks.append_records(
-                    fd, adapter.OPERATORS.tag.encode(), adapter.OPERATORS.layout.size, records
-                )
+                chunks.append_records(fd, adapter.OPERATORS.tag.encode(), adapter.OPERATORS.layout.size, records)
             if file.tell() == 0:
                 warnings.append(_UNFINISHED)
         texts = b"".join(transport.NAMES.layout.pack(*piece) for piece in trace.text_pieces)

@@ -55,6 +55,5 @@ def read_texts(recording: Recording) -> dict[int, str]:
     for row, (text_id, length, piece) in enumerate(rows[["id", "length", "piece"]].tolist()):
         pieces[text_id][piece] = letters[row * width : row * width + min(length, width)]
     return {
-        text_id: decode_name(b"".join(parts[piece] for piece in sorted(parts)))
-        for text_id, parts in pieces.items()
+        text_id: decode_name(b"".join(parts[piece] for piece in sorted(parts))) for text_id, parts in pieces.items()
     }

@@ -16,15 +16,10 @@ _FEWEST_SAMPLES = 10
 _NAME = [Column("Region", "region", is_name=True)]
 _TIMES = [
     Column("Calls", "calls", wide_table.format_count),
-    *(
-        Column(title, f"{title.lower()}_seconds", format_duration)
-        for title in ("Total", "Self", "Avg", "CPU")
-    ),
+    *(Column(title, f"{title.lower()}_seconds", format_duration) for title in ("Total", "Self", "Avg", "CPU")),
     Column("Cores", "cores", wide_table.format_cores),
 ]
-_SPREAD = [
-    Column(title, f"{title.lower()}_seconds", format_duration) for title in ("Min", "p50", "p99", "Max")
-]
+_SPREAD = [Column(title, f"{title.lower()}_seconds", format_duration) for title in ("Min", "p50", "p99", "Max")]
 _WORK = [
     Column("GFLOP/s", "flops_per_second", wide_table.format_gflops, is_optional=True),
     Column("~Vector", "vector_ratio", wide_table.format_share, is_optional=True),
@@ -37,9 +32,7 @@ _WORK = [
 ]
 
 
-def write_regions(
-    profile: Profile, within: str | None, skip_calls: int, limit: int, output_format: str
-) -> None:
+def write_regions(profile: Profile, within: str | None, skip_calls: int, limit: int, output_format: str) -> None:
     rows = region_table(profile, within, skip_calls)
     warnings = [*profile.warnings, *_caveats(rows, skip_calls)]
     if output_format != "text":
@@ -48,9 +41,7 @@ def write_regions(
         return
     console = output.make_console()
     if len(rows):
-        output.print_text(
-            console, f"Regions of a recording of {format_duration(profile.wall_seconds)}", "bold"
-        )
+        output.print_text(console, f"Regions of a recording of {format_duration(profile.wall_seconds)}", "bold")
         print_regions(console, rows, limit)
         if warnings:
             console.line()

@@ -23,20 +23,14 @@ class Column(NamedTuple):
     is_optional: bool = False  # Left out where no row has a value.
 
 
-def print_columns(
-    console: Console, rows: pd.DataFrame, names: Sequence[Column], *parts: Sequence[Column]
-) -> None:
+def print_columns(console: Console, rows: pd.DataFrame, names: Sequence[Column], *parts: Sequence[Column]) -> None:
     """As many parts side by side as fit, and the rest in further tables. The rows' names are in each."""
     cells = {
-        column: [column.format(value) for value in rows[column.field]]
-        for part in (names, *parts)
-        for column in part
+        column: [column.format(value) for value in rows[column.field]] for part in (names, *parts) for column in part
     }
 
     def shown(columns: Sequence[Column]) -> list[Column]:
-        return [
-            c for c in columns if not c.is_optional or any(cell not in ("", "-", "0") for cell in cells[c])
-        ]
+        return [c for c in columns if not c.is_optional or any(cell not in ("", "-", "0") for cell in cells[c])]
 
     def width(column: Column) -> int:
         widest = max(map(cell_len, [column.header, *cells[column]]))

@@ -14,9 +14,7 @@ class Marked(Synthetic):
         return pieces[0][0] if text else 0
 
     def event(self, kind, time, subject=0, link=0, name="", tid=MAIN):
-        self.add(
-            EVENTS, time_ns=ns(time), subject=subject, link=link, name=self.text(name), tid=tid, kind=kind
-        )
+        self.add(EVENTS, time_ns=ns(time), subject=subject, link=link, name=self.text(name), tid=tid, kind=kind)
 
     def region(self, name, start, end, inside=0, tid=MAIN, flops=0):
         """Returns the call's id. An end of None leaves it open."""

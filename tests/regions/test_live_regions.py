@@ -29,9 +29,7 @@ def regions(perflat):
 
 def test_importing_perflat_loads_nothing_heavy():
     program = "import sys, perflat; print(*sys.modules)"
-    loaded = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True, check=True
-    ).stdout.split()
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "perflat.probes.regions" in loaded
     assert not {"numpy", "pandas", "asyncio", "torch", "click"} & set(loaded)
 
@@ -60,11 +58,7 @@ def test_without_a_recorder_regions_change_nothing():
     with pytest.raises(StopIteration, match="done"), region("passes errors on"):
         next(running)
     assert asyncio.run(gather()) == [1, 2, "done"]
-    assert (
-        inspect.isgeneratorfunction(steps)
-        and inspect.iscoroutinefunction(gather)
-        and gather.__name__ == "gather"
-    )
+    assert inspect.isgeneratorfunction(steps) and inspect.iscoroutinefunction(gather) and gather.__name__ == "gather"
     assert pickle.loads(pickle.dumps(region("sent", flops=3))).flops == 3
     with pytest.raises(TypeError, match="must be a str"):
         region(3)
@@ -90,9 +84,7 @@ def test_times_lie_between_the_programs_own_clocks(perflat_as_each_user):
     inside, outside = json.loads(perflat.run("record", "--", sys.executable, "-c", program).stdout)
     rows = regions(perflat)
     assert inside <= rows["nap"]["total_seconds"] <= rows["outer"]["total_seconds"] <= outside
-    assert rows["outer"]["self_seconds"] == approx(
-        rows["outer"]["total_seconds"] - rows["nap"]["total_seconds"]
-    )
+    assert rows["outer"]["self_seconds"] == approx(rows["outer"]["total_seconds"] - rows["nap"]["total_seconds"])
     assert [row["calls"] for row in rows.values()] == [3, 3]
     top = perflat.json("report", "--region", "nap", "--sort", "kind", "--latency")["rows"]
     assert "wait" in [row["kind"] for row in top]
@@ -186,7 +178,6 @@ def test_a_matmul_is_vector_work_and_python_is_not(perflat, record):
         env={"OPENBLAS_NUM_THREADS": "1"},
     )
     rows = regions(perflat)
-    print(rows)
     assert rows["matmul"]["vector_ratio"] > 0.7 and rows["matmul"]["vector_width_bits"] >= 128
     assert rows["python"]["vector_ratio"] < 0.1
 

@@ -121,9 +121,7 @@ def test_time_after_collection_stopped_is_not_called_outside():
     run.operator("of another framework", 70, 80)
     expected = {"conv": 0.02, OUTSIDE: 0.04, "[operators not collected]": 0.03, "of another framework": 0.01}
     profile = run.profile()
-    assert {op: row["self_seconds"] for op, row in by(operator_table(profile), "op").items()} == approx(
-        expected
-    )
+    assert {op: row["self_seconds"] for op, row in by(operator_table(profile), "op").items()} == approx(expected)
     report = by(tabulate(cut_at_operators(profile), ["op"]), "op")
     assert {op: row["latency_seconds"] for op, row in report.items()} == approx(expected)
 

@@ -62,9 +62,7 @@ def test_a_block_is_profiled_and_nothing_else(perflat_as_each_user):
     assert found["calls"] == {"decorated before": 1, "child": 1}
     assert found["burn"] == approx(0.2, rel=0.5)
     assert found["latency"] == approx(found["clocks"][1])
-    assert "decorated before" in by(
-        perflat_as_each_user.json("regions", "-i", "block.data")["rows"], "region"
-    )
+    assert "decorated before" in by(perflat_as_each_user.json("regions", "-i", "block.data")["rows"], "region")
 
 
 def test_errors_forks_threads_and_misuse(perflat):
@@ -104,11 +102,7 @@ def test_errors_forks_threads_and_misuse(perflat):
         perflat.profile().start()
         """,
     )
-    assert (
-        "not finished" in found["early"]
-        and "already running" in found["nested"]
-        and "finished" in found["again"]
-    )
+    assert "not finished" in found["early"] and "already running" in found["nested"] and "finished" in found["again"]
     assert (found["failed"], found["second"]) == ([1], ["raises"])
 
 
@@ -122,6 +116,4 @@ def test_under_record_both_see_the_regions(perflat, record):
     """)
     assert result.stdout == "inside\n"
     rows = by(perflat.json("regions")["rows"], "region")
-    assert rows["around"]["self_seconds"] == approx(
-        rows["around"]["total_seconds"] - rows["inside"]["total_seconds"]
-    )
+    assert rows["around"]["self_seconds"] == approx(rows["around"]["total_seconds"] - rows["inside"]["total_seconds"])

@@ -43,12 +43,8 @@ def test_times_of_nested_calls():
         run.region("inner", start, end, outer, flops=4e6)
     rows = table(run)
     figures = ("total", "self", "avg", "min", "max", "p50", "p99", "cpu")
-    assert [rows["inner"][f"{name}_seconds"] * 1e3 for name in figures] == approx(
-        [60, 60, 20, 10, 30, 20, 29.8, 60]
-    )
-    assert [rows["outer"][f"{name}_seconds"] * 1e3 for name in ("total", "self", "cpu")] == approx(
-        [80, 20, 80]
-    )
+    assert [rows["inner"][f"{name}_seconds"] * 1e3 for name in figures] == approx([60, 60, 20, 10, 30, 20, 29.8, 60])
+    assert [rows["outer"][f"{name}_seconds"] * 1e3 for name in ("total", "self", "cpu")] == approx([80, 20, 80])
     assert [row["calls"] for row in rows.values()] == [1, 3]
     assert rows["inner"]["flops_per_second"] == approx(12e6 / 0.06)
     assert rows["outer"]["flops_per_second"] == approx(12e6 / 0.08)

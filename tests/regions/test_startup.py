@@ -41,12 +41,16 @@ def test_the_path_and_the_own_sitecustomize_are_as_without(perflat, record, bare
 @pytest.mark.parametrize(
     ("module", "source", "cause"),
     [
-        ("torch", "__version__ = '1.4.0'", "PyTorch's operators, because its version is 1.4.0"),
-        ("torch", "__version__ = '99.0'", "PyTorch's operators, because perflat's adapter does not fit"),
+        ("torch", "__version__ = '1.4.0'", "PyTorch's operators were not collected, because its version is 1.4.0"),
+        (
+            "torch",
+            "__version__ = '99.0'",
+            "PyTorch's operators were not collected, because perflat's adapter does not fit",
+        ),
         (
             "onnxruntime",
             "__version__ = '99.0'",
-            "ONNX Runtime's operators, because perflat's adapter does not fit",
+            "ONNX Runtime's operators were not collected, because perflat's adapter does not fit",
         ),
         (
             "ai_edge_litert.interpreter",
@@ -55,7 +59,7 @@ def test_the_path_and_the_own_sitecustomize_are_as_without(perflat, record, bare
             "        AllocateTensors = ModifyGraphWithDelegate = Invoke = lambda self: 'ran'\n"
             "def use():\n"
             "    assert _interpreter_wrapper.InterpreterWrapper().Invoke() == 'ran'\n",
-            "LiteRT's operators, because this build does not show the private function",
+            "LiteRT's operators were not collected, because this build does not show the private function",
         ),
     ],
 )
@@ -63,9 +67,7 @@ def test_an_unknown_version_gets_a_warning_and_runs_on(perflat, record, bare_pyt
     path = perflat.folder / (module.replace(".", "/") + ".py")
     path.parent.mkdir(exist_ok=True)
     path.write_text("def use(): pass\n" + source)
-    program = (
-        f"import {module} as framework; framework.use(); print(type(framework.__spec__.loader).__name__)"
-    )
+    program = f"import {module} as framework; framework.use(); print(type(framework.__spec__.loader).__name__)"
     result = record(program, "--ops", python=bare_python)
     assert result.stdout == "SourceFileLoader\n"
     assert cause in " ".join(result.stderr.split())

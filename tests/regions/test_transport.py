@@ -22,9 +22,7 @@ class Rig:
     def start(self, source):
         program = "import os, sys\nfrom perflat.probes.transport import *\n" + textwrap.dedent(source)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        return subprocess.Popen(
-            [sys.executable, "-c", program], env=os.environ | self.spool.environment(), **pipes
-        )
+        return subprocess.Popen([sys.executable, "-c", program], env=os.environ | self.spool.environment(), **pipes)
 
     def run(self, source, drain=True):
         """Returns the exit code."""

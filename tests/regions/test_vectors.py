@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from perflat.analysis.regions import region_table
-from perflat.analysis.vectors import SCALAR, UNDECODED, UNKNOWN_WIDTH, decoder
+from perflat.analysis.vectors import SCALAR, UNTELLING, UNKNOWN_WIDTH, decoder
 from tests.regions.marked import Marked, by
 from tests.synthetic import MAIN
 
@@ -23,7 +23,9 @@ X86 = [
     ("rep movsb", "f3a4", SCALAR),
     ("addps xmm0, xmm1", "0f58c1", 128),
     ("pmaxsd xmm0, xmm1", "660f383dc1", 128),
-    ("movdqu xmm0, [rax]", "f30f6f00", 128),
+    ("movdqu xmm0, [rax]", "f30f6f00", UNTELLING),
+    ("prefetcht0 [rax]", "0f1808", UNTELLING),
+    ("vmovups ymm0, [rax]", "c5fc1000", 256),
     ("vfmadd231pd ymm0, ymm1, ymm2", "c4e2f5b8c2", 256),
     ("vbroadcastsd ymm0, [rax]", "c4e27d1900", 256),
     ("vcvtps2pd ymm0, xmm1", "c5fc5ac1", 256),
@@ -39,7 +41,7 @@ ARM = [
     ("mov w0, v0.s[1]", "003c0c0e", SCALAR),
     ("add v0.8b, v1.8b, v2.8b", "2084220e", 64),
     ("fmla v0.4s, v1.4s, v2.s[0]", "2010824f", 128),
-    ("ldp q0, q1, [x0]", "000440ad", 128),
+    ("ldp q0, q1, [x0]", "000440ad", UNTELLING),
     ("ld1 {v0.2d}, [x0]", "007c404c", 128),
     ("fmla z0.s, p0/m, z1.s, z2.s", "2000a265", UNKNOWN_WIDTH),
 ]
@@ -50,7 +52,7 @@ def test_widths(machine, cases):
     width_of = decoder(machine)
     found = {text: width_of(bytes.fromhex(code).ljust(16, b"\0")) for text, code, _ in cases}
     assert found == {text: bits for text, _, bits in cases}
-    assert width_of(bytes(16)) == UNDECODED
+    assert width_of(bytes(16)) == UNTELLING
 
 
 def mixed_work():

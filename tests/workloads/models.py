@@ -83,9 +83,7 @@ class _TfliteGraph:
 
         self.schema = schema
         self.graph = schema.SubGraphT(tensors=[], operators=[], inputs=[0], name="main")
-        self.model = schema.ModelT(
-            version=3, operatorCodes=[], subgraphs=[self.graph], buffers=[schema.BufferT()]
-        )
+        self.model = schema.ModelT(version=3, operatorCodes=[], subgraphs=[self.graph], buffers=[schema.BufferT()])
         self.last = self._tensor("input", input_shape)
 
     def _tensor(self, name, shape, values=None):

@@ -71,8 +71,8 @@ class Adapter:
             self.stop()
         except Exception as error:
             cause += f"; its last events were lost too ({error!r})"
-        outcome = "stopped collecting" if self.calls else "did not collect"
-        transport.warn(f"perflat {outcome} {self.title}'s operators, because {cause}.")
+        outcome = "were collected only in part" if self.calls else "were not collected"
+        transport.warn(f"{self.title}'s operators {outcome}, because {cause}.")
         if self.calls:
             write_gap(monotonic_ns(), FOREVER_NS, NOT_COLLECTED)
 

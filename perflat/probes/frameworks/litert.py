@@ -8,7 +8,7 @@ import struct
 from _thread import _local
 from itertools import groupby
 from time import monotonic_ns
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from .. import transport
 from . import adapter
@@ -28,6 +28,9 @@ _EVENT = struct.Struct("<QQiii100s")
 _GRAPH_NODE, _DELEGATE_TIMED, _DELEGATE_REPORTED = range(3)
 _FIRST_BUFFER_EVENTS = 1 << 13
 _MAX_BUFFER_EVENTS = 1 << 19
+
+
+_attached: WeakSet[Any] = WeakSet()  # They keep the profiler from one perflat.profile() to the next.
 
 
 class _ThisThread(_local):
@@ -67,12 +70,14 @@ class LiteRt(Adapter):
             if self._profiler is None:
                 self._profiler = Profiler(os.path.dirname(os.path.realpath(self.module.__file__)))
                 self._this_thread = _ThisThread()
-            if any(native.NodeName(node) == "DELEGATE" for node in range(native.NumNodes())):
-                transport.warn(
-                    "A LiteRT interpreter was prepared before profiling began, so its delegate shows as one "
-                    "operator. Make the interpreter inside the perflat.profile() block."
-                )
-            self._profiler.attach(native.interpreter())
+            if native not in _attached:
+                if any(native.NodeName(node) == "DELEGATE" for node in range(native.NumNodes())):
+                    transport.warn(
+                        "A LiteRT interpreter was prepared before profiling began, so its delegate shows as one "
+                        "operator. Make the interpreter inside the perflat.profile() block."
+                    )
+                self._profiler.attach(native.interpreter())
+                _attached.add(native)
             graph = self._graphs[native] = Graph(self.wants_shapes, self.wants_memory)
         return graph
 
@@ -122,12 +127,8 @@ class LiteRt(Adapter):
         buffer = self._this_thread.buffer
         capacity = len(buffer) // _EVENT.size
         if count > capacity:
-            transport.warn(
-                "A LiteRT run had more operators than perflat had room for. Its last ones are missing."
-            )
-            self._this_thread.buffer = ctypes.create_string_buffer(
-                min(2 * count, _MAX_BUFFER_EVENTS) * _EVENT.size
-            )
+            transport.warn("A LiteRT run had more operators than perflat had room for. Its last ones are missing.")
+            self._this_thread.buffer = ctypes.create_string_buffer(min(2 * count, _MAX_BUFFER_EVENTS) * _EVENT.size)
         return list(_EVENT.iter_unpack(buffer[: min(count, capacity) * _EVENT.size]))
 
 

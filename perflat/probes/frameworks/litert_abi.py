@@ -16,8 +16,8 @@ from .adapter import Unsupported
 PROFILER_LIBRARY = os.path.join(os.path.dirname(__file__), "litert-profiler.so")
 
 _SET_PROFILER = (
-    b"_ZN6tflite4impl11Interpreter11SetProfilerEPNS_8ProfilerE",
-    b"_ZN6tflite11Interpreter11SetProfilerEPNS_8ProfilerE",
+    b"_ZN6tflite4impl11Interpreter15SetProfilerImplESt10unique_ptrINS_8ProfilerESt14default_deleteIS3_EE",
+    b"_ZN6tflite11Interpreter15SetProfilerImplESt10unique_ptrINS_8ProfilerESt14default_deleteIS2_EE",
 )
 _ROOT_PROFILER = b"N6tflite9profiling12RootProfiler"
 _VIRTUAL_FUNCTIONS = (
@@ -52,7 +52,8 @@ class Profiler:
         self.return_buffer.restype = ctypes.c_uint32
 
     def attach(self, interpreter_address: int) -> None:
-        self._set_profiler(interpreter_address, self._object)
+        # It takes a unique_ptr, which C++ passes by address. Our profiler's destructor does nothing.
+        self._set_profiler(interpreter_address, ctypes.byref(ctypes.c_void_p(self._object)))
 
 
 def _find_set_profiler(package_folder: str) -> int:
@@ -76,12 +77,7 @@ def _loaded_libraries(folder: str) -> dict[str, int]:
         for line in maps:
             addresses, _, offset, _, _, *rest = line.rstrip("\n").split(None, 5)
             path = rest[0] if rest else ""
-            if (
-                path.startswith(folder + "/")
-                and "pywrap" in path
-                and path.endswith(".so")
-                and not int(offset, 16)
-            ):
+            if path.startswith(folder + "/") and "pywrap" in path and path.endswith(".so") and not int(offset, 16):
                 bases.setdefault(path, int(addresses.partition("-")[0], 16))
     return bases
 

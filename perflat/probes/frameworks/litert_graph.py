@@ -59,9 +59,7 @@ class Graph:
                 self._nodes[key] = _unknown(tag, f"subgraph {subgraph}, node {node}")
         return self._nodes[key]
 
-    def describe_partition(
-        self, native: Any, tags: tuple[bytes, ...], number: int, subgraph: int
-    ) -> list[_Fields]:
+    def describe_partition(self, native: Any, tags: tuple[bytes, ...], number: int, subgraph: int) -> list[_Fields]:
         """The operators that a delegate ran in place of the nodes of its `number`th partition."""
         key = (tags, number, subgraph)
         if key not in self._partitions:
@@ -119,9 +117,7 @@ def _delegated_nodes(native: Any, partition: int) -> list[int]:
     delegates = [node for node in nodes if native.NodeName(node) == "DELEGATE"]
     if partition >= len(delegates):
         return []
-    producers = {
-        int(tensor): node for node in nodes if node not in delegates for tensor in native.NodeOutputs(node)
-    }
+    producers = {int(tensor): node for node in nodes if node not in delegates for tensor in native.NodeOutputs(node)}
     for tensor in native.NodeInputs(delegates[partition]):
         producers.pop(int(tensor), None)
     found: set[int] = set()

@@ -69,7 +69,7 @@ class OnnxRuntime(Adapter):
             return create(session, *arguments, **options)
         if own_options is not None and own_options.enable_profiling and not self._is_ours(own_options):
             transport.warn(
-                "perflat did not collect the operators of an ONNX Runtime session, because the script profiles "
+                "An ONNX Runtime session's operators were not collected, because the script profiles "
                 "it itself (enable_profiling)."
             )
             result = create(session, *arguments, **options)
@@ -95,9 +95,7 @@ class OnnxRuntime(Adapter):
 
     def _register(self, session: Any, trace_id: str, own_prefix: str) -> None:
         start_ns = session.get_profiling_start_time_ns() - adapter.realtime_lead_ns()
-        transport.leave_note(
-            NOTE_PREFIX + trace_id, f"{start_ns} {self.wants_shapes:d} {self.wants_memory:d}"
-        )
+        transport.leave_note(NOTE_PREFIX + trace_id, f"{start_ns} {self.wants_shapes:d} {self.wants_memory:d}")
         self._traces[session._sess] = _Trace(_count_nodes(session._model_path, session._model_bytes))
         # The script may read the options back, or make another session from them.
         shown = session.get_session_options()
@@ -112,24 +110,19 @@ class OnnxRuntime(Adapter):
         if native not in self._traces:
             self._traces[native] = None
             transport.warn(
-                "perflat did not collect the operators of an ONNX Runtime session that was made before "
+                "An ONNX Runtime session's operators were not collected, because it was made before "
                 "profiling began. Make the session inside the perflat.profile() block."
             )
         trace = self._traces[native]
         if trace is None:
             return
-        if (
-            trace.is_open
-            and trace.runs
-            and self.calls > MAX_NODE_RUNS
-            and self._held_node_runs() > MAX_NODE_RUNS
-        ):
+        if trace.is_open and trace.runs and self.calls > MAX_NODE_RUNS and self._held_node_runs() > MAX_NODE_RUNS:
             start_ns = monotonic_ns()
             self._end(native, trace)
             adapter.write_gap(start_ns, monotonic_ns(), adapter.HANDING_OVER)
             transport.warn(
-                f"perflat stopped collecting the operators of an ONNX Runtime session after {trace.runs:,} runs, "
-                f"at the cap of {MAX_NODE_RUNS:,} nodes run. ONNX Runtime cannot hand them over as it goes."
+                f"An ONNX Runtime session's operators were collected for {trace.runs:,} runs only, "
+                f"up to the cap of {MAX_NODE_RUNS:,} nodes run. ONNX Runtime cannot hand them over as it goes."
             )
         if trace.is_open:
             trace.runs += 1
@@ -139,9 +132,7 @@ class OnnxRuntime(Adapter):
             adapter.write_gap(monotonic_ns(), adapter.FOREVER_NS, adapter.NOT_COLLECTED)
 
     def _held_node_runs(self) -> int:
-        return sum(
-            trace.nodes * trace.runs for trace in list(self._traces.values()) if trace and trace.is_open
-        )
+        return sum(trace.nodes * trace.runs for trace in list(self._traces.values()) if trace and trace.is_open)
 
     def _end(self, native: Any, trace: _Trace) -> None:
         if trace.is_open:

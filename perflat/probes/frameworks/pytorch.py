@@ -7,7 +7,6 @@ be emptied as often as we like. So the main thread gets the older one, and pytor
 
 from __future__ import annotations
 
-import gc
 import threading
 from time import monotonic_ns
 
@@ -16,7 +15,7 @@ from ..transport import name_ids
 from . import adapter
 from .adapter import OPERATORS, Adapter, Unsupported
 from .pytorch_threads import USER_RANGE_SCOPE, UTILITY_NAMES, OtherThreads
-from .watch import MainThreadCall, Ticker, private_bytes
+from .watch import MainThreadCall, Ticker, collector_paused, private_bytes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,9 +44,7 @@ class PyTorch(Adapter):
         self._peak_bytes = 0
         self._others: OtherThreads | None = None
         self._ticker = Ticker(lambda: self.attempt(self._tick))
-        self._catch_up_soon = MainThreadCall(
-            lambda: self.attempt(self._hand_over if self.is_active else self.stop)
-        )
+        self._catch_up_soon = MainThreadCall(lambda: self.attempt(self._hand_over if self.is_active else self.stop))
 
     def start(self) -> None:
         adapter.require_version(self.module.__version__, _OLDEST_VERSION)
@@ -131,9 +128,7 @@ class PyTorch(Adapter):
     def _tick(self) -> None:
         used_bytes = private_bytes()
         is_due = monotonic_ns() - self._batch_start_ns >= self._batch_ns
-        if self._followed_thread is not None and (
-            is_due or used_bytes > self._peak_bytes + _BATCH_GROWTH_BYTES
-        ):
+        if self._followed_thread is not None and (is_due or used_bytes > self._peak_bytes + _BATCH_GROWTH_BYTES):
             self._peak_bytes = max(self._peak_bytes, used_bytes)
             self._catch_up_soon.request()
         if self._others is not None:
@@ -167,14 +162,9 @@ class PyTorch(Adapter):
         return next((events for events in threads if events and events[0].name() == "__start_profile"), [])
 
     def _read_batch(self, events: list[Any]) -> None:
-        was_collecting = gc.isenabled()
-        gc.disable()  # A collection of the program's whole heap would cost more than the reading.
-        try:
-            if events:
+        if events:
+            with collector_paused():
                 self._write_calls(events)
-        finally:
-            if was_collecting:
-                gc.enable()
 
     def _write_calls(self, events: list[Any]) -> None:
         first, tid, open_calls = events[0], transport.this_thread.tid, self._open

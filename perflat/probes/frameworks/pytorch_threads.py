@@ -13,7 +13,7 @@ import time
 from .. import transport
 from ..transport import name_ids
 from . import adapter
-from .watch import private_bytes, thread_cpu_seconds
+from .watch import collector_paused, private_bytes, thread_cpu_seconds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,9 +25,10 @@ UTILITY_NAMES = frozenset(
     ["profiler::_record_function_enter", "profiler::_record_function_enter_new", "profiler::_record_function_exit",
      "aten::is_leaf", "aten::output_nr", "aten::_version"]
 )  # fmt: skip
-MAX_BYTES = 256 << 20
+MAX_BYTES = 128 << 20  # Reading them at the end briefly takes five times as much.
 _BYTES_PER_CALL = 700
-_MOST_BYTES_PER_CPU_SECOND = 400e6  # Of a loop of the smallest operators.
+_MOST_BYTES_PER_CPU_SECOND = 200e6  # Of a loop of the smallest operators.
+_MEDIAN_TICKS = 7
 _SETTLE_SECONDS = 0.02
 _LOG_VARIABLE = "KINETO_LOG_LEVEL"
 _SILENT = "6"
@@ -46,47 +47,49 @@ class OtherThreads:
         try:
             config = torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
         except TypeError:
-            transport.warn(
-                f"PyTorch {torch.__version__} reports only the main thread's operators. Upgrade it."
-            )
+            transport.warn(f"PyTorch {torch.__version__} reports only the main thread's operators. Upgrade it.")
             return
         profiler = self._autograd.profiler.profile(
             use_kineto=True, record_shapes=True, with_flops=True, experimental_config=config
         )
-        self._activities = profiler.kineto_activities
         is_log_chosen = _LOG_VARIABLE in os.environ
         if not is_log_chosen:
             os.putenv(_LOG_VARIABLE, _SILENT)  # Read once. Else kineto writes to the program's stderr.
         try:
             # Not `with profiler`: that goes through our own hooks, and tells torch.compile to change its code.
-            self._autograd._prepare_profiler(profiler.config(), self._activities)
-            self._autograd._enable_profiler(profiler.config(), self._activities)
+            self._autograd._prepare_profiler(profiler.config(), profiler.kineto_activities)
+            self._autograd._enable_profiler(profiler.config(), profiler.kineto_activities)
         finally:
             if not is_log_chosen:
                 os.unsetenv(_LOG_VARIABLE)
         self._profiler = profiler
         self._lead_ns = adapter.realtime_lead_ns()
         self._peak_bytes, self._own_bytes = private_bytes(), 0.0
+        self._growths = [0.0] * _MEDIAN_TICKS
         self._cpu_seconds = self._other_cpu_seconds()
         self._first_main_calls: int | None = None
 
     def check_cap(self, used_bytes: int, main_calls: int) -> None:
-        """kineto does not say how much it holds. It is at most what the process grew by while they ran."""
+        """kineto does not say how much it holds, so judge by how the process grows while other threads run.
+
+        Events add up steadily, while weights and activations come in a few jumps, which a median passes over.
+        """
         if self._profiler is None or self._is_muted:
             return
         if self._first_main_calls is None:
             self._first_main_calls = main_calls
         cpu_seconds = self._other_cpu_seconds()
-        growth = max(0, used_bytes - self._peak_bytes)
-        self._own_bytes += min(growth, (cpu_seconds - self._cpu_seconds) * _MOST_BYTES_PER_CPU_SECOND)
-        self._peak_bytes += growth
-        self._cpu_seconds = cpu_seconds
+        growth = min(used_bytes - self._peak_bytes, (cpu_seconds - self._cpu_seconds) * _MOST_BYTES_PER_CPU_SECOND)
+        self._peak_bytes, self._cpu_seconds = max(self._peak_bytes, used_bytes), cpu_seconds
+        if growth > 0:
+            self._growths = [*self._growths[1:], growth]
+            self._own_bytes += sorted(self._growths)[len(self._growths) // 2]
         if self._own_bytes + (main_calls - self._first_main_calls) * _BYTES_PER_CALL > MAX_BYTES:
             self._mute()
             self._muted_ns = time.monotonic_ns()
             transport.warn(
-                "perflat stopped collecting PyTorch's operators on other threads than the main one, at the cap "
-                f"of about {MAX_BYTES >> 20} MiB of events. Record a shorter run to see them all."
+                "Any PyTorch operators on other threads than the main one were collected only up to the cap of "
+                f"about {MAX_BYTES >> 20} MiB of events. Record a shorter run to see them all."
             )
 
     def abandon(self) -> None:
@@ -105,15 +108,16 @@ class OtherThreads:
         if threading.active_count() > 1:
             time.sleep(_SETTLE_SECONDS)  # For threads that were just writing an event.
         results = self._autograd._disable_profiler()
-        return 0 if self._is_abandoned else self._write_calls(results.events())
+        with collector_paused():
+            return 0 if self._is_abandoned else self._write_calls(results.events())
 
     def _mute(self) -> None:
         with self._lock:
             if self._profiler is not None and not self._is_muted:
                 self._is_muted = True
-                # With the CPU alone, torch prints a warning.
-                activities = {self._autograd.ProfilerActivity.CUDA, *self._activities}
-                self._autograd._toggle_collection_dynamic(False, activities)
+                # Unless all three are named, torch prints a warning.
+                activities = self._autograd.ProfilerActivity
+                self._autograd._toggle_collection_dynamic(False, {activities.CPU, activities.CUDA, activities.XPU})
 
     def _other_cpu_seconds(self) -> float:
         return time.process_time() - (thread_cpu_seconds(self.skipped_tid) if self.skipped_tid else 0)
@@ -135,7 +139,5 @@ class OtherThreads:
             for tid in tids:
                 adapter.write_gap(self._muted_ns, adapter.FOREVER_NS, adapter.NOT_COLLECTED, tid)
         if calls and self._wants_memory:
-            transport.warn(
-                "PyTorch reports memory for the main thread only. Other threads' operators show none."
-            )
+            transport.warn("PyTorch reports memory for the main thread only. Other threads' operators show none.")
         return calls

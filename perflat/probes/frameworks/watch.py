@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import _thread
 import ctypes
+import gc
 import mmap
 import signal
 import time
+from contextlib import contextmanager
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
 _TICK_SECONDS = 0.25
 _THREAD_CPU_CLOCK_BITS = 6  # Linux makes a thread's CPU clock from its id and these.
@@ -67,6 +69,18 @@ class MainThreadCall:
 
 
 _pending: set[MainThreadCall] = set()  # The interpreter's queue holds no reference.
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Reading many events would set off collections of the program's whole heap, which cost more than it."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def private_bytes() -> int:
