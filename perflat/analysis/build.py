@@ -8,6 +8,7 @@ import numpy as np
 from perflat.analysis.blocked import off_cpu_spans
 from perflat.analysis.callers import attach_to_callers
 from perflat.analysis.caveats import caveats
+from perflat.analysis.native_teams import attach_to_main_threads
 from perflat.analysis.observed import Observed
 from perflat.analysis.perf_rule import weigh_as_perf
 from perflat.analysis.polled import polled_timeline
@@ -38,6 +39,7 @@ def build_profile(
     step_done()
     if not is_polled:
         attach_to_callers(observed, timeline)
+        attach_to_main_threads(observed, timeline)
     step_done()
     charges = weigh_as_perf(observed, timeline) if model == "perf" else weigh(observed, timeline)
     step_done()
@@ -90,7 +92,7 @@ def _thread_titles(profile: Profile) -> list[str]:
             bool,
         )
     )
-    target = tree.innermost(is_own_code & (tree.innermost(is_own_code)[tree.parent] == 0))
+    target = tree.outermost(is_own_code)
     rows = np.flatnonzero((target[timeline.stack] != 0) & (timeline.owner == timeline.thread))
     node = np.zeros(len(profile.threads), np.int32)
     node[timeline.thread[rows]] = target[timeline.stack[rows]]

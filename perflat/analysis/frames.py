@@ -38,10 +38,11 @@ def marker(symbol: str, dso: str = "[unknown]") -> Frame:
     return Frame(FrameType.MARKER, symbol, dso)
 
 
+PYTHON_UNREADABLE = marker("[python stack unreadable]")
 _MARKERS: dict[int, tuple[Frame, Role]] = {
     Marker.NATIVE_GAP: (marker("[native frames missing]"), Role.GAP),
     Marker.DEPTH_CUT: (marker("[stack cut: too deep]"), Role.CUT),
-    Marker.PYTHON_UNREADABLE: (marker("[python stack unreadable]"), Role.UNREADABLE),
+    Marker.PYTHON_UNREADABLE: (PYTHON_UNREADABLE, Role.UNREADABLE),
 }
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from perflat.analysis.columns import Ints, Labels, lookup
+from perflat.analysis.frames import PYTHON_UNREADABLE
 from perflat.analysis.intervals import Window
 from perflat.analysis.profile import FrameType, Kind, Profile
 from perflat.analysis.sources import is_own_code, short_paths
@@ -24,7 +25,9 @@ def labels_of(values: Iterable[str | int]) -> Labels:
 
 def python_nodes(profile: Profile) -> Ints:
     """For each stack, its innermost Python node, or the root."""
-    is_python = np.array([frame.type == FrameType.PYTHON for frame in profile.frames], bool)
+    is_python = np.array(
+        [frame.type == FrameType.PYTHON or frame == PYTHON_UNREADABLE for frame in profile.frames], bool
+    )
     return profile.tree.innermost(profile.tree.per_node(is_python))
 
 

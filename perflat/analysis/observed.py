@@ -54,6 +54,8 @@ class Observed:
         self.is_caller: Mask = runs_python | (self.threads.pid == self.threads.tid)
         in_python_process = np.isin(self.census.process, self.census.process[python_samples > 0])
         self.may_serve_python: Mask = in_python_process & ~self.is_caller
+        # The functions that a main thread without Python runs together with its pool, once they are known.
+        self.team_frames: Ints = np.zeros(0, np.int32)
 
     def rows_from(self, *sources: Source) -> Ints:
         """The samples of these sources within the window, sorted by thread and then time."""

@@ -96,7 +96,7 @@ def _kinds(nodes: RecordedNodes) -> Ints:
 def _simplified(nodes: RecordedNodes, interpreter_frames: bool) -> tuple[StackTree, Ints]:
     tree, role = nodes.tree, nodes.role
     is_python = np.isin(role, _PYTHON_ROLES)
-    has_python = tree.innermost(is_python) != ROOT
+    has_python = tree.innermost(is_python | (role == Role.UNREADABLE)) != ROOT
     parent = tree.parent.copy()
     keep = np.ones(len(tree), bool)
     if not interpreter_frames:

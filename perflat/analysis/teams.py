@@ -14,6 +14,7 @@ from perflat.analysis.intervals import Coverage, differs_from_previous
 from perflat.analysis.observed import Observed
 from perflat.analysis.occupancy import Occupancy
 from perflat.analysis.profile import Charges, Kind, Spans, State
+from perflat.analysis.tree import ROOT
 
 # Where the totals had to be moved by more than this, the instant-by-instant counts are noise.
 _TRUSTED_CORRECTION = 0.05
@@ -24,24 +25,25 @@ def settle_teams(
     observed: Observed, timeline: Spans, occupancy: Occupancy, work: Charges, idle: Charges
 ) -> Charges:
     """Corrects `work` and `idle` in place. Returns charges for the waits that had passed for work."""
-    stacks = observed.stacks
     has_team = np.zeros(len(observed.threads), bool)
     has_team[work.owner[work.owner != work.thread]] = True
     calling = np.flatnonzero(has_team[timeline.thread])
     members = np.flatnonzero(has_team[work.owner] & (work.kind != Kind.SPIN)).astype(np.int32)
     blurred = np.flatnonzero(_is_blurred(observed, timeline, occupancy, idle, has_team))
     owners = np.concatenate([timeline.thread[calling], work.owner[members], idle.owner[blurred]])
-    python = stacks.python_part(
-        np.concatenate([timeline.stack[calling], work.stack[members], idle.stack[blurred]])
-    )
-    groups, example = group_rows(owners.astype(np.int64) << 32 | python)
+    is_working = timeline.state[calling] == State.RUNNING
+    calls = [
+        _call_of(observed, timeline.stack[calling], is_working),
+        _call_of(observed, work.stack[members], True),
+        _call_of(observed, idle.stack[blurred], False),
+    ]
+    groups, example = group_rows(owners.astype(np.int64) << 32 | np.concatenate(calls))
     count = len(example)
-    del owners, python
+    del owners, calls
     calling_group, member_group, blurred_group = np.split(
         groups.astype(np.int32), np.cumsum([len(calling), len(members)])
     )
 
-    is_working = timeline.state[calling] == State.RUNNING
     earned = _earned_by_workers(timeline, calling, work, occupancy)
     start_ns, end_ns = timeline.start_ns[calling], timeline.end_ns[calling]
     while_working = sum_by(
@@ -62,6 +64,15 @@ def settle_teams(
 
     unearned = earned * ~is_working * (1 - worked_share[calling_group])
     return _waits(observed, timeline.take(calling[unearned > 1e-12]), unearned[unearned > 1e-12])
+
+
+def _call_of(observed: Observed, stack: Ints, is_working: Mask | bool) -> Ints:
+    """The stack that a team's total is kept for. Without Python, all that a team does together is one."""
+    python, tree = observed.stacks.python_part(stack), observed.stacks.tree
+    if not len(observed.team_frames):
+        return python
+    is_serial = (tree.innermost(np.isin(tree.frame, observed.team_frames)) == ROOT)[stack] & is_working
+    return np.where((python == ROOT) & is_serial, stack, python)
 
 
 def _is_blurred(

@@ -60,6 +60,10 @@ class StackTree:
             found = further
         return found
 
+    def outermost(self, marked: Mask) -> Ints:
+        """For each stack, its outermost marked node, or ROOT."""
+        return self.innermost(marked & (self.innermost(marked)[self.parent] == ROOT))
+
     def gathered_bits(self, bits: Ints, restart: Mask) -> Ints:
         """For each stack, the union of its nodes' bits, back to its innermost `restart` node."""
         result = bits.copy()

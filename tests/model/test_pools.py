@@ -96,6 +96,33 @@ def test_phases_shorter_than_the_period():
     assert levels["forward,2"] > 0.9 * rows.loc["forward", "latency_seconds"] * 1e3
 
 
+@pytest.mark.parametrize("period_ms", [1.618034, 0.01])
+def test_openmp_without_python(period_ms):
+    wall_ms = 4000 * period_ms
+    run = Synthetic(wall_ms, period_ms)
+    run.run(MAIN, 0, wall_ms)
+    run.run(run.thread(101), 0, wall_ms, cpu=1)
+    rng = np.random.default_rng(2)
+    for tid, serial, parallel in (
+        (MAIN, ["app!main", "app!parse"], ["app!main", "app!solve", "libgomp.so!parallel", "app!body"]),
+        (101, ["libgomp.so!start", "libgomp.so!idle*"], ["libgomp.so!start", "app!body"]),
+    ):
+        for time in (np.arange(3999) + rng.random(3999) / 3) * period_ms:
+            run.sample(tid, time, serial if time % 0.5 < 0.3 else parallel, cpu=tid - MAIN)
+    latency = milliseconds(run.profile(), "symbol", children=True)
+    assert [latency["parse"] / wall_ms, latency["solve"] / wall_ms] == pytest.approx([0.6, 0.4], abs=0.015)
+
+
+def test_a_pipeline_stage_that_shares_a_helper_with_main_is_no_pool():
+    run = Synthetic(100)
+    run.run(MAIN, 0, 10, ["app!main", "libz.so!inflate"])
+    run.run(MAIN, 10, 100, ["app!main", "app!parse"])
+    run.thread(101)
+    for start in range(0, 100, 10):
+        run.run(101, start, start + 8, ["app!reader", "libz.so!inflate"], 1)
+    assert stacks(run.profile())["reader;inflate"] == exactly(40)
+
+
 def polled(*threads):
     """Each thread is (tid, [(until_ms, stack, holds_gil), ...], its share of a CPU)."""
     run = Synthetic(100, backend="poll")

@@ -29,6 +29,7 @@ def profile_of(*frame_lists, **options):
         (["f", Marker.NATIVE_GAP, "libblas.so!gemm"], "f;[native frames missing];gemm", "native"),
         (["f", Marker.NATIVE_GAP, EVAL, MALLOC], "f", "python"),
         ([Marker.DEPTH_CUT, EVAL, "f", "f"], "[stack cut: too deep];f;f", "python"),
+        ([Marker.PYTHON_UNREADABLE, EVAL, MALLOC], "[python stack unreadable]", "python"),
         ([START, EVAL, MALLOC], "start;eval;malloc", "python"),
         ([START, "app!main", MALLOC], "start;main;malloc", "native"),
         (["main", "spawn", "calls_fork", "worker"], "calls_fork;worker", "python"),
