@@ -96,8 +96,10 @@ def _extras(code: OwnCode, named: Ints, blame: _Blame) -> list[Extra]:
     function, count = code.function[named[blame.stack]], code.function_count
     extra = sum_by(function, blame.seconds, count)
     instead = sum_by(function, blame.seconds * blame.is_instead, count)
-    by_part = sum_by(function * len(Part) + blame.part, blame.seconds, count * len(Part)).reshape(count, -1)
-    stacks = np.argsort(sum_by(blame.stack, blame.seconds, len(named)), kind="stable")
+    by_part = sum_by(function * len(Part) + blame.part, blame.seconds, count * len(Part))
+    top_part = by_part.reshape(count, -1).argmax(axis=1)
+    in_top_part = blame.seconds * (blame.part == top_part[function])
+    stacks = np.argsort(sum_by(blame.stack, in_top_part, len(named)), kind="stable")
     top_stack = np.zeros(count, np.int64)
     top_stack[code.function[named[stacks]]] = stacks  # The last one assigned stays.
     extras = []
@@ -105,7 +107,5 @@ def _extras(code: OwnCode, named: Ints, blame: _Blame) -> list[Extra]:
         stack = int(top_stack[number])
         frame = code.frame(named[stack]) if stack != ROOT else Frame(FrameType.MARKER, NOTHING_RAN)
         behind_others = float(np.clip(instead[number], 0, extra[number]))
-        extras.append(
-            Extra(frame, Part(by_part[number].argmax()), stack, float(extra[number]), behind_others)
-        )
+        extras.append(Extra(frame, Part(top_part[number]), stack, float(extra[number]), behind_others))
     return extras

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 listeners: list[tuple[Callable[[Context], None], Callable[[Context], None]]] = []
 follower: Follower | None = None
 _watched_classes: set[type] = set()
+_HAS_EAGER_TASKS = sys.version_info >= (3, 12)  # They start within the step of the task that makes them.
 
 
 class _ThisThread(_local):
@@ -144,13 +145,16 @@ def watch_class(loop_class: Any) -> None:
 
 def watch_running_loop() -> Any:
     """See to it that the step running now, and all later ones, are reported. Return its task, if any."""
+    step = _this_thread.step
+    if step is not None and step.__wrapped__ is not None and not _HAS_EAGER_TASKS:
+        return step.task  # Asking asyncio is slow on these versions.
     asyncio = sys.modules.get("asyncio")
-    get_loop = getattr(asyncio, "_get_running_loop", None)
-    loop = get_loop() if get_loop else None
-    if asyncio is None or loop is None:
+    try:
+        if asyncio is None or (loop := asyncio._get_running_loop()) is None:
+            return None
+    except AttributeError:  # asyncio is still being imported.
         return None
     task = asyncio.current_task(loop)
-    step = _this_thread.step
     if step is None or (step.__wrapped__ is None and step.task is not task):
         _adopt_step(loop, task)
     return task

@@ -21,7 +21,8 @@ POOL, LOOP, TIMER, WAKE, THREAD, HAND_OVER, PROCESS_POOL = range(7)  # The detai
 INTERRUPTED = 0x10  # A timeout or a cancellation ended the wait, not what was waited for.
 AWAITED = 0x20  # The result comes back by a way that we do not see.
 
-write = transport.Stream("REQS", "<QQQQIHxB").write
+stream = transport.Stream("REQS", "<QQQQIHxB")
+write = stream.write
 
 
 class Identity:
@@ -29,9 +30,14 @@ class Identity:
 
     __slots__ = ("id", "is_open")
 
-    def __init__(self, request_id: int) -> None:
-        self.id = request_id
-        self.is_open = True
+    id: int
+    is_open: bool
+
+
+def identity_of(request_id: int) -> Identity:
+    identity = Identity()
+    identity.id, identity.is_open = request_id, True
+    return identity
 
 
 Requests = tuple[Identity, ...]

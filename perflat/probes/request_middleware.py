@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from . import request_events as events
 from . import transport
-from .requests import Request, follow_requests
+from .requests import Request, follow_requests, new_request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class ASGIMiddleware:
         if transport.folder is None or scope.get("type") != "http":
             return await self.app(scope, receive, send)
         method, path, status = scope.get("method", "GET"), scope.get("path", ""), ""
-        request = Request(_paths.name(method, path))
+        request = new_request(_paths.name(method, path))
 
         async def send_and_watch(message: MutableMapping[str, Any]) -> None:
             nonlocal status
@@ -128,7 +128,7 @@ class _Response:
         self._status = ""
         self._method = environ.get("REQUEST_METHOD", "GET")
         path = environ.get("PATH_INFO", "").encode("latin-1", "replace").decode("utf-8", "replace")
-        self._request = Request(_paths.name(self._method, path))
+        self._request = new_request(_paths.name(self._method, path))
         self._request.__enter__()
 
     def start(self, status: str, *arguments: Any, **options: Any) -> Any:
@@ -142,7 +142,7 @@ class _Response:
     def end(self, error_type: type[BaseException] | None = None) -> None:
         if error_type is None:
             _finish(self._request, self._status)
-        self._request.__exit__(error_type)
+        self._request.__exit__(error_type, None, None)
 
     def __iter__(self) -> Iterator[bytes]:
         try:

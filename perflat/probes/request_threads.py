@@ -104,7 +104,7 @@ def _follow_thread_pools(module: Any) -> None:
 def _work_in_child(
     request_ids: list[int], ticket: int, pool: int, function: Function, /, *arguments: Any, **options: Any
 ) -> Any:
-    job = Job(tuple(map(events.Identity, request_ids)), ticket)
+    job = Job(tuple(map(events.identity_of, request_ids)), ticket)
     return _work(job, pool, function, *arguments, **options)
 
 

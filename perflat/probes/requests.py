@@ -5,15 +5,18 @@ from __future__ import annotations
 from _thread import RLock
 from time import monotonic_ns
 
-from . import loops, transport
 from . import request_events as events
+from . import transport
 from .hooks import Hooks
-from .request_events import current, here, write
+from .loops import watch_running_loop
+from .request_events import BEGIN, END, current, here, stream
+from .transport import name_ids, new_id, this_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
+_pack = stream.layout.pack_into
 _installing = RLock()
 _is_following = False
 
@@ -42,38 +45,51 @@ def follow_requests() -> None:
             _is_following = True
 
 
-class Request:
-    """The `with` block of one request. A middleware may rename it, or finish it before the block ends."""
+class Request(events.Identity):
+    """The `with` block of one request. A middleware may rename it, or finish it before the block ends.
 
-    __slots__ = ("_outer", "_requests", "name")
+    Marking has a budget of microseconds. That is why there is no __init__, and why Stream.write is inlined.
+    """
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    __slots__ = ("_outer", "name")
+
+    name: str
 
     def __enter__(self) -> None:
         if not _is_following:
             follow_requests()
-        task = loops.watch_running_loop()
+        task = watch_running_loop()
         self._outer = outer = current.get()
         if outer or here.requests:
             outer = events.still_open(outer)
             events.switch_to(outer)
-        identity = events.Identity(transport.new_id())
-        here.requests = self._requests = (*outer, identity)
-        current.set(self._requests)
-        if task is not None:  # An eager task starts within its parent's step.
-            here.strand = id(task)
-        name, tid = transport.name_ids[self.name], transport.this_thread.tid
-        write(monotonic_ns(), identity.id, name, here.strand or tid, tid, 0, events.BEGIN)
+        self.id, self.is_open = new_id(), True
+        here.requests = requests = (*outer, self)
+        current.set(requests)
+        tid = this_thread.tid
+        if task is None:
+            strand = here.strand or tid
+        else:  # An eager task starts within its parent's step.
+            strand = here.strand = id(task)
+        name = name_ids[self.name]
+        memory, offsets, size = stream.segment
+        if (offset := next(offsets)) < size:
+            _pack(memory, offset, monotonic_ns(), self.id, name, strand, tid, 0, BEGIN)
+        else:
+            stream.write(monotonic_ns(), self.id, name, strand, tid, 0, BEGIN)
 
     def finish(self, outcome: int = events.OK, error: str = "") -> None:
-        time_ns, identity = monotonic_ns(), self._requests[-1]
-        if identity.is_open:
-            identity.is_open = False
-            name, error_name = transport.name_ids[self.name], transport.name_ids[error] if error else 0
-            write(time_ns, identity.id, name, error_name, transport.this_thread.tid, outcome, events.END)
+        if not self.is_open:
+            return
+        self.is_open = False
+        time_ns, name, error_name = monotonic_ns(), name_ids[self.name], name_ids[error] if error else 0
+        memory, offsets, size = stream.segment
+        if (offset := next(offsets)) < size:
+            _pack(memory, offset, time_ns, self.id, name, error_name, this_thread.tid, outcome, END)
+        else:
+            stream.write(time_ns, self.id, name, error_name, this_thread.tid, outcome, END)
 
-    def __exit__(self, error_type: type[BaseException] | None, *error: object) -> None:
+    def __exit__(self, error_type: type[BaseException] | None, error: object, traceback: object) -> None:
         if error_type is None:
             self.finish()
         elif error_type is GeneratorExit or error_type.__name__ == "CancelledError":
@@ -81,10 +97,18 @@ class Request:
         else:
             self.finish(events.RAISED, error_type.__name__)
         # A coroutine that is collected leaves its blocks in some other context, which must stay as it is.
-        if current.get() is self._requests:
+        requests = current.get()
+        if requests and requests[-1] is self:
             current.set(self._outer)
-        if here.requests is self._requests:
-            here.requests = self._requests[:-1]
+            if here.requests is requests:
+                here.requests = requests[:-1]
+        self._outer = ()  # Else a context that outlives its request would keep a chain of all earlier ones.
+
+
+def new_request(name: str) -> Request:
+    made = Request()
+    made.name = name
+    return made
 
 
 def request(name: str) -> AbstractContextManager[None]:
@@ -93,7 +117,9 @@ def request(name: str) -> AbstractContextManager[None]:
     Its identity follows the work into threads, pools and asyncio tasks, and `perflat requests` shows where
     its latency went. Use few distinct names, such as routes. Unless perflat is recording, this does nothing.
     """
-    return _NOT_RECORDING if transport.folder is None else Request(str(name))
+    return (
+        _NOT_RECORDING if transport.folder is None else new_request(name if type(name) is str else str(name))
+    )
 
 
 class _Batch(tuple[events.Identity, ...]):
@@ -109,7 +135,7 @@ class _HandOver:
         self._outer: list[events.Requests] = []
 
     def __enter__(self) -> None:
-        loops.watch_running_loop()
+        watch_running_loop()
         outer = current.get()
         self._outer.append(outer)
         others = [other for other in outer if other not in self._requests] if type(outer) is _Batch else []
