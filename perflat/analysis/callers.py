@@ -6,9 +6,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from perflat.analysis.columns import Columns, Ints, Mask, lookup, ratio
+from perflat.analysis.columns import Columns, Ints, Mask, lookup, ratio, sum_by
 from perflat.analysis.frames import marker
-from perflat.analysis.intervals import differs_from_next, differs_from_previous, expand
+from perflat.analysis.intervals import differs_from_next, differs_from_previous, expand, nearest_in_group
 from perflat.analysis.observed import Observed
 from perflat.analysis.profile import Spans, State
 from perflat.analysis.tree import ROOT
@@ -20,6 +20,7 @@ _COMMON_LIBRARY = re.compile(r"lib(stdc\+\+|c\+\+|gcc_s|[a-z]*malloc)[-._]|ld-li
 _OTHER_LIBRARY_BIT = 62
 # A thread that does this much of its work while nobody could have asked for it works for itself.
 _INDEPENDENT_SHARE = 0.25
+_JOB_SHARE = 0.1
 _NOT_FOR_A_POOL = [Reason.FILE, Reason.SOCKET, Reason.PIPE, Reason.CHILD, Reason.GIL]
 
 
@@ -81,7 +82,7 @@ class Libraries:
 
 
 def attach_to_callers(observed: Observed, spans: Spans) -> None:
-    """Sets `owner` and `stack` of the pools' useful spans. An idle worker's spin keeps its own root."""
+    """Sets `owner` and `stack` of the spans of the pools' jobs. An idle worker's spin keeps its own root."""
     samples, stacks = observed.samples, observed.stacks
     rows = np.flatnonzero(
         (spans.state == State.RUNNING) & observed.may_serve_python[spans.thread] & (spans.sample >= 0)
@@ -109,7 +110,32 @@ def attach_to_callers(observed: Observed, spans: Spans) -> None:
     unasked_share = ratio(np.bincount(thread[unasked], minlength=count), np.bincount(thread, minlength=count))
     is_independent = (unasked_share > _INDEPENDENT_SHARE)[thread[candidates.work]]
     candidates = candidates.take(~is_independent | (candidates.score == _Evidence.LINE_SHARES_LIBRARY))
-    apply_choice(observed, spans, rows, choose(observed, candidates, thread).take(np.cumsum(is_new) - 1))
+    choice = choose(observed, candidates, thread).take(np.cumsum(is_new) - 1)
+    spin, nearest = _spin_within_jobs(observed, spans, rows)
+    apply_choice(observed, spans, np.append(rows, spin), Choice.concatenate([choice, choice.take(nearest)]))
+
+
+def _spin_within_jobs(observed: Observed, spans: Spans, work: Ints) -> tuple[Ints, Ints]:
+    """The spans in which a worker is not idle, but spins in the middle of a job, and the nearest of `work`.
+
+    A job's function is one that holds much of the workers' work, and that their callers run too.
+    """
+    tree, frame_count = observed.stacks.tree, len(observed.stacks.frames)
+    work_ns = tree.subtree_sums(
+        sum_by(spans.stack[work], spans.end_ns[work] - spans.start_ns[work], len(tree))
+    )
+    is_job = sum_by(tree.frame[1:], work_ns[1:], frame_count) > _JOB_SHARE * work_ns[ROOT]
+    in_callers = np.flatnonzero(observed.stacks.python_part(np.arange(len(tree))))
+    shared = np.intersect1d(tree.frame[in_callers], observed.stacks.library_frames)
+    in_job = tree.innermost(np.isin(tree.frame, shared[is_job[shared]])) != ROOT
+    spin = np.flatnonzero(
+        (spans.state == State.SPINNING) & observed.may_serve_python[spans.thread] & in_job[spans.stack]
+    )
+    work_at, spin_at = (
+        observed.window.key(spans.thread[rows], spans.start_ns[rows]) for rows in (work, spin)
+    )
+    nearest = nearest_in_group(spans.thread[work], work_at, spans.thread[spin], spin_at)
+    return spin[nearest >= 0], nearest[nearest >= 0]
 
 
 def _read_beside(observed: Observed, libraries: Libraries, thread: Ints, time_ns: Ints) -> Candidates:

@@ -26,7 +26,7 @@ def settle_teams(
 ) -> Charges:
     """Corrects `work` and `idle` in place. Returns charges for the waits that had passed for work."""
     has_team = np.zeros(len(observed.threads), bool)
-    has_team[work.owner[work.owner != work.thread]] = True
+    has_team[work.owner[(work.owner != work.thread) & (work.kind != Kind.SPIN)]] = True
     calling = np.flatnonzero(has_team[timeline.thread])
     members = np.flatnonzero(has_team[work.owner] & (work.kind != Kind.SPIN)).astype(np.int32)
     blurred = np.flatnonzero(_is_blurred(observed, timeline, occupancy, idle, has_team))
@@ -95,7 +95,7 @@ def _is_blurred(
 
 def _earned_by_workers(timeline: Spans, calling: Ints, work: Charges, occupancy: Occupancy) -> Floats:
     """The latency that each caller's workers earned during each of its spans."""
-    helping = np.flatnonzero(work.owner != work.thread)
+    helping = np.flatnonzero((work.owner != work.thread) & (work.kind != Kind.SPIN))
     helping = helping[np.argsort(work.owner[helping], kind="stable")]
     owner, thread = work.owner[helping], timeline.thread[calling]
     # On this axis every working CPU earns at the rate of one.

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pandas as pd
 from rich.console import Console
 
-from perflat.analysis.findings import findings
 from perflat.analysis.keys import NO_PYTHON, own_nodes, python_nodes
 from perflat.analysis.profile import Profile
 from perflat.analysis.rows import tabulate
@@ -24,7 +23,7 @@ _LIBRARY_SHARE = 0.2
 
 def print_overview(console: Console, layout: Layout, selection: Selection) -> None:
     (profile,) = selection.profiles
-    if not selection.is_filtered and profile.model == "wall" and (found := findings(profile)):
+    if found := selection.findings():
         print_heading(console, "Findings")
         print_items(console, "-", found)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from perflat.analysis.filters import having
+from perflat.analysis.findings import findings, margin_points
 from perflat.analysis.profile import Profile
 from perflat.analysis.rows import Totals, totals_of
 
@@ -14,6 +15,7 @@ class Selection:
     profiles: list[Profile]
     totals: Totals  # Before the filters, as in perf, so that a row's share does not depend on them.
     wall_seconds: float
+    margin_points: float
     scope: str  # What it was narrowed to, in words, or nothing.
     is_filtered: bool
 
@@ -27,6 +29,11 @@ class Selection:
             for text in profile.warnings
         ]
 
+    def findings(self) -> list[str]:
+        """They speak of one program's wall clock, so a filtered or a perf-weighted report has none."""
+        first, *others = self.profiles
+        return [] if others or self.is_filtered or first.model != "wall" else findings(first)
+
     def summary(self) -> dict[str, Any]:
         """The top level of the JSON."""
         profiles = self.profiles
@@ -36,6 +43,7 @@ class Selection:
             "spin_seconds": self.totals.spin_seconds,
             "overhead_seconds": sum(profile.overhead_seconds for profile in profiles),
             "samples": sum(profile.sample_count for profile in profiles),
+            "margin_points": self.margin_points,
             "lost_samples": self.meta_total("lost_samples"),
             "lost_switches": self.meta_total("lost_switches"),
             "backend": ",".join(sorted({profile.backend for profile in profiles})),
@@ -53,6 +61,7 @@ def select(
     """`scope` says how the profiles were narrowed. `filters` gives the wanted values of some sort keys."""
     totals = totals_of(profiles)
     wall_seconds = totals.latency_seconds if scope else sum(profile.wall_seconds for profile in profiles)
+    margin = max(map(margin_points, profiles))
     for key, wanted in (filters or {}).items():
         profiles = [having(profile, key, wanted) for profile in profiles]
-    return Selection(list(profiles), totals, wall_seconds, scope, bool(filters))
+    return Selection(list(profiles), totals, wall_seconds, margin, scope, bool(filters))

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import pandas as pd
 from rich.console import Console
 
-from perflat.analysis.findings import margin_points
 from perflat.analysis.rows import WEIGHTS, Totals, sorted_rows, with_cores
 from perflat.report.output import format_duration, format_percent, print_table, print_text, print_warnings
 from perflat.report.selection import Selection
@@ -56,7 +55,7 @@ def print_header(console: Console, selection: Selection) -> None:
     print_text(
         console,
         f"{summary['samples']:,} samples at {1e9 / first.period_ns:.0f} Hz ({summary['backend']} backend), margin of "
-        f"error {max(map(margin_points, selection.profiles)):.1f} points, {lost:,} lost",
+        f"error {selection.margin_points:.1f} points, {lost:,} lost",
         "dim",
     )
     if first.model == "perf":

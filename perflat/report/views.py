@@ -7,7 +7,6 @@ import pandas as pd
 from rich.console import Console
 
 from perflat.analysis.call_tree import call_tree
-from perflat.analysis.findings import findings, margin_points
 from perflat.analysis.keys import DEFAULT_KEYS
 from perflat.analysis.rows import sorted_rows, tabulate
 from perflat.analysis.thread_times import thread_rows
@@ -63,13 +62,7 @@ def write_data(selection: Selection, view: View, output_format: str) -> None:
     if output_format == "csv":
         write_csv(list(rows.columns), records)
         return
-    profiles = selection.profiles
-    is_whole = len(profiles) == 1 and not selection.is_filtered and profiles[0].model == "wall"
-    notes = {
-        "margin_points": max(map(margin_points, profiles)),
-        "findings": findings(profiles[0]) if is_whole else [],
-    }
-    write_json(selection.summary() | notes | {"rows": records})
+    write_json(selection.summary() | {"findings": selection.findings(), "rows": records})
 
 
 def print_report(console: Console, selection: Selection, view: View) -> None:

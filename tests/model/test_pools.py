@@ -37,6 +37,18 @@ def test_serial_and_parallel_work_within_one_line_keep_their_weights():
     assert milliseconds(run.profile(), "symbol") == exactly({"transpose": 50, "gemm": 50})
 
 
+def test_spin_in_the_middle_of_a_job_is_the_callers_cost():
+    server, job = "libblas.so!server", "libblas.so!job"
+    run = Synthetic(100)
+    run.run(MAIN, 0, 50, ["forward", job, GEMM])
+    run.run(MAIN, 50, 100, ["forward", "libnp.so!maximum"])
+    run.run(run.thread(101), 0, 40, [server, job, GEMM], 1, caller=["forward"])
+    run.run(101, 40, 50, [server, job + "*"], 1)
+    run.run(101, 50, 100, [server + "*"], 1)
+    cpu = milliseconds(run.profile(), "function,kind", "cpu_seconds")
+    assert cpu == exactly({"forward,native": 140, "forward,spin": 10, "[no Python frame],spin": 50})
+
+
 def test_a_blocked_caller_owns_the_work():
     run = Synthetic(50)
     run.blocked(MAIN, 1, ["infer", "libtf.so!wait_for_ops"], Reason.LOCK)
