@@ -35,16 +35,30 @@ _WAITING = re.compile(
     | gomp_(team_)?barrier_wait(_end|_cancel_end)? | gomp_(mutex|sem)_(lock|wait)_slow
     | __kmp_(wait_(template|sleep\w*|4|8|yield_\d|4_ptr)|(hyper|tree|linear|hierarchical|dist)_barrier_\w+)
     | __kmp_(x86_pause|fork_barrier|join_barrier) | kmp_flag\w*::wait
-    | onnxruntime::concurrency::(SpinPause|ThreadPoolTempl::(WorkerLoop|Steal))
-    | Eigen::(NonBlocking)?ThreadPoolTempl::(WorkerLoop|(Global|Local)?Steal)
+    | onnxruntime::concurrency::(SpinPause|ThreadPoolTempl::WorkerLoop)
+    | Eigen::(NonBlocking)?ThreadPoolTempl::WorkerLoop
     | tbb::\S*(receive_or_steal_task|stealing_loop_backoff::pause|prolonged_pause\w*|atomic_backoff::pause)
     | wait_for_new_command | wait_worker_threads
     """,
     re.VERBOSE,
 )
 _YIELDING = re.compile(r"_*(sched|pthread|thrd)_yield(@plt)?|(do|__\w+_sys)_sched_yield")
-# Whatever runs beneath these waits for a GPU.
-_SYNCHRONISING = re.compile(r"(cu|cuda|hip)(Stream|Device|Event|Ctx|Thread)Synchronize(_v\d+)?(_ptsz)?")
+# All that runs beneath these waits too: for a GPU, or for a task to turn up.
+_WAITING_WITH_CALLEES = re.compile(
+    r"""
+    (cu|cuda|hip)(Stream|Device|Event|Ctx|Thread)Synchronize(_v\d+)?(_ptsz)?
+    | \S*ThreadPoolTempl::(MaybeGetTask|(Global|Local)?Steal)
+    """,
+    re.VERBOSE,
+)
+# These wait if their caller does.
+_POLLING = re.compile(
+    r"""
+    \S*RunQueue::Pop(Front|Back) | \S*EigenEnvironment::Task::operator=
+    | __kmp_(hardware_timestamp|now_nsec) | kmp_flag\w*::(not)?done_check
+    """,
+    re.VERBOSE,
+)
 _RULE = re.compile(r"(?:([^:]*):(?!:))?(.*)", re.DOTALL)
 _RUNNING_SOURCES = (Source.TIMER, Source.MISSED_TICK, Source.POLLED)
 
@@ -81,12 +95,12 @@ def spinning_samples(recording: Recording, rules: Sequence[str] = ()) -> tuple[M
     waits = yields | (evidence & (Evidence.AT_PAUSE | Evidence.IDLE_LOOP) != 0) | locations.named(_WAITING)
     for rule in parsed:
         waits |= locations.matching(rule)
-    defers_to_caller = ~waits & ((evidence & Evidence.QUIET != 0) | (node_type == NodeType.KERNEL))
-    decider = _first_towards_root(parent, ~defers_to_caller)
+    is_quiet = (evidence & Evidence.QUIET != 0) | (node_type == NodeType.KERNEL) | locations.named(_POLLING)
+    decider = _first_towards_root(parent, waits | ~is_quiet)
     is_spin, is_yield = waits[decider], yields[decider]
 
-    if (synchronises := locations.named(_SYNCHRONISING)).any():
-        is_spin |= _first_towards_root(parent, synchronises) != 0
+    if (waits_with_callees := locations.named(_WAITING_WITH_CALLEES)).any():
+        is_spin |= _first_towards_root(parent, waits_with_callees) != 0
     if (python_waits := _matching_python(recording, nodes, parsed)).any():
         is_spin |= python_waits[_first_towards_root(parent, node_type == NodeType.PYTHON)]
 

@@ -1,7 +1,9 @@
 """One executable or library: which function lies at an address, from every source that it has."""
 
+import glob
 import io
 import os
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any, Self
@@ -17,9 +19,9 @@ from perflat.symbols.symbol_table import Function, SymbolTable, symbol_table
 
 
 class Binary:
-    def __init__(self, elf: Elf, path: bytes = b"", root: bytes = b"") -> None:
+    def __init__(self, elf: Elf, path: bytes = b"", root: bytes = b"", like_perf: bool = False) -> None:
         self.elf = elf
-        self._path, self._root = path, root
+        self._path, self._root, self._like_perf = path, root, like_perf
         self._last_bounds = range(0)
         self._files = ExitStack()
         self._files.enter_context(elf)
@@ -41,21 +43,21 @@ class Binary:
 
     @cached_property
     def _dynamic_symbols(self) -> SymbolTable | None:
-        return symbol_table(self.elf, "SHT_DYNSYM")
+        return symbol_table(self.elf, "SHT_DYNSYM", self._like_perf)
 
     @cached_property
     def _full_symbols(self) -> SymbolTable | None:
-        if own := symbol_table(self.elf, "SHT_SYMTAB"):
+        if own := symbol_table(self.elf, "SHT_SYMTAB", self._like_perf):
             return own
         other = self.debug_file or embedded_symbols(self.elf)
-        return symbol_table(other, "SHT_SYMTAB") if other else None
+        return symbol_table(other, "SHT_SYMTAB", self._like_perf) if other else None
 
     @cached_property
     def _bounds(self) -> FunctionBounds:
         return FunctionBounds(self.elf)
 
     def functions_at(self, addresses: list[int]) -> list[Function | None]:
-        """The function around each virtual address. None where not even its bounds are known."""
+        """The function around each virtual address. None outside the file's code."""
         found: list[Function | None] = [None] * len(addresses)
         if self._full_symbols:
             self._fill_from(self._full_symbols, addresses, found)
@@ -104,7 +106,17 @@ class Binary:
 
     def _unnamed_function(self, address: int) -> Function | None:
         bounds = self._bounds.preceding(address)
-        return Function(bounds.start, b"") if address in bounds else None
+        if address in bounds:
+            return Function(bounds.start, b"")
+        for section in self._code:
+            if section.address <= address < section.address + section.size_bytes:
+                return Function(self._bounds.guess_start(address, max(bounds.stop, section.address)), b"")
+        return None
+
+
+def is_from_perf(recording: Recording) -> bool:
+    """Such a recording gets perf's choice of names, so that the two reports can be compared row by row."""
+    return recording.meta.get("origin") == "perf.data"
 
 
 def open_module(recording: Recording, module: Any) -> Binary | None:
@@ -116,14 +128,24 @@ def open_module(recording: Recording, module: Any) -> Binary | None:
         return None
     path = recording.raw_text(module["path"])
     mapped = (module["inode"], module["size_bytes"], module["mtime_ns"])
-    for root in (b"", b"/proc/%d/root" % module["pid"]):
-        if file := open_regular(root + path):
+    for root, place in _places(recording, path, module["pid"]):
+        if file := open_regular(place):
             status = os.fstat(file.fileno())
             if (status.st_ino, status.st_size, status.st_mtime_ns) != mapped:
                 file.close()
             elif elf := Elf.parse(file):
-                return Binary(elf, path, root)
+                return Binary(elf, path, root, is_from_perf(recording))
     return None
+
+
+def _places(recording: Recording, path: bytes, pid: int) -> Iterator[tuple[bytes, bytes]]:
+    """Where a mapped file may be, each with the root of its file system."""
+    for root in (b"", b"/proc/%d/root" % pid):
+        yield root, root + path
+    if isinstance(cache := recording.meta.get("build_id_cache"), str):  # perf's copies, for its recordings.
+        with suppress(ValueError):
+            for copy in glob.glob(glob.escape(os.fsencode(cache) + path) + b"/*/elf"):
+                yield b"", copy
 
 
 def _own_vdso() -> Elf | None:

@@ -37,10 +37,13 @@ _RUST_ESCAPES = {"SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(
 _RUST_ANGLES = re.compile(r"(\w?)(::)?<([^<>]*)>")
 
 
-def short_name(symbol: bytes) -> str:
+def short_name(symbol: bytes, like_perf: bool = False) -> str:
+    """perf keeps the compiler's clones of a C function apart, such as `parse.cold`."""
     name, at, place = decode_name(symbol).partition("@")
-    name = _CLONE_SUFFIX.sub("", name)
-    if name.startswith(("_Z", "_R")):
+    is_mangled = name.startswith(("_Z", "_R"))
+    if is_mangled or not like_perf:
+        name = _CLONE_SUFFIX.sub("", name)
+    if is_mangled:
         name = _shorten_mangled(name) or name
     if len(name) > MAX_NAME_CHARACTERS:
         name = name[: MAX_NAME_CHARACTERS - 3] + "..."

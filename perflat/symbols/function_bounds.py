@@ -1,5 +1,7 @@
 """Function bounds from the unwind tables, which stripping leaves in place."""
 
+import bisect
+import re
 import struct
 
 import numpy as np
@@ -20,11 +22,21 @@ _ENCODINGS = [
     (struct.Struct("<II"), False),
 ]
 
+_MAX_GUESSED_BYTES = 1 << 16
+_MAX_PADDING_BYTES = 64
+# A `ret`, then int3 or nop of any length, then perhaps endbr64 or the setting of a frame pointer.
+_X86_END = re.compile(
+    rb"\xc3(?P<padding>(?:\xcc|\x66{0,6}\x2e?(?:\x90|\x0f\x1f[\x00\x40\x44\x80\x84]\0{0,5})){0,32})"
+    rb"(?P<prologue>(?=\xf3\x0f\x1e\xfa|\x55\x48\x89\xe5))?"
+)
+_AARCH64_END = re.compile(rb"\xc0\x03\x5f\xd6(?:\x1f\x20\x03\xd5)*")  # ret, then nops
+
 
 class FunctionBounds:
     def __init__(self, elf: Elf) -> None:
         self._elf = elf
         self._base, self._index = _linker_index(elf) or _walk_entries(elf)
+        self._guesses: dict[int, tuple[int, list[int]]] = {}  # By where the search began: its end and finds.
         self._starts = self._index["start"].astype(np.int64)
 
     def preceding(self, address: int) -> range:
@@ -42,6 +54,29 @@ class FunctionBounds:
             if stored_start + fields_address * is_relative == start:
                 return range(start, start + size)
         return range(0)
+
+    def guess_start(self, address: int, earliest: int) -> int:
+        """For code that the tables leave out, such as hand-written kernels: just past the last function's end."""
+        start = max(earliest, (address - _MAX_GUESSED_BYTES) & -_MAX_GUESSED_BYTES)
+        if start not in self._guesses or self._guesses[start][0] < address:
+            size_bytes = min(address - start + _MAX_GUESSED_BYTES // 4, 3 * _MAX_GUESSED_BYTES)
+            code = self._elf.read_memory(start, size_bytes + _MAX_PADDING_BYTES)
+            self._guesses[start] = (
+                start + size_bytes,
+                [start, *_likely_starts(code, start, self._elf.machine)],
+            )
+        starts = self._guesses[start][1]
+        return starts[max(0, bisect.bisect(starts, address) - 1)]
+
+
+def _likely_starts(code: bytes, address: int, machine: str) -> list[int]:
+    if machine == "EM_AARCH64":
+        return [address + end.end() for end in _AARCH64_END.finditer(code)]
+    return [
+        address + end.end()
+        for end in _X86_END.finditer(code)
+        if end["prologue"] is not None or (end["padding"] and (address + end.end()) % 16 == 0)
+    ]
 
 
 def _linker_index(elf: Elf) -> tuple[int, NDArray[np.void]] | None:

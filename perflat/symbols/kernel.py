@@ -34,19 +34,19 @@ def started_at(meta: dict[str, Any]) -> float | None:
         return None
 
 
-def kernel_names(addresses: list[int]) -> list[str]:
+def kernel_names(addresses: list[int], like_perf: bool) -> list[str]:
     # Addresses have a fixed width, so sorting and searching the lines as text spares parsing 100,000 of them.
     lines = sorted(_read(KALLSYMS).splitlines())
-    return [_name_in(lines, address) for address in addresses]
+    return [short_name(_name_in(lines, address), like_perf) or UNKNOWN_KERNEL_CODE for address in addresses]
 
 
-def _name_in(lines: list[bytes], address: int) -> str:
+def _name_in(lines: list[bytes], address: int) -> bytes:
     row = bisect.bisect(lines, b"%016x~" % address) - 1
     fields = lines[row].split() if row >= 0 else []
     if len(fields) < 3 or fields[1] not in b"tTwW":
-        return UNKNOWN_KERNEL_CODE
+        return b""
     start = int(fields[0], 16)  # 0 for a reader who may not see addresses.
-    return short_name(fields[2]) if start and address - start < _MAX_FUNCTION_BYTES else UNKNOWN_KERNEL_CODE
+    return fields[2] if start and address - start < _MAX_FUNCTION_BYTES else b""
 
 
 def _read(path: Path) -> bytes:

@@ -18,7 +18,7 @@ from perflat.recording.tables import (
     TaskEvent,
 )
 from perflat.symbols import kernel
-from perflat.symbols.binary import Binary, open_module
+from perflat.symbols.binary import Binary, is_from_perf, open_module
 from perflat.symbols.demangle import short_name
 from perflat.symbols.locations import distinct_locations, lookup_addresses, rows_by_module
 from perflat.symbols.perf_map import IgnoredMapError, jit_names
@@ -60,10 +60,11 @@ class _Naming:
         self.recording = recording
         self.locations, node_location = distinct_locations(recording)
         self._sample_counts = sample_counts(recording, node_location, len(self.locations))
-        self._is_hot = hottest(self._sample_counts)
+        self._is_hot = hottest(self._sample_counts * (self.locations["type"] == NodeType.NATIVE))
         self.name_ids: dict[str, int] = {}
         self.warnings: list[str] = []
         self._is_same_boot = kernel.is_same_boot(recording.meta)
+        self._like_perf = is_from_perf(recording)
         self._lost_files: list[str] = []
 
     def name_all(self) -> None:
@@ -104,7 +105,9 @@ class _Naming:
             function or Function(address, b"")
             for function, address in zip(binary.functions_at(addresses), addresses, strict=True)
         ]
-        names = {f: short_name(f.name) or f"{file_name}+{f.start:#x}" for f in set(functions)}
+        names = {
+            f: short_name(f.name, self._like_perf) or f"{file_name}+{f.start:#x}" for f in set(functions)
+        }
         self._set_names(rows, [names[function] for function in functions])
 
         is_leaf = self.locations["type"][rows] == NodeType.NATIVE
@@ -160,7 +163,7 @@ class _Naming:
             return
         names = [kernel.UNKNOWN_KERNEL_CODE] * len(rows)
         if self._is_same_boot:
-            names = kernel.kernel_names(self.locations["address"][rows].tolist())
+            names = kernel.kernel_names(self.locations["address"][rows].tolist(), self._like_perf)
         if set(names) == {kernel.UNKNOWN_KERNEL_CODE}:
             self.warnings.append(
                 "Kernel functions have no names: /proc/kallsyms hides its addresses from this user "

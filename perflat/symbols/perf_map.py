@@ -15,6 +15,9 @@ MAP_FOLDER = b"/tmp"
 MAX_MAP_BYTES = 256 << 20
 _ENTRY = re.compile(rb"^(?:0x)?([0-9a-fA-F]{1,16}) +(?:0x)?([0-9a-fA-F]{1,16}) +(.+)\n", re.MULTILINE)
 
+# oneDNN numbers each copy of a kernel that it generates, in the order of first use.
+_ONEDNN_COPY = re.compile(rb"^(\w*(?:jit_|gemm)\w*)\.\d+$")
+
 
 class IgnoredMapError(Exception):
     """The map exists and may hold wrong names. The message says why."""
@@ -36,7 +39,7 @@ def jit_names(pid: int, addresses: list[int], written_after: float | None) -> di
             bisect.bisect_left(wanted, start) : bisect.bisect_left(wanted, start + int(entry[2], 16))
         ]
         names.update(dict.fromkeys(covered, entry[3].rstrip()))
-    return {address: short_name(name) for address, name in names.items()}
+    return {address: short_name(_ONEDNN_COPY.sub(rb"\1", name)) for address, name in names.items()}
 
 
 def _open_map(pid: int) -> BinaryIO | None:

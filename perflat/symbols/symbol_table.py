@@ -13,7 +13,7 @@ _SYMBOL_32 = np.dtype(
     [("name", "<u4"), ("start", "<u4"), ("size", "<u4"), ("info", "u1"), ("other", "u1"), ("section", "<u2")]
 )
 _NO_TYPE, _FUNCTION, _INDIRECT_FUNCTION = 0, 2, 10
-_LOCAL_BINDING = 0
+_LOCAL_BINDING, _WEAK_BINDING = 0, 2
 _MAX_ALIASES = 16  # The linker folds thousands of identical functions into one.
 
 
@@ -23,8 +23,8 @@ class Function(NamedTuple):
 
 
 class SymbolTable:
-    def __init__(self, elf: Elf, section: Section) -> None:
-        self._elf = elf
+    def __init__(self, elf: Elf, section: Section, like_perf: bool) -> None:
+        self._elf, self._like_perf = elf, like_perf
         self._names_offset = elf.sections[section.link].offset if section.link < len(elf.sections) else -1
         self._rows = elf.records(
             section.offset, section.size_bytes, _SYMBOL_64 if elf.is_64_bit else _SYMBOL_32
@@ -67,15 +67,18 @@ class SymbolTable:
         for row in rows:
             symbol, name = self._rows[row], self.name(row)
             if name and not name.startswith((b"$", b".L")):  # Labels of the assembler.
-                size, is_local = int(symbol["size"]), symbol["info"] >> 4 == _LOCAL_BINDING
+                size, binding = int(symbol["size"]), symbol["info"] >> 4
                 underscores = len(name) - len(name.lstrip(b"_"))
-                ranked.append((size == 0, is_local, underscores, len(name), name, size, int(symbol["start"])))
+                rank = (False, binding == _LOCAL_BINDING, underscores, len(name))
+                if self._like_perf:
+                    rank = (binding == _WEAK_BINDING, binding == _LOCAL_BINDING, underscores, -len(name))
+                ranked.append((size == 0, rank, row, name, size, int(symbol["start"])))
         if not ranked:
             return None
         *_, name, size, start = min(ranked)
         return Function(start, name), size
 
 
-def symbol_table(elf: Elf, section_type: str) -> SymbolTable | None:
+def symbol_table(elf: Elf, section_type: str, like_perf: bool) -> SymbolTable | None:
     section = next((s for s in elf.sections if s.type == section_type), None)
-    return SymbolTable(elf, section) if section else None
+    return SymbolTable(elf, section, like_perf) if section else None

@@ -40,8 +40,10 @@ def to_offsets(path, addresses):
     ]
 
 
-def recording_of(path, offsets, node_type=NodeType.NATIVE, module_type=ModuleType.FILE, pid=0, **meta):
-    """One sample at each offset in the file, as it is now."""
+def recording_of(
+    path, offsets, node_type=NodeType.NATIVE, module_type=ModuleType.FILE, pid=0, sample_counts=3, **meta
+):
+    """A few samples at each offset in the file, as it is now."""
     recording = Recording("test")
     recording.add_document(b"META", meta)
     raw_path = os.fsencode(path)
@@ -56,8 +58,9 @@ def recording_of(path, offsets, node_type=NodeType.NATIVE, module_type=ModuleTyp
         )
     nodes = np.zeros(len(offsets), tables.NODES.dtype)
     nodes["address"], nodes["owner"], nodes["type"] = np.array(offsets, np.uint64), 1, node_type
-    samples = np.zeros(len(offsets), tables.SAMPLES.dtype)
-    samples["stack"] = np.arange(len(offsets)) + 1
+    stacks = np.repeat(np.arange(len(offsets)) + 1, sample_counts)
+    samples = np.zeros(len(stacks), tables.SAMPLES.dtype)
+    samples["stack"] = stacks
     recording.add_records(tables.TEXT, np.frombuffer(raw_path, tables.TEXT.dtype))
     recording.add_records(tables.MODULES, module)
     recording.add_records(tables.NODES, nodes)

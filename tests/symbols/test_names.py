@@ -64,11 +64,17 @@ def test_stripped_code_is_grouped_by_function_and_not_named_after_its_neighbour(
     assert set(names_at(path, functions["exported"])) == {exported}
 
 
-def test_code_without_any_bounds_is_shown_by_address(tmp_path):
-    path = build(tmp_path / "demo", SOURCE, "-O1", "-shared", "-fPIC", "-fno-asynchronous-unwind-tables")
-    hidden = functions_of(path)["hidden"]
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_stripped_code_without_unwind_tables_is_still_grouped(tmp_path, level):
+    source = "".join(
+        f"static volatile int v{n}; __attribute__((used)) static void f{n}(void) {{ v{n} = 7; }}"
+        for n in range(4)
+    )
+    path = build(tmp_path / "demo", source, level, "-shared", "-fPIC", "-fno-asynchronous-unwind-tables")
+    functions = functions_of(path)
     output("strip", path)
-    assert names_at(path, hidden) == [f"demo+{address:#x}" for address in hidden]
+    for function in sorted((functions[f"f{n}"] for n in range(4)), key=min)[1:]:
+        assert set(names_at(path, function)) == {f"demo+{function.start:#x}"}
 
 
 def test_assembly_without_a_size_ends_at_the_next_symbol(tmp_path):
@@ -77,7 +83,7 @@ def test_assembly_without_a_size_ends_at_the_next_symbol(tmp_path):
     first = int(re.search(r"(\w+) T first", output("nm", path))[1], 16)
     assert names_at(path, range(first, first + 4)) == ["first", "first", "second", "second"]
     output("strip", path)
-    assert names_at(path, [first + 3]) == [f"demo+{first + 3:#x}"]
+    assert names_at(path, [first + 3]) == [f"demo+{first:#x}"]
 
 
 def test_a_return_address_past_the_end_belongs_to_the_caller(library):
@@ -92,6 +98,7 @@ def test_the_best_known_alias_names_a_function(tmp_path):
         tmp_path / "demo", aliases + 'static int b(void) __attribute__((used, alias("__a")));', "-shared"
     )
     assert names_at(path, [functions_of(path)["__a"].start]) == ["grab"]
+    assert names_at(path, [functions_of(path)["__a"].start], origin="perf.data") == ["__a"]
 
 
 @pytest.mark.parametrize(
@@ -183,6 +190,8 @@ def test_kernel_addresses_are_named_from_kallsyms(tmp_path, monkeypatch):
         unknown,
         unknown,
     ]
+
+    assert names_of(recording_of("", addresses, NodeType.KERNEL, origin="perf.data"))[1] == "second.isra.0"
 
     before_boot = datetime(2001, 1, 1, tzinfo=UTC).isoformat()
     old = recording_of("", addresses, NodeType.KERNEL, started_at=before_boot)

@@ -39,6 +39,15 @@ def test_a_map_names_the_code_that_it_covers(map_path):
     assert names_of(jit_recording([0x1100], node_type=NodeType.NATIVE_RETURN)) == ["old"]
 
 
+def test_onednns_copies_of_a_kernel_share_a_name(map_path):
+    map_path.write_text("1000 1 jit_avx2_conv_t.3\n2000 1 jit_avx2_conv_t.28\n3000 1 fusion.7\n")
+    assert names_of(jit_recording([0x1000, 0x2000, 0x3000])) == [
+        "jit_avx2_conv_t",
+        "jit_avx2_conv_t",
+        "fusion.7",
+    ]
+
+
 @pytest.mark.parametrize("execs", [False, True])
 def test_a_forked_child_has_its_parents_names_until_it_execs(map_path, execs):
     tasks = [(PID, 0, TaskEvent.PRESENT), (PID + 1, PID, TaskEvent.FORK)] + [

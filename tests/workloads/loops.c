@@ -1,5 +1,6 @@
 // Loops that wait (wait_*) and loops that work (work_*, pool_*), to tell apart.
 // Usage: loops SECONDS NAME...  Each runs in a thread of that name, while the main thread sleeps.
+// $JOB_SIZE shortens the inner loops, for an emulator.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
@@ -19,6 +20,7 @@
 #define PAUSE() __asm__ volatile("yield" ::: "memory")
 #define TICKS() ({ uint64_t ticks; __asm__ volatile("mrs %0, cntvct_el0" : "=r"(ticks)); ticks; })
 #endif
+#define STEP_SECONDS 0.005
 #define APART __attribute__((noipa))
 
 struct link { struct link *next; };
@@ -67,7 +69,7 @@ APART static void wait_backoff(void) {
 }
 APART static void wait_patient(void) {
     for (int spins = 0; !stop;)
-        if (++spins > 2000) {
+        if (++spins > 200) {
             sched_yield();
             spins = 0;
         }
@@ -94,7 +96,7 @@ APART static void work_count(void) {
 APART static void work_store(void) { while (!stop) sink = sink + 1; }
 APART static void work_volatile(void) {
     while (!stop)
-        for (volatile int i = 0; i < 100000; i++) {}
+        for (volatile int i = 0; i < (int)job_size; i++) {}
 }
 APART static void work_chase(void) {
     struct link *link = links;
@@ -208,7 +210,8 @@ static void *run(void *argument) {
     return NULL;
 }
 
-// Counts the thread's CPU time, so that a busy machine gives as many samples as an idle one.
+// Counts the thread's CPU time, so that a busy machine gives as many samples as an idle one. One long
+// stall of a virtual machine counts for a step at most.
 static void run_for(const struct loop *loop, double seconds) {
     stop = has_started = 0;
     lock_word = 1;
@@ -217,9 +220,13 @@ static void run_for(const struct loop *loop, double seconds) {
     clockid_t clock;
     pthread_create(&thread, NULL, run, (void *)loop);
     pthread_getcpuclockid(thread, &clock);
-    for (struct timespec used = {0}; !has_started || used.tv_sec + used.tv_nsec / 1e9 < seconds;) {
-        usleep(5000);
+    for (double counted = 0, last = 0; counted < seconds;) {
+        usleep(STEP_SECONDS * 1e6);
+        struct timespec used;
         clock_gettime(clock, &used);
+        double now = used.tv_sec + used.tv_nsec / 1e9;
+        if (has_started) counted += now - last < STEP_SECONDS ? now - last : STEP_SECONDS;
+        last = now;
     }
     stop = 1;
     lock_word = 0;
@@ -230,7 +237,8 @@ static void run_for(const struct loop *loop, double seconds) {
 int main(int count, char **arguments) {
     size_t link_count = sizeof links / sizeof *links;
     for (size_t i = 0; i < link_count; i++) links[i].next = &links[(i * 5 + 1) % link_count];
-    memset(text, 'x', sizeof text - 1);
+    if (getenv("JOB_SIZE")) job_size = atoi(getenv("JOB_SIZE"));
+    memset(text, 'x', job_size < sizeof text ? job_size : sizeof text - 1);
     pthread_spin_init(&spin_lock, PTHREAD_PROCESS_PRIVATE);
     for (size_t i = 0; i < sizeof loops / sizeof *loops; i++)
         for (int argument = 2; argument < count; argument++)

@@ -48,6 +48,8 @@ def _branch_or_system(word: int, address: int) -> Instruction | None:
         return Instruction(4, (Assignment(FLAGS, (word & 31,)),), Flow.BRANCH, address + 4 * distance)
     if word == 0xD65F03C0:
         return Instruction(4, flow=Flow.RETURN)
+    if word & 0xFFFFFC1F == 0xD63F0000:  # blr
+        return Instruction(4, flow=Flow.CALL, effect=Effect.OPAQUE)
     if word & 0xFFFFFC1F == 0xD61F0000:  # br
         return Instruction(4, flow=Flow.RETURN, effect=Effect.WORK)
     if word & 0xFFFFFF80 == 0xD53BE000:  # mrs from the generic timer

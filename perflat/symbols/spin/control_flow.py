@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from functools import cache
 
 from perflat.symbols.binary import Binary
-from perflat.symbols.spin.instruction import Architecture, Effect, Flow, Instruction
+from perflat.symbols.spin.instruction import NOT_QUIET, Architecture, Effect, Flow, Instruction
 
 MAX_DECODED_INSTRUCTIONS = 40_000  # In one file.
 MAX_FUNCTION_INSTRUCTIONS = 4000
@@ -63,6 +63,7 @@ class ControlFlow:
         self.binary, self.architecture = binary, architecture
         self._instructions: dict[int, Instruction | None] = {}
         self._keeps_frame_pointer = cache(self._starts_with_frame_pointer)
+        self._jump_targets = cache(self._find_jump_targets)
         self.ahead = cache(self._ahead)
 
     def at(self, address: int) -> Instruction | None:
@@ -74,17 +75,26 @@ class ControlFlow:
         return following(address, self.at(address))
 
     def call_before(self, return_address: int) -> int | None:
+        """Where a direct call that returns here would begin. Any prefix of its is left out."""
         for size_bytes in self.architecture.call_sizes:
-            call = self._decode(return_address - size_bytes)
-            if call and call.flow is Flow.CALL and call.size_bytes == size_bytes:
+            call = self.at(return_address - size_bytes)
+            if call and call.flow is Flow.CALL and call.target and call.size_bytes == size_bytes:
                 return return_address - size_bytes
         return None
+
+    def return_address(self, address: int) -> int | None:
+        call = self.at(address)
+        return address + call.size_bytes if call and call.flow is Flow.CALL else None
 
     def head_of(self, loop: Collection[int]) -> int:
         """Where a loop is entered."""
         start = self.binary.function_start(min(loop))
         reached = [] if start is None else [start, *self.ahead(start)]
         return next((address for address in reached if address in loop), min(loop))
+
+    def is_jump_target(self, address: int) -> bool:
+        start = self.binary.function_start(address)
+        return start is not None and address in self._jump_targets(start)
 
     def is_in_loop(self, address: int, avoiding: Collection[int] = ()) -> bool:
         """The retry of a compare-and-swap does not count as a loop."""
@@ -101,10 +111,14 @@ class ControlFlow:
 
         def successors(step: int) -> tuple[int, ...]:
             instruction = self.at(step)
-            is_work = instruction and instruction.effect in (Effect.WORK, Effect.CLEAR)
+            is_work = instruction and instruction.effect in NOT_QUIET
             return () if is_work else following(step, instruction)
 
         return address in search(address, successors, MAX_QUIET_INSTRUCTIONS)
+
+    def _find_jump_targets(self, start: int) -> set[int]:
+        instructions = filter(None, map(self.at, [start, *self.ahead(start)]))
+        return {found.target for found in instructions if found.flow in (Flow.JUMP, Flow.BRANCH)}
 
     def _ahead(self, start: int) -> dict[int, int]:
         return search(start, self.successors, MAX_FUNCTION_INSTRUCTIONS)

@@ -11,14 +11,15 @@ from perflat.symbols.binary import Binary
 from perflat.symbols.spin.aarch64 import AARCH64
 from perflat.symbols.spin.control_flow import ControlFlow
 from perflat.symbols.spin.idle_loops import IdleLoops
-from perflat.symbols.spin.instruction import Architecture, Effect
+from perflat.symbols.spin.instruction import Effect
 from perflat.symbols.spin.quiet_code import MAX_CALL_DEPTH, QuietCode, library_effect
 from perflat.symbols.spin.x86_64 import X86_64
 from perflat.symbols.symbol_table import Function
 
 # Loops are sought around this many of a recording's most sampled addresses. A waiting loop is small, so
 # one that took any time worth telling has an address among them.
-MAX_HOT_LOCATIONS = 500
+MAX_HOT_LOCATIONS = 200
+MIN_HOT_SAMPLES = 3
 _MAX_KERNEL_FRAMES = 128
 _ARCHITECTURES = {"x86_64": X86_64, "EM_X86_64": X86_64, "aarch64": AARCH64, "EM_AARCH64": AARCH64}
 _HINT_EVIDENCE = {Effect.PAUSE: Evidence.AT_PAUSE, Effect.YIELD: Evidence.AT_YIELD}
@@ -54,10 +55,10 @@ def sample_counts(recording: Recording, node_location: Records, location_count: 
     return counts[1:].astype(np.int64)
 
 
-def hottest(counts: Records) -> Records:
-    is_hot = np.zeros(len(counts), bool)
-    is_hot[np.argsort(-counts, kind="stable")[:MAX_HOT_LOCATIONS]] = True
-    return is_hot & (counts > 0)
+def hottest(leaf_counts: Records) -> Records:
+    is_hot = np.zeros(len(leaf_counts), bool)
+    is_hot[np.argsort(-leaf_counts, kind="stable")[:MAX_HOT_LOCATIONS]] = True
+    return is_hot & (leaf_counts >= MIN_HOT_SAMPLES)
 
 
 def hint_evidence(machine: str, before: bytes, code: bytes) -> int:
@@ -67,7 +68,9 @@ def hint_evidence(machine: str, before: bytes, code: bytes) -> int:
 
 
 def file_evidence(binary: Binary, sites: list[Site], is_vdso: bool) -> list[int]:
-    quiet_functions = {f for f in {site.function for site in sites} if is_vdso or _is_quiet_by_name(f.name)}
+    if is_vdso:  # It only reads the clock. Its loop is a retry, which runs once.
+        return [Evidence.QUIET] * len(sites)
+    quiet_functions = {f for f in {site.function for site in sites} if _is_quiet_by_name(f.name)}
     evidence = [Evidence.QUIET.value * (site.function in quiet_functions) for site in sites]
     architecture = _ARCHITECTURES.get(binary.elf.machine)
     if architecture is None:
@@ -75,10 +78,11 @@ def file_evidence(binary: Binary, sites: list[Site], is_vdso: bool) -> list[int]
     read = binary.elf.read_memory
     for row, site in enumerate(sites):
         if not site.is_return:
-            before, code = read(site.address - 12, 12), read(site.address, 8)
-            evidence[row] |= hint_evidence(binary.elf.machine, before, code)
-    for row, flags in _loop_evidence(binary, architecture, sites).items():
-        evidence[row] |= flags
+            evidence[row] |= hint_evidence(
+                binary.elf.machine, read(site.address - 12, 12), read(site.address, 8)
+            )
+    if any(site.sample_count >= MIN_HOT_SAMPLES for site in sites):
+        _add_loop_evidence(ControlFlow(binary, architecture), sites, evidence)
     return evidence
 
 
@@ -86,36 +90,36 @@ def _is_quiet_by_name(name: bytes) -> bool:
     return name == b"syscall" or name.endswith(b"@plt") or library_effect(name) is not None
 
 
-def _loop_evidence(binary: Binary, architecture: Architecture, sites: list[Site]) -> dict[int, int]:
-    if not any(site.is_hot for site in sites):
-        return {}
-    flow = ControlFlow(binary, architecture)
+def _add_loop_evidence(flow: ControlFlow, sites: list[Site], evidence: list[int]) -> None:
     code = QuietCode(flow)
-    # What follows a call may be reached without it, so a return address is judged by its call.
-    judged = {
-        row: address
-        for row, site in enumerate(sites)
-        if site.sample_count
-        and (address := flow.call_before(site.address + 1) if site.is_return else site.address) is not None
+    leaves = {site.address: row for row, site in enumerate(sites) if site.sample_count and not site.is_return}
+    returns = {
+        site.address + 1: row for row, site in enumerate(sites) if site.sample_count and site.is_return
     }
-    own_samples = Counter(
-        {a: sites[row].sample_count for row, a in judged.items() if not sites[row].is_return}
+    loops = IdleLoops(
+        code,
+        *(Counter({at: sites[row].sample_count for at, row in rows.items()}) for rows in (leaves, returns)),
     )
-    call_samples = Counter({a: sites[row].sample_count for row, a in judged.items() if sites[row].is_return})
-    loops = IdleLoops(code, own_samples, call_samples)
+    after_hints = []
+    for address, row in leaves.items():
+        if evidence[row] & Evidence.AT_PAUSE and loops.may_skip_hint(address):
+            evidence[row] &= ~Evidence.AT_PAUSE
+        elif evidence[row] & (Evidence.AT_PAUSE | Evidence.AT_YIELD):
+            after_hints.append(address)
+    hinting_functions = {sites[leaves[address]].function.start for address in after_hints}
+    after_hints += [address for address in returns if code.returns_from_hint(address, hinting_functions)]
 
-    hot = sorted((row for row in judged if sites[row].is_hot), key=lambda row: -sites[row].sample_count)
-    candidates: set[int] = set()
-    for row in hot:
-        if judged[row] not in candidates and loops.is_idle(judged[row]):
-            candidates |= loops.around(judged[row])
-    idle = {address for address in candidates.intersection(judged.values()) if loops.is_idle(address)}
-    beneath_idle = set[int]().union(*map(code.beneath, idle))
-
-    evidence: dict[int, int] = {}
-    for row, address in judged.items():
+    idle = loops.find([address for address, row in leaves.items() if sites[row].is_hot], after_hints)
+    for address in idle.union(*map(code.beneath, idle)):
+        # What follows a call may be reached without it, so a return address is judged by its call.
+        rows = [
+            row
+            for row in (leaves.get(address), returns.get(flow.return_address(address) or 0))
+            if row is not None
+        ]
         if address in idle:
-            evidence[row] = Evidence.IDLE_LOOP | Evidence.AT_YIELD * (code[address].effect is Effect.YIELD)
-        elif address in beneath_idle and not flow.is_in_loop(address):
-            evidence[row] = Evidence.QUIET
-    return evidence
+            flags = Evidence.IDLE_LOOP | Evidence.AT_YIELD * (code[address].effect is Effect.YIELD)
+        else:
+            flags = Evidence.QUIET if rows and not flow.is_in_loop(address) else Evidence(0)
+        for row in rows:
+            evidence[row] |= flags

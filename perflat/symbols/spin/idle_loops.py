@@ -14,23 +14,41 @@ from perflat.symbols.spin.quiet_code import QuietCode
 from perflat.symbols.spin.trip import describe_trip
 
 MAX_SHORT_LOOP_INSTRUCTIONS = 40
-# A pause is slow, so a trip that really passes one has at least this share of its samples there.
+# A pause is slow. A trip that really passes one has at least the first share of its samples there, and
+# mostly far more than the second.
 MIN_HINT_SHARE = 0.02
 DOMINANT_HINT_SHARE = 0.2
 # The first instructions after a wait run once a job. If they have this share, the loop seldom waits.
-MAX_DETOUR_SHARE = 0.2
-_DETOUR_INSTRUCTIONS = 12
+MAX_EXIT_SHARE = 0.1
+_NEARBY_INSTRUCTIONS = 12
 _HINTS = (Effect.PAUSE, Effect.YIELD)
+_ALMOST_QUIET = (Effect.EXCHANGE, Effect.CLEAR, Effect.OPAQUE)
 
 
 class IdleLoops:
     def __init__(self, code: QuietCode, own_samples: Counter[int], call_samples: Counter[int]) -> None:
-        """The counts are of samples at an instruction, and beneath a call."""
-        self._code = code
-        self._own_samples, self._all_samples = own_samples, own_samples + call_samples
+        """The counts are of samples at an instruction, and beneath a call, by its return address."""
+        self._code, self._flow = code, code.flow
+        self._own_samples, self._call_samples = own_samples, call_samples
 
-    def is_idle(self, address: int) -> bool:
-        if not self._code.flow.is_in_loop_without_work(address):
+    def find(self, hot: list[int], after_hints: list[int]) -> set[int]:
+        """The sampled instructions of the waiting loops around these addresses."""
+        idle: set[int] = set()
+        examined: set[int] = set()
+        for seed in sorted(
+            {*hot, *after_hints}, key=lambda seed: -self._own_samples[seed] - self._call_samples[seed]
+        ):
+            if seed not in examined and self._is_idle(seed):
+                new = self._around(seed) - examined
+                examined |= new
+                idle.update(step for step in new if self._total_with_calls([step]) and self._is_idle(step))
+        for address in after_hints:
+            if address not in examined:
+                idle.update(*map(self._with_dominant_hint, self._hints_before(address)))
+        return idle
+
+    def _is_idle(self, address: int) -> bool:
+        if not self._flow.is_in_loop_without_work(address):
             return False
         outer_heads: set[int] = set()
         while address in (ahead := self._code.search(address, avoiding=outer_heads)):
@@ -38,15 +56,58 @@ class IdleLoops:
             if not self._trip_waits(loop):
                 return False
             # This trip may belong to an outer loop, and skip the body of an inner one whose test is here.
-            head = self._code.flow.head_of(set(loop))
+            head = self._flow.head_of(set(loop))
             outer_heads.add(head)
-            if head == address or not self._code.flow.is_in_loop(address, outer_heads):
+            if head == address or not self._flow.is_in_loop(address, outer_heads):
                 return True
-        return not outer_heads and self._retries_a_lock(address)
+        return False
 
-    def around(self, address: int, allowed: Collection[Effect] = (Effect.EXCHANGE,)) -> set[int]:
+    def _with_dominant_hint(self, hint: int) -> set[int]:
+        """The trips through a hint whose loop is not quite quiet: it tries a lock, or polls by a virtual call.
+
+        The code alone cannot vouch for these, since the same instructions take a free lock.
+        """
+        ahead = self._code.search(hint, _ALMOST_QUIET)
+        if hint not in ahead:
+            return set()
+        loop = path_to(hint, hint, ahead)
+        trip = describe_trip([self._code[step] for step in loop])
+        head = self._flow.head_of(set(loop))
+        body = self._around(hint, _ALMOST_QUIET)
+
+        def within_trip(step: int) -> list[int]:
+            return [to for to in self._code.successors(step) if to in body and to != head]
+
+        on_trips = leading_to([hint], body, within_trip).union([head], search(hint, within_trip, len(body)))
+        steps = {
+            step
+            for step in on_trips
+            if self._code[step].effect is not Effect.OPAQUE
+            and self._total_with_calls([step]) + (step == hint)
+            and (step == head or not self._flow.is_in_loop(step, {head}))
+        }
+        is_waiting = not (trip.accumulates or trip.computes_from_counter)
+        return steps if is_waiting and self._hint_share(steps) > DOMINANT_HINT_SHARE else set()
+
+    def _hints_before(self, address: int) -> list[int]:
+        """The hint that a sample or a return at this address comes from."""
+        ahead = self._code.search(address, _ALMOST_QUIET)
+        return [
+            step
+            for step in ahead
+            if self._code[step].effect in _HINTS and address in self._code.successors(step)
+        ]
+
+    def _around(self, address: int, allowed: Collection[Effect] = ()) -> set[int]:
         """All that lies on some quiet trip through the address."""
         return leading_to([address], self._code.search(address, allowed), self._code.successors)
+
+    def may_skip_hint(self, after_hint: int) -> bool:
+        """Whether the samples just after a hint may well have come there by a jump instead."""
+        if not self._flow.is_jump_target(after_hint):
+            return False
+        nearby = {after_hint, *self._nearby(after_hint)}
+        return self._own_samples[after_hint] < DOMINANT_HINT_SHARE * _total(nearby, self._own_samples)
 
     def _trip_waits(self, loop: list[int]) -> bool:
         trip = describe_trip([self._code[step] for step in loop])
@@ -54,55 +115,50 @@ class IdleLoops:
         if trip.accumulates:
             return False
         if not effects.isdisjoint(_HINTS):
-            return self._hint_share(loop) > MIN_HINT_SHARE or self._pauses_on_other_trips(loop)
+            return self._hint_share(loop) > MIN_HINT_SHARE or self._hints_on_other_trips(loop)
         # Nothing changes from trip to trip, so only another thread can end the loop. One that watches the
         # clock alone is left as work: programs use such a loop to stand for computation.
-        if trip.polls and not trip.counts and len(loop) <= MAX_SHORT_LOOP_INSTRUCTIONS:
-            is_plain = Effect.CLOCK_CALL not in effects and not any(map(self._code.may_work, loop))
-            if is_plain and self._is_usual_trip(loop):
-                return True
+        is_bare = (
+            trip.polls and not trip.counts and not trip.takes_timestamp and Effect.CLOCK_CALL not in effects
+        )
+        if is_bare and len(loop) <= MAX_SHORT_LOOP_INSTRUCTIONS and self._is_usual_trip(loop):
+            return True
         # A loop that pauses on some trips only. Its counter, if it has one, does nothing but say when.
         is_patient = not trip.counts or (trip.tests_counter and not trip.computes_from_counter)
-        return trip.polls_outside_frame and is_patient and self._pauses_on_other_trips(loop)
+        return trip.polls_outside_frame and is_patient and self._hints_on_other_trips(loop)
 
-    def _pauses_on_other_trips(self, loop: list[int]) -> bool:
-        trips = self.around(loop[0], allowed=())
-        if self._hint_share(trips) > DOMINANT_HINT_SHARE:
-            return True
-        return self._hint_share(trips) > 0 and self._is_usual_trip(loop)
+    def _hints_on_other_trips(self, loop: list[int]) -> bool:
+        share = self._hint_share(self._around(loop[0]))
+        return share > DOMINANT_HINT_SHARE or (share > 0 and self._is_usual_trip(loop))
 
     def _hint_share(self, steps: Collection[int]) -> float:
         hints = {step for step in steps if self._code[step].effect in _HINTS}
-        at_hints = hints.union(*map(self._code.successors, hints))
-        return self._count(at_hints, self._all_samples) / max(1, self._count(steps, self._all_samples))
+        after = {to for step in hints for to in self._code.successors(step) if not self.may_skip_hint(to)}
+        at_hints = self._total_with_calls(hints) + _total(after - hints, self._own_samples)
+        return at_hints / max(1, self._total_with_calls(steps))
 
     def _is_usual_trip(self, loop: list[int]) -> bool:
         """False for the likes of `while (!stop) if (enabled) total++;`, which could idle and does not."""
-        flow, quiet = self._code.flow, self.around(loop[0], allowed=())
-        head = flow.head_of(set(loop))
-        exits = {to for step in loop for to in flow.successors(step) if to not in loop}
-        nearby = exits.union(*(search(start, flow.successors, _DETOUR_INSTRUCTIONS) for start in exits))
-        detours = [
-            step
-            for step in nearby.difference(loop)
-            if self._own_samples[step] and step not in quiet and not flow.is_in_loop(step, {head})
-        ]
-        return self._count(detours, self._own_samples) <= MAX_DETOUR_SHARE * self._count(
-            quiet, self._all_samples
-        )
-
-    def _retries_a_lock(self, address: int) -> bool:
-        """As in `while (exchange(&lock, 1)) pause();`. The same code takes a free lock, and does not wait."""
-        ahead = self._code.search(address, [Effect.EXCHANGE])
-        if address not in ahead:
+        if any(map(self._code.may_work, loop)):
             return False
-        loop = path_to(address, address, ahead)
-        return (
-            len(loop) <= MAX_SHORT_LOOP_INSTRUCTIONS
-            and self._hint_share(loop) > DOMINANT_HINT_SHARE
-            and not describe_trip([self._code[step] for step in loop]).accumulates
+        quiet, head = self._around(loop[0]), self._flow.head_of(set(loop))
+        exits = {to for step in loop for to in self._flow.successors(step) if to not in loop}
+        after_exits = [
+            step
+            for step in exits.union(*map(self._nearby, exits)) - quiet
+            if self._own_samples[step] and not self._flow.is_in_loop(step, {head})
+        ]
+        return _total(after_exits, self._own_samples) <= MAX_EXIT_SHARE * self._total_with_calls(quiet)
+
+    def _total_with_calls(self, steps: Iterable[int]) -> int:
+        return sum(
+            self._own_samples[step] + self._call_samples[self._flow.return_address(step) or 0]
+            for step in steps
         )
 
-    @staticmethod
-    def _count(steps: Iterable[int], samples: Counter[int]) -> int:
-        return sum(samples[step] for step in steps)
+    def _nearby(self, address: int) -> Collection[int]:
+        return search(address, self._flow.successors, _NEARBY_INSTRUCTIONS)
+
+
+def _total(steps: Iterable[int], samples: Counter[int]) -> int:
+    return sum(samples[step] for step in steps)

@@ -32,14 +32,18 @@ class Effect(Enum):
     YIELD = auto()
     CLEAR = auto()  # A store of zero or of a whole vector, which is how C++ returns an empty object.
     EXCHANGE = auto()  # An attempt to take a lock.
+    OPAQUE = auto()  # A store of any other constant, or a call that is not known to be quiet.
     CLOCK_CALL = auto()
+
+
+NOT_QUIET = (Effect.WORK, Effect.CLEAR, Effect.EXCHANGE, Effect.OPAQUE)
 
 
 class Instruction(NamedTuple):
     size_bytes: int
     assignments: tuple[Assignment, ...] = ()
     flow: Flow = Flow.NEXT
-    target: int = 0  # Of a jump, a branch or a call. A branch tests FLAGS.
+    target: int = 0  # Of a jump, a branch or a call. A branch tests FLAGS. 0 if it is computed.
     effect: Effect = Effect.NONE
     through_slot: bool = False  # `target` is the address of a GOT slot.
 

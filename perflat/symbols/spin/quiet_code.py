@@ -14,7 +14,7 @@ from perflat.symbols.spin.control_flow import (
     path_to,
     search,
 )
-from perflat.symbols.spin.instruction import CLOCK, MEMORY, Assignment, Effect, Flow, Instruction
+from perflat.symbols.spin.instruction import CLOCK, MEMORY, NOT_QUIET, Assignment, Effect, Flow, Instruction
 from perflat.symbols.spin.trip import Dataflow
 
 MAX_CALL_DEPTH = 4
@@ -27,7 +27,6 @@ _LIBRARY_EFFECTS = [
     (re.compile(rb"_*pthread_(mutex|spin)_(try|un)?lock(_usercnt)?"), Effect.EXCHANGE),
     (re.compile(rb"__tls_get_addr|__errno_location|pthread_self"), Effect.NONE),
 ]
-_NOT_QUIET = (Effect.WORK, Effect.CLEAR, Effect.EXCHANGE)
 
 
 def library_effect(name: bytes) -> Effect | None:
@@ -62,11 +61,20 @@ class QuietCode:
     ) -> dict[int, int]:
         def passes(address: int) -> bool:
             effect = self[address].effect
-            return (effect not in _NOT_QUIET or effect in allowed) and address not in avoiding
+            return (effect not in NOT_QUIET or effect in allowed) and address not in avoiding
 
         if not passes(start):
             return {}
         return search(start, lambda address: filter(passes, self.successors(address)), MAX_QUIET_INSTRUCTIONS)
+
+    def returns_from_hint(self, return_address: int, hinting_functions: Collection[int]) -> bool:
+        """Whether the call before it goes to sched_yield or to one of those functions. It reads no callee."""
+        address = self.flow.call_before(return_address)
+        call = None if address is None else self.flow.at(address)
+        target = self._called(address, call) if address and call else None
+        return bool(
+            target and (target.address in hinting_functions or library_effect(target.name) is Effect.YIELD)
+        )
 
     def _beneath(self, address: int) -> set[int]:
         """The quiet addresses of the function that is called here, and of those that it calls."""
@@ -97,10 +105,13 @@ class QuietCode:
 
         call = self._jump_to(self._called(address, instruction))
         if call and call.flow is Flow.JUMP:
-            if (callee := self._function(call.target)) is None:
-                return None
-            self._callees[address], call = callee, callee.as_instruction
-        return call and call._replace(size_bytes=instruction.size_bytes, flow=Flow.NEXT)
+            call = None if (callee := self._function(call.target)) is None else callee.as_instruction
+            if callee:
+                self._callees[address] = callee
+        call = call or Instruction(
+            0, (Assignment(self.flow.architecture.result_register),), effect=Effect.OPAQUE
+        )
+        return call._replace(size_bytes=instruction.size_bytes, flow=Flow.NEXT)
 
     def _called(self, address: int, call: Instruction) -> Import | None:
         imports = self.flow.binary.imports
@@ -109,7 +120,7 @@ class QuietCode:
         elif imports.is_in_stubs(call.target):
             target = imports.through_stub(call.target)
         else:
-            return Import(b"", call.target)
+            return Import(b"", call.target) if call.target else None
         if target and target.name == b"syscall":
             setup = self.flow.binary.elf.read_memory(address - _ARGUMENT_SETUP_BYTES, _ARGUMENT_SETUP_BYTES)
             return Import(b"sched_yield", None) if self.flow.architecture.passes_yield_number(setup) else None

@@ -52,6 +52,7 @@ class Trip(NamedTuple):
     tests_counter: bool
     polls: bool  # A branch depends on memory that the trip does not write, and not on the time.
     polls_outside_frame: bool
+    takes_timestamp: bool  # It reads the clock, and not for a time-out.
 
 
 def describe_trip(loop: list[Instruction]) -> Trip:
@@ -75,4 +76,5 @@ def describe_trip(loop: list[Instruction]) -> Trip:
         tests_counter=any(not carried.isdisjoint(test) for test in tests),
         polls=bool(polled),
         polls_outside_frame=MEMORY in polled,
+        takes_timestamp=CLOCK in flow.read and not any(CLOCK in test for test in tests),
     )

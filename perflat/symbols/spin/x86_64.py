@@ -80,9 +80,9 @@ class _Meaning:
         self.assign(target, *inputs, mixes=mixes)
         self.assign(_FLAGS, target)
 
-    def clear(self, target: _Operand, value: _Operand | None) -> None:
+    def store(self, target: _Operand, value: _Operand | None, effect: Effect) -> None:
         if target.variable == MEMORY and len(target.address_registers) == 1:
-            self.effect = Effect.CLEAR
+            self.effect = effect
         else:
             self.assign(target, value)
 
@@ -110,7 +110,7 @@ class _Meaning:
             parts = [_Operand(register) for register in self.other().address_registers]
             self.assign(self.register(), *parts, mixes=len(parts) > 1)
         elif opcode in (0xC6, 0xC7) and operation == 0:  # mov of a constant
-            (self.assign if self.encoding.immediate else self.clear)(self.other(is_byte), None)
+            self.store(self.other(is_byte), None, Effect.OPAQUE if self.encoding.immediate else Effect.CLEAR)
         elif opcode >> 4 == 0xB or 0x58 <= opcode <= 0x5F:  # The same to a register, and pop.
             self.assign(self.other(is_byte=0xB0 <= opcode < 0xB8))
         elif opcode in (0xC0, 0xC1, 0xD0, 0xD1, 0xD2, 0xD3):  # Four rotations, then the shifts.
@@ -198,7 +198,7 @@ class _Meaning:
         elif opcode == 0x7E:
             self.assign(other, register)
         elif opcode in (0x11, 0x29, 0x7F, 0xD6):
-            self.clear(other, register)
+            self.store(other, register, Effect.CLEAR)
         elif opcode in (0x16, 0x6C):  # movhps, punpcklqdq: two pointers joined for one store.
             self.assign(register, first_source, other)
         elif opcode in (0x57, 0xEF) and other == first_source:
@@ -229,9 +229,9 @@ def _transfer(encoding: Encoding, address: int) -> Instruction | None:
         flow = Flow.CALL if encoding.field & 7 == 2 else Flow.JUMP
         if isinstance(operand, Address) and operand.is_relative:
             return Instruction(size_bytes, (), flow, following + operand.offset, through_slot=True)
-        return Instruction(
-            size_bytes, (), Flow.NEXT if flow is Flow.CALL else Flow.RETURN, effect=Effect.WORK
-        )
+        if flow is Flow.CALL:
+            return Instruction(size_bytes, (), flow, effect=Effect.OPAQUE)
+        return Instruction(size_bytes, (), Flow.RETURN, effect=Effect.WORK)
     return None
 
 

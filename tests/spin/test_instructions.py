@@ -1,6 +1,7 @@
 """Our decoders against capstone, on a compiler's output and on random bytes."""
 
 import random
+import re
 
 import capstone
 import pytest
@@ -69,7 +70,7 @@ def test_x86_64_agrees_with_capstone(tmp_path):
         ):
             continue
         assert ours.size_bytes == theirs.size, text
-        if ours.flow in (Flow.JUMP, Flow.BRANCH, Flow.CALL) and not ours.through_slot:
+        if ours.target and not ours.through_slot:
             assert ours.target == theirs.operands[0].imm % 2**64 or ours.target == theirs.operands[0].imm, (
                 text
             )
@@ -95,8 +96,9 @@ def test_x86_64_agrees_with_capstone(tmp_path):
             )
         ) or (theirs.mnemonic == "imul" and len(theirs.operands) == 1)
         if target.type == x86.X86_OP_MEM and not only_reads:
-            assert theirs.reg_name(target.mem.base) in ("rsp", "esp") and not target.mem.index, text
-        elif target.type == x86.X86_OP_REG and not only_reads and not theirs.op_str.startswith("mm"):
+            assert theirs.reg_name(target.mem.base) in ("rsp", "esp"), text
+            assert theirs.reg_name(target.mem.index) in (None, "riz", "eiz"), text
+        elif target.type == x86.X86_OP_REG and not only_reads and not re.search(r"\bmm\d", theirs.op_str):
             assert written - {FLAGS} == {x86_number(theirs.reg_name(target.reg))}, text
     assert quiet_count > 4000
 
@@ -109,7 +111,7 @@ def test_aarch64_agrees_with_capstone(tmp_path):
         engine, aarch64, libc_windows(tmp_path, "aarch64-linux-gnu-gcc", engine, 10_000)
     ):
         text = f"{theirs.mnemonic} {theirs.op_str}"
-        if ours.flow in (Flow.JUMP, Flow.BRANCH, Flow.CALL):
+        if ours.target:
             assert ours.target % 2**64 == theirs.operands[-1].imm % 2**64, text
         elif ours.effect is Effect.NONE and theirs.operands and theirs.operands[0].type == arm64.ARM64_OP_REG:
             quiet_count += 1
