@@ -40,38 +40,34 @@ struct python_await {
     struct task tasks[]; // By rising address.
 };
 
-static void free_await(struct python_await *await)
-{
+static void free_await(struct python_await *await) {
     free(await->frames);
     free(await);
 }
 
-static uint64_t thread_cpu_ns(void)
-{
+static uint64_t thread_cpu_ns(void) {
     struct timespec time;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
     return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }
 
 // Returns the CPU time to pass to end_look.
-static uint64_t begin_look(struct python_reader *reader, struct python_process *process)
-{
+static uint64_t begin_look(struct python_reader *reader, struct python_process *process) {
     python_reader_turn_to(reader, process);
     python_snapshot_clear(&reader->snapshot, process->pid);
     reader->heap.recent_pages = &reader->snapshot;
     return thread_cpu_ns();
 }
 
-static void end_look(struct python_reader *reader, uint64_t start_cpu_ns)
-{
+static void end_look(struct python_reader *reader, uint64_t start_cpu_ns) {
     reader->heap.recent_pages = NULL;
     uint64_t now_ns = python_now_ns(), repaid_ns = reader->await_cost_repaid_ns;
-    reader->await_cost_repaid_ns = (repaid_ns > now_ns ? repaid_ns : now_ns) + COST_MULTIPLE * (thread_cpu_ns() - start_cpu_ns);
+    reader->await_cost_repaid_ns =
+        (repaid_ns > now_ns ? repaid_ns : now_ns) + COST_MULTIPLE * (thread_cpu_ns() - start_cpu_ns);
 }
 
 // How a loop without Python frames, such as uvloop, shows that it is waiting.
-static bool is_in_epoll(pid_t pid, pid_t tid)
-{
+static bool is_in_epoll(pid_t pid, pid_t tid) {
     char path[64];
     long number = -1;
     snprintf(path, sizeof path, "/proc/%d/task/%d/syscall", pid, tid);
@@ -86,8 +82,7 @@ static bool is_in_epoll(pid_t pid, pid_t tid)
     return is_known && number == SYS_epoll_pwait;
 }
 
-static struct python_frame *add_frames(struct python_await *await, uint32_t count)
-{
+static struct python_frame *add_frames(struct python_await *await, uint32_t count) {
     if (await->frame_count + count > await->frame_capacity) {
         uint32_t capacity = 2 * (await->frame_count + count);
         struct python_frame *grown = realloc(await->frames, capacity * sizeof *grown);
@@ -100,14 +95,13 @@ static struct python_frame *add_frames(struct python_await *await, uint32_t coun
     return await->frames + await->frame_count - count;
 }
 
-static int compare_addresses(const void *left, const void *right)
-{
+static int compare_addresses(const void *left, const void *right) {
     uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
     return (a > b) - (a < b);
 }
 
-static void adopt_children(struct python_heap *heap, struct python_await *await, struct task *task, const struct python_chain *chain)
-{
+static void adopt_children(struct python_heap *heap, struct python_await *await, struct task *task,
+                           const struct python_chain *chain) {
     uint64_t children[PYTHON_MAX_TASKS];
     size_t count = python_awaited_tasks(heap, chain, children, PYTHON_MAX_TASKS);
     for (size_t i = 0; i < count; i++) {
@@ -120,8 +114,7 @@ static void adopt_children(struct python_heap *heap, struct python_await *await,
 }
 
 // A task that is not suspended keeps a depth of 0.
-static void note_task(struct python_reader *reader, struct python_await *await, struct task *task, uint64_t now_ns)
-{
+static void note_task(struct python_reader *reader, struct python_await *await, struct task *task, uint64_t now_ns) {
     struct python_chain chain;
     struct python_frame *frames;
     if (!python_read_chain(&reader->heap, task->address, await->loop, &chain) ||
@@ -143,8 +136,7 @@ static void note_task(struct python_reader *reader, struct python_await *await, 
         adopt_children(&reader->heap, await, task, &chain);
 }
 
-static struct python_await *note_tasks(struct python_reader *reader, uint64_t loop, uint64_t *addresses, size_t count)
-{
+static struct python_await *note_tasks(struct python_reader *reader, uint64_t loop, uint64_t *addresses, size_t count) {
     uint32_t thread_depth = reader->depth - reader->loop.loop_frames;
     struct python_await *await = calloc(1, sizeof *await + count * sizeof *await->tasks);
     if (!await || !add_frames(await, thread_depth)) {
@@ -165,8 +157,7 @@ static struct python_await *note_tasks(struct python_reader *reader, uint64_t lo
     return await;
 }
 
-struct python_await *python_await_begin(struct python_reader *reader, struct python_process *process, pid_t tid)
-{
+struct python_await *python_await_begin(struct python_reader *reader, struct python_process *process, pid_t tid) {
     const struct python_loop_signs *signs = &reader->loop;
     if (!signs->hook || signs->is_running_python || reader->depth <= signs->loop_frames ||
         (!signs->loop_frames && !is_in_epoll(process->pid, tid)))
@@ -185,13 +176,11 @@ struct python_await *python_await_begin(struct python_reader *reader, struct pyt
     return await;
 }
 
-static bool is_due(uint64_t deadline_ns, uint64_t resumed_ns)
-{
+static bool is_due(uint64_t deadline_ns, uint64_t resumed_ns) {
     return deadline_ns && resumed_ns && deadline_ns <= resumed_ns + TIMER_SLACK_NS;
 }
 
-static const struct task *first_due(const struct python_await *await, uint64_t resumed_ns)
-{
+static const struct task *first_due(const struct python_await *await, uint64_t resumed_ns) {
     const struct task *first = NULL;
     for (const struct task *task = await->tasks; task < await->tasks + await->task_count; task++)
         if (is_due(task->deadline_ns, resumed_ns) && (!first || task->deadline_ns < first->deadline_ns))
@@ -199,8 +188,7 @@ static const struct task *first_due(const struct python_await *await, uint64_t r
     return first;
 }
 
-static const struct task *likeliest_that_moved(struct python_heap *heap, const struct python_await *await)
-{
+static const struct task *likeliest_that_moved(struct python_heap *heap, const struct python_await *await) {
     const struct task *best = NULL;
     struct python_chain chain;
     for (const struct task *task = await->tasks; task < await->tasks + await->task_count; task++)
@@ -210,15 +198,13 @@ static const struct task *likeliest_that_moved(struct python_heap *heap, const s
     return best;
 }
 
-static bool have_one_chain(const struct python_await *await, const struct task *a, const struct task *b)
-{
+static bool have_one_chain(const struct python_await *await, const struct task *a, const struct task *b) {
     return a->depth == b->depth && a->parent == b->parent &&
-        !memcmp(await->frames + a->first_frame, await->frames + b->first_frame, a->depth * sizeof *await->frames);
+           !memcmp(await->frames + a->first_frame, await->frames + b->first_frame, a->depth * sizeof *await->frames);
 }
 
 // Several tasks that wait in the same place count as one.
-static const struct task *only_likely(const struct python_await *await)
-{
+static const struct task *only_likely(const struct python_await *await) {
     const struct task *best = NULL;
     bool has_rival = false;
     for (const struct task *task = await->tasks; task < await->tasks + await->task_count; task++) {
@@ -232,15 +218,15 @@ static const struct task *only_likely(const struct python_await *await)
     return has_rival ? NULL : best;
 }
 
-static const struct task *choose(
-    struct python_reader *reader, struct python_process *process, const struct python_await *await, uint64_t resumed_ns)
-{
+static const struct task *choose(struct python_reader *reader, struct python_process *process,
+                                 const struct python_await *await, uint64_t resumed_ns) {
     const struct task *task = first_due(await, resumed_ns);
     if (task)
         return task;
     // In a process that has ended, every task would seem to have moved.
     uint64_t word;
-    if (await->task_count == 1 || !resumed_ns || !process || !target_read(process->pid, await->loop, &word, sizeof word))
+    if (await->task_count == 1 || !resumed_ns || !process ||
+        !target_read(process->pid, await->loop, &word, sizeof word))
         return only_likely(await);
 
     uint64_t start_cpu_ns = begin_look(reader, process);
@@ -253,8 +239,8 @@ static const struct task *choose(
     return task && task->rank == AWAITS_THE_WORLD ? task : NULL;
 }
 
-static void append(struct python_reader *reader, const struct python_frame *frames, uint32_t count, uint64_t c_stack_address)
-{
+static void append(struct python_reader *reader, const struct python_frame *frames, uint32_t count,
+                   uint64_t c_stack_address) {
     for (uint32_t i = 0; i < count; i++) {
         struct python_frame frame = frames[i];
         frame.c_stack_address = frame.c_stack_address ? frame.c_stack_address : c_stack_address;
@@ -263,8 +249,7 @@ static void append(struct python_reader *reader, const struct python_frame *fram
 }
 
 bool python_await_end(struct python_reader *reader, struct python_process *process, struct python_await *await,
-    uint64_t resumed_ns, struct python_stack *stack, bool *is_timer)
-{
+                      uint64_t resumed_ns, struct python_stack *stack, bool *is_timer) {
     const struct task *chosen = choose(reader, process, await, resumed_ns), *task = chosen;
     reader->depth = 0;
     if (chosen) {
@@ -278,7 +263,6 @@ bool python_await_end(struct python_reader *reader, struct python_process *proce
     return stack->depth > 0;
 }
 
-uint64_t python_awaits_over_limit(const struct python_reader *reader)
-{
+uint64_t python_awaits_over_limit(const struct python_reader *reader) {
     return reader->awaits_over_limit;
 }

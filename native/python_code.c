@@ -18,13 +18,11 @@
 #define MAX_TRUSTED_NS 250000000
 #define CHECKS_PER_READ 32
 
-size_t python_frame_bytes(const struct python_layout *layout)
-{
+size_t python_frame_bytes(const struct python_layout *layout) {
     return layout->minor < 11 ? layout->frame_instruction + 8 : layout->frame_locals;
 }
 
-struct python_raw_frame python_parse_frame(const struct python_layout *layout, uint64_t address, const uint8_t *bytes)
-{
+struct python_raw_frame python_parse_frame(const struct python_layout *layout, uint64_t address, const uint8_t *bytes) {
     return (struct python_raw_frame){
         .address = address,
         .code_address = python_untagged(python_word(bytes, layout->frame_code)),
@@ -34,14 +32,12 @@ struct python_raw_frame python_parse_frame(const struct python_layout *layout, u
     };
 }
 
-static bool ends_with(const struct python_text *text, const char *suffix)
-{
+static bool ends_with(const struct python_text *text, const char *suffix) {
     size_t size = strlen(suffix);
     return text->size >= size && memcmp(text->utf8 + text->size - size, suffix, size) == 0;
 }
 
-static enum python_role role_of(const struct python_text *name, const struct python_text *file)
-{
+static enum python_role role_of(const struct python_text *name, const struct python_text *file) {
     if (ends_with(name, "_run_once"))
         return PYTHON_ROLE_RUN_ONCE;
     if (ends_with(file, "selectors.py"))
@@ -53,8 +49,7 @@ static enum python_role role_of(const struct python_text *name, const struct pyt
     return ends_with(file, "asyncio/taskgroups.py") ? PYTHON_ROLE_WAIT_FOR_TASKS : PYTHON_ROLE_NONE;
 }
 
-static bool calls_fork(struct python_heap *heap, uint64_t tuple)
-{
+static bool calls_fork(struct python_heap *heap, uint64_t tuple) {
     uint64_t names[MAX_NAMES] = {0};
     size_t count = python_read_members(heap, tuple, names, MAX_NAMES);
     for (size_t i = 0; i < count && i < MAX_NAMES; i++)
@@ -63,8 +58,7 @@ static bool calls_fork(struct python_heap *heap, uint64_t tuple)
     return false;
 }
 
-static uint8_t *find_returns(const struct python_heap *heap, const struct python_cached_code *code)
-{
+static uint8_t *find_returns(const struct python_heap *heap, const struct python_cached_code *code) {
     const struct python_layout *layout = heap->layout;
     uint8_t *bytecode = malloc(2 * code->unit_count + 1), *returns = calloc(code->unit_count / 8 + 1, 1);
     if (bytecode && returns &&
@@ -83,53 +77,49 @@ struct probed {
     uint8_t header[HEADER_BYTES], name[TEXT_PROBE_BYTES], file[TEXT_PROBE_BYTES];
 };
 
-static void plan_probes(const struct python_cached_code *code, struct probed *probed, struct target_span *spans)
-{
+static void plan_probes(const struct python_cached_code *code, struct probed *probed, struct target_span *spans) {
     void *buffers[PYTHON_CODE_PROBES] = {probed->header, probed->name, probed->file};
     for (int i = 0; i < PYTHON_CODE_PROBES; i++)
         spans[i] = (struct target_span){code->probes[i].address, buffers[i], code->probes[i].size};
 }
 
-static uint64_t mix(uint64_t digest, const uint8_t *bytes, size_t size)
-{
+static uint64_t mix(uint64_t digest, const uint8_t *bytes, size_t size) {
     while (size--)
         digest = (digest ^ *bytes++) * 0x100000001B3;
     return digest;
 }
 
 // The characters count too, because the allocator tends to hand a new function all the addresses of the old.
-static uint64_t digest_of(const struct python_layout *layout, const struct python_cached_code *code, const struct probed *probed)
-{
-    const uint32_t words[] = {
-        layout->object_type, layout->object_body, layout->code_name, layout->code_file, layout->code_lines};
+static uint64_t digest_of(const struct python_layout *layout, const struct python_cached_code *code,
+                          const struct probed *probed) {
+    const uint32_t words[] = {layout->object_type, layout->object_body, layout->code_name, layout->code_file,
+                              layout->code_lines};
     uint64_t digest = mix(1, probed->header + layout->code_first_line, 4);
     for (size_t i = 0; i < sizeof words / sizeof *words; i++)
         digest = mix(digest, probed->header + words[i], 8);
     return mix(mix(digest, probed->name, code->probes[1].size), probed->file, code->probes[2].size);
 }
 
-static struct python_probe probe_end_of(const struct python_text *text)
-{
+static struct python_probe probe_end_of(const struct python_text *text) {
     uint32_t size = text->data_bytes < TEXT_PROBE_BYTES ? text->data_bytes : TEXT_PROBE_BYTES;
     return (struct python_probe){text->data_address + text->data_bytes - size, size};
 }
 
-static size_t table_bytes(const struct python_cached_code *code)
-{
+static size_t table_bytes(const struct python_cached_code *code) {
     return code->lines.count * sizeof *code->lines.runs + (code->returns ? code->unit_count / 8 : 0);
 }
 
-static void unload(struct python_codes *codes, struct python_cached_code *code)
-{
+static void unload(struct python_codes *codes, struct python_cached_code *code) {
     codes->bytes_used -= table_bytes(code);
     free(code->lines.runs);
     free(code->returns);
-    *code = (struct python_cached_code){.next = code->next, .address = code->address,
-        .process_serial = code->process_serial, .was_reused = code->was_reused || code->id};
+    *code = (struct python_cached_code){.next = code->next,
+                                        .address = code->address,
+                                        .process_serial = code->process_serial,
+                                        .was_reused = code->was_reused || code->id};
 }
 
-static bool load_tables(struct python_heap *heap, struct python_cached_code *code, const uint8_t *header)
-{
+static bool load_tables(struct python_heap *heap, struct python_cached_code *code, const uint8_t *header) {
     const struct python_layout *layout = heap->layout;
     size_t size;
     uint8_t *table = python_read_bytes(heap, python_word(header, layout->code_lines), MAX_TABLE_BYTES, &size);
@@ -146,8 +136,8 @@ static bool load_tables(struct python_heap *heap, struct python_cached_code *cod
     return (code->returns = find_returns(heap, code));
 }
 
-static void load(struct python_codes *codes, struct python_heap *heap, struct python_cached_code *code, uint64_t now_ns)
-{
+static void load(struct python_codes *codes, struct python_heap *heap, struct python_cached_code *code,
+                 uint64_t now_ns) {
     const struct python_layout *layout = heap->layout;
     struct probed probed;
     struct python_text name, file;
@@ -175,13 +165,13 @@ static void load(struct python_codes *codes, struct python_heap *heap, struct py
 
     bool forks = heap->process->is_forked && calls_fork(heap, python_word(header, layout->code_names));
     code->id = codes->intern(codes->intern_context,
-        &(struct python_code){name.utf8, file.utf8, name.size, file.size,
-            (uint32_t)python_int(header, layout->code_first_line), forks ? PYTHON_CODE_CALLS_FORK : 0});
+                             &(struct python_code){name.utf8, file.utf8, name.size, file.size,
+                                                   (uint32_t)python_int(header, layout->code_first_line),
+                                                   forks ? PYTHON_CODE_CALLS_FORK : 0});
 }
 
-static void check(struct python_codes *codes, struct python_heap *heap, struct python_cached_code **due,
-    size_t count, uint64_t now_ns)
-{
+static void check(struct python_codes *codes, struct python_heap *heap, struct python_cached_code **due, size_t count,
+                  uint64_t now_ns) {
     struct probed probed[CHECKS_PER_READ];
     struct target_span spans[CHECKS_PER_READ * PYTHON_CODE_PROBES];
     if (count == 0)
@@ -204,8 +194,7 @@ static void check(struct python_codes *codes, struct python_heap *heap, struct p
     }
 }
 
-static struct python_cached_code *entry_for(struct python_codes *codes, uint32_t process_serial, uint64_t address)
-{
+static struct python_cached_code *entry_for(struct python_codes *codes, uint32_t process_serial, uint64_t address) {
     uint64_t hash = (address + process_serial) * 0x9E3779B97F4A7C15 >> 32;
     struct python_cached_code **bucket = &codes->buckets[hash % PYTHON_CODE_BUCKETS], *code = *bucket;
     while (code && (code->address != address || code->process_serial != process_serial))
@@ -219,8 +208,7 @@ static struct python_cached_code *entry_for(struct python_codes *codes, uint32_t
 }
 
 // On a free-threaded build, each thread specialises a copy of the bytecode for itself.
-static uint64_t bytecode_address(const struct python_heap *heap, const struct python_raw_frame *frame)
-{
+static uint64_t bytecode_address(const struct python_heap *heap, const struct python_raw_frame *frame) {
     struct python_cached_code *code = frame->code;
     if (frame->bytecode_copy == 0)
         return code->address + heap->layout->code_size;
@@ -233,8 +221,7 @@ static uint64_t bytecode_address(const struct python_heap *heap, const struct py
     return copy->address;
 }
 
-static bool locate(const struct python_heap *heap, struct python_raw_frame *frame)
-{
+static bool locate(const struct python_heap *heap, struct python_raw_frame *frame) {
     const struct python_cached_code *code = frame->code;
     unsigned minor = heap->layout->minor;
     if (!code->id)
@@ -252,8 +239,7 @@ static bool locate(const struct python_heap *heap, struct python_raw_frame *fram
 
 // Those that are half way to their next check join in, so that most samples need no check at all.
 static void check_all(struct python_codes *codes, struct python_heap *heap, struct python_raw_frame *frames,
-    size_t count, uint64_t now_ns)
-{
+                      size_t count, uint64_t now_ns) {
     struct python_cached_code *due[CHECKS_PER_READ];
     size_t due_count = 0;
     for (size_t i = 0; i < count; i++) {
@@ -271,8 +257,7 @@ static void check_all(struct python_codes *codes, struct python_heap *heap, stru
 }
 
 bool python_codes_resolve(struct python_codes *codes, struct python_heap *heap, struct python_raw_frame *frames,
-    size_t count, uint64_t now_ns)
-{
+                          size_t count, uint64_t now_ns) {
     if (codes->bytes_used > MAX_CACHE_BYTES)
         python_codes_clear(codes);
     bool is_check_due = false;
@@ -299,8 +284,7 @@ bool python_codes_resolve(struct python_codes *codes, struct python_heap *heap, 
     return true;
 }
 
-void python_codes_clear(struct python_codes *codes)
-{
+void python_codes_clear(struct python_codes *codes) {
     for (size_t i = 0; i < PYTHON_CODE_BUCKETS; i++) {
         while (codes->buckets[i]) {
             struct python_cached_code *code = codes->buckets[i];

@@ -71,4 +71,4 @@ struct python_raw_frame python_parse_frame(const struct python_layout *layout, u
 
 // Fills in the second part of each frame. False if one of them is no frame of a live code object.
 bool python_codes_resolve(struct python_codes *codes, struct python_heap *heap, struct python_raw_frame *frames,
-    size_t count, uint64_t now_ns);
+                          size_t count, uint64_t now_ns);

@@ -18,4 +18,4 @@ struct python_walk {
 enum python_walk_result { PYTHON_WALKED, PYTHON_WALK_TORN, PYTHON_WALK_STATE_GONE };
 
 enum python_walk_result python_walk_frames(struct python_walk *walk, struct python_snapshot *snapshot,
-    const struct python_layout *layout, const struct python_thread *state);
+                                           const struct python_layout *layout, const struct python_thread *state);

@@ -58,22 +58,19 @@ struct python_layout {
 // Ends with an entry of zeros.
 extern const struct python_layout python_layouts[];
 
-static inline uint64_t python_word(const uint8_t *bytes, size_t offset)
-{
+static inline uint64_t python_word(const uint8_t *bytes, size_t offset) {
     uint64_t value;
     memcpy(&value, bytes + offset, sizeof value);
     return value;
 }
 
-static inline int32_t python_int(const uint8_t *bytes, size_t offset)
-{
+static inline int32_t python_int(const uint8_t *bytes, size_t offset) {
     int32_t value;
     memcpy(&value, bytes + offset, sizeof value);
     return value;
 }
 
 // From 3.14 the low bits of a reference in a frame are tags.
-static inline uint64_t python_untagged(uint64_t reference)
-{
+static inline uint64_t python_untagged(uint64_t reference) {
     return reference & ~UINT64_C(3);
 }

@@ -4,8 +4,7 @@
 
 enum { ONE_LINE_FIRST = 10, ONE_LINE_LAST = 12, NO_COLUMNS = 13, LONG_FORM = 14, NO_LINE_3_10 = -128 };
 
-static void add_run(struct python_lines *lines, uint32_t first_unit, uint32_t line)
-{
+static void add_run(struct python_lines *lines, uint32_t first_unit, uint32_t line) {
     struct python_line_run *last = &lines->runs[lines->count - 1];
     if (line == last->line || (int32_t)line <= 0)
         return;
@@ -16,8 +15,7 @@ static void add_run(struct python_lines *lines, uint32_t first_unit, uint32_t li
 }
 
 // Pairs of steps, in bytes and in lines. 3.9 steps to the start of a line, and 3.10 over its length.
-static void decode_pairs(struct python_lines *lines, unsigned minor, const uint8_t *table, size_t size)
-{
+static void decode_pairs(struct python_lines *lines, unsigned minor, const uint8_t *table, size_t size) {
     uint32_t offset = 0, line = lines->runs[0].line;
     for (size_t i = 0; i + 1 < size; i += 2) {
         int8_t step = (int8_t)table[i + 1];
@@ -32,8 +30,7 @@ static void decode_pairs(struct python_lines *lines, unsigned minor, const uint8
     }
 }
 
-static uint32_t signed_varint(const uint8_t *at, const uint8_t *end)
-{
+static uint32_t signed_varint(const uint8_t *at, const uint8_t *end) {
     uint32_t value = 0;
     for (unsigned shift = 0; at < end && shift < 32; shift += 6, at++) {
         value |= (uint32_t)(*at & 63) << shift;
@@ -44,8 +41,7 @@ static uint32_t signed_varint(const uint8_t *at, const uint8_t *end)
 }
 
 // Only an entry's first byte has its top bit set, so the columns after it need no decoding.
-static void decode_locations(struct python_lines *lines, const uint8_t *table, size_t size)
-{
+static void decode_locations(struct python_lines *lines, const uint8_t *table, size_t size) {
     uint32_t unit = 0, line = lines->runs[0].line;
     for (const uint8_t *at = table, *end = table + size; at < end; at++) {
         if (!(*at & 128))
@@ -60,9 +56,8 @@ static void decode_locations(struct python_lines *lines, const uint8_t *table, s
     }
 }
 
-bool python_lines_decode(
-    struct python_lines *lines, unsigned minor, uint32_t first_line, const uint8_t *table, size_t size)
-{
+bool python_lines_decode(struct python_lines *lines, unsigned minor, uint32_t first_line, const uint8_t *table,
+                         size_t size) {
     if (!(lines->runs = malloc((size + 1) * sizeof *lines->runs)))
         return false;
     lines->runs[0] = (struct python_line_run){0, first_line};
@@ -77,8 +72,7 @@ bool python_lines_decode(
     return true;
 }
 
-uint32_t python_line_at(const struct python_lines *lines, uint32_t unit)
-{
+uint32_t python_line_at(const struct python_lines *lines, uint32_t unit) {
     uint32_t low = 0, high = lines->count;
     while (high - low > 1) {
         uint32_t middle = (low + high) / 2;

@@ -13,7 +13,7 @@ struct python_lines {
 };
 
 // Instructions that have no line get the one before them. Fails only for lack of memory.
-bool python_lines_decode(
-    struct python_lines *lines, unsigned minor, uint32_t first_line, const uint8_t *table, size_t size);
+bool python_lines_decode(struct python_lines *lines, unsigned minor, uint32_t first_line, const uint8_t *table,
+                         size_t size);
 
 uint32_t python_line_at(const struct python_lines *lines, uint32_t unit);

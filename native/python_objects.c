@@ -9,8 +9,7 @@
 #define MAX_NAME_BYTES 32
 #define MAX_RECENT_PAGES 64
 
-bool python_read(const struct python_heap *heap, uint64_t address, void *buffer, size_t size)
-{
+bool python_read(const struct python_heap *heap, uint64_t address, void *buffer, size_t size) {
     if (address < PYTHON_PAGE_BYTES)
         return false;
     if (!heap->recent_pages || size > PYTHON_MAX_PEEK_BYTES)
@@ -21,29 +20,25 @@ bool python_read(const struct python_heap *heap, uint64_t address, void *buffer,
     return bytes && memcpy(buffer, bytes, size);
 }
 
-uint64_t python_read_word(const struct python_heap *heap, uint64_t address)
-{
+uint64_t python_read_word(const struct python_heap *heap, uint64_t address) {
     uint64_t word;
     return python_read(heap, address, &word, sizeof word) ? word : 0;
 }
 
 // Reads at most a page's worth, of which the part in the next page may be missing.
-static size_t read_mapped(const struct python_heap *heap, uint64_t address, void *buffer, size_t size)
-{
+static size_t read_mapped(const struct python_heap *heap, uint64_t address, void *buffer, size_t size) {
     size_t room = PYTHON_PAGE_BYTES - address % PYTHON_PAGE_BYTES;
     if (python_read(heap, address, buffer, size))
         return size;
     return room < size && python_read(heap, address, buffer, room) ? room : 0;
 }
 
-size_t python_read_words(const struct python_heap *heap, uint64_t address, uint64_t *words, size_t count)
-{
+size_t python_read_words(const struct python_heap *heap, uint64_t address, uint64_t *words, size_t count) {
     return read_mapped(heap, address, words, count * sizeof *words) / sizeof *words;
 }
 
 // By name, since a program that embeds Python can move the exported type objects, and asyncio exports none.
-static enum python_kind kind_named(const char *name)
-{
+static enum python_kind kind_named(const char *name) {
     static const struct {
         const char *name;
         enum python_kind kind;
@@ -75,8 +70,7 @@ static enum python_kind kind_named(const char *name)
     return PYTHON_OTHER;
 }
 
-enum python_kind python_kind_of_type(struct python_heap *heap, uint64_t type)
-{
+enum python_kind python_kind_of_type(struct python_heap *heap, uint64_t type) {
     struct python_known_type *known = &heap->types[(type * 0x9E3779B97F4A7C15 >> 32) % PYTHON_KNOWN_TYPES];
     if (known->address == type && known->process_serial == heap->process->serial)
         return known->kind;
@@ -95,21 +89,18 @@ enum python_kind python_kind_of_type(struct python_heap *heap, uint64_t type)
     return kind;
 }
 
-enum python_kind python_kind_of(struct python_heap *heap, uint64_t object)
-{
+enum python_kind python_kind_of(struct python_heap *heap, uint64_t object) {
     uint64_t type = object % 8 ? 0 : python_read_word(heap, object + heap->layout->object_type);
     return type ? python_kind_of_type(heap, type) : PYTHON_OTHER;
 }
 
-static bool read_header(
-    struct python_heap *heap, uint64_t object, enum python_kind kind, uint8_t *header, size_t size)
-{
+static bool read_header(struct python_heap *heap, uint64_t object, enum python_kind kind, uint8_t *header,
+                        size_t size) {
     return python_read(heap, object, header, size) &&
-        python_kind_of_type(heap, python_word(header, heap->layout->object_type)) == kind;
+           python_kind_of_type(heap, python_word(header, heap->layout->object_type)) == kind;
 }
 
-static size_t encode_utf8(uint32_t point, char *out)
-{
+static size_t encode_utf8(uint32_t point, char *out) {
     if (point < 0x80 || (point >= 0xDC80 && point <= 0xDCFF)) {
         out[0] = (char)point;
         return 1;
@@ -123,8 +114,7 @@ static size_t encode_utf8(uint32_t point, char *out)
     return size;
 }
 
-bool python_read_text(struct python_heap *heap, uint64_t object, struct python_text *text)
-{
+bool python_read_text(struct python_heap *heap, uint64_t object, struct python_text *text) {
     const struct python_layout *layout = heap->layout;
     uint8_t header[MAX_HEADER_BYTES], data[4 * PYTHON_MAX_TEXT_CHARACTERS];
     if (!read_header(heap, object, PYTHON_TEXT, header, layout->text_ascii))
@@ -153,18 +143,15 @@ bool python_read_text(struct python_heap *heap, uint64_t object, struct python_t
     return true;
 }
 
-bool python_text_equals(const struct python_heap *heap, uint64_t object, const char *ascii)
-{
+bool python_text_equals(const struct python_heap *heap, uint64_t object, const char *ascii) {
     const struct python_layout *layout = heap->layout;
     uint8_t bytes[MAX_HEADER_BYTES + MAX_NAME_BYTES];
     size_t length = strlen(ascii);
-    return object && length <= MAX_NAME_BYTES &&
-        python_read(heap, object, bytes, layout->text_ascii + length) &&
-        python_word(bytes, layout->object_body) == length && !memcmp(bytes + layout->text_ascii, ascii, length);
+    return object && length <= MAX_NAME_BYTES && python_read(heap, object, bytes, layout->text_ascii + length) &&
+           python_word(bytes, layout->object_body) == length && !memcmp(bytes + layout->text_ascii, ascii, length);
 }
 
-uint8_t *python_read_bytes(struct python_heap *heap, uint64_t object, size_t max_size, size_t *size)
-{
+uint8_t *python_read_bytes(struct python_heap *heap, uint64_t object, size_t max_size, size_t *size) {
     uint8_t header[MAX_HEADER_BYTES];
     if (!read_header(heap, object, PYTHON_BYTES, header, heap->layout->bytes_data))
         return NULL;
@@ -176,8 +163,7 @@ uint8_t *python_read_bytes(struct python_heap *heap, uint64_t object, size_t max
     return NULL;
 }
 
-static size_t read_set(const struct python_heap *heap, uint64_t set, uint64_t *members, size_t capacity)
-{
+static size_t read_set(const struct python_heap *heap, uint64_t set, uint64_t *members, size_t capacity) {
     struct {
         uint64_t key;
         int64_t hash; // -1 where a member was removed.
@@ -203,8 +189,7 @@ static size_t read_set(const struct python_heap *heap, uint64_t set, uint64_t *m
     return count;
 }
 
-size_t python_read_members(struct python_heap *heap, uint64_t object, uint64_t *members, size_t capacity)
-{
+size_t python_read_members(struct python_heap *heap, uint64_t object, uint64_t *members, size_t capacity) {
     const struct python_layout *layout = heap->layout;
     enum python_kind kind = python_kind_of(heap, object);
     if (kind == PYTHON_SET)

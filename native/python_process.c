@@ -17,20 +17,17 @@ enum { GLIBC_TID_OFFSET = 0x2D0, MUSL_TID_OFFSET = 0x30 };
 enum { GLIBC_TID_OFFSET = 0xD0, MUSL_TID_OFFSET = 0x20 };
 #endif
 
-static bool has_symbol(const struct elf_image *image, const char *name)
-{
+static bool has_symbol(const struct elf_image *image, const char *name) {
     struct elf_range symbol;
     return elf_image_symbol(image, name, &symbol);
 }
 
-static const uint8_t *symbol_bytes(const struct elf_image *image, const char *name, size_t size)
-{
+static const uint8_t *symbol_bytes(const struct elf_image *image, const char *name, size_t size) {
     struct elf_range symbol;
     return elf_image_symbol(image, name, &symbol) ? elf_image_at_address(image, symbol.address, size) : NULL;
 }
 
-static const uint8_t *section_bytes(const struct elf_image *image, const char *name, size_t *size)
-{
+static const uint8_t *section_bytes(const struct elf_image *image, const char *name, size_t *size) {
     struct elf_range section;
     if (!elf_image_section(image, name, &section))
         return NULL;
@@ -39,8 +36,7 @@ static const uint8_t *section_bytes(const struct elf_image *image, const char *n
 }
 
 // Before 3.11 the only record of the version is a string such as "3.9.18" or "3.10.0b1".
-static uint32_t version_from_text(const struct elf_image *image, unsigned minor)
-{
+static uint32_t version_from_text(const struct elf_image *image, unsigned minor) {
     const char *prefix = minor == 10 ? "3.10." : minor == 9 ? "3.9." : minor == 8 ? "3.8." : "3.7.";
     uint32_t base = 3u << 24 | minor << 16;
     size_t size = 0;
@@ -60,14 +56,12 @@ static uint32_t version_from_text(const struct elf_image *image, unsigned minor)
     return base | FINAL_RELEASE;
 }
 
-static const uint8_t *debug_offsets(const struct elf_image *image, uint64_t runtime, size_t size)
-{
+static const uint8_t *debug_offsets(const struct elf_image *image, uint64_t runtime, size_t size) {
     const uint8_t *bytes = elf_image_at_address(image, runtime, size);
     return bytes && memcmp(bytes, "xdebugpy", 8) == 0 ? bytes : NULL;
 }
 
-static uint32_t find_version(const struct elf_image *image, uint64_t runtime)
-{
+static uint32_t find_version(const struct elf_image *image, uint64_t runtime) {
     const uint8_t *bytes = debug_offsets(image, runtime, DEBUG_OFFSETS_VERSION + 8);
     if (bytes)
         return (uint32_t)python_word(bytes, DEBUG_OFFSETS_VERSION);
@@ -85,8 +79,7 @@ static uint32_t find_version(const struct elf_image *image, uint64_t runtime)
 
 // The runtime and interpreter structs do change in patch releases, so their offsets are taken as published.
 // Any other difference means that the members we need beside the published ones may have moved too.
-static bool adopt_published(struct python_layout *layout, const struct elf_image *image, uint64_t runtime)
-{
+static bool adopt_published(struct python_layout *layout, const struct elf_image *image, uint64_t runtime) {
     const struct python_layout built = *layout;
     for (const struct python_published *each = built.published; each->position; each++) {
         const uint8_t *bytes = debug_offsets(image, runtime, each->position + 8u);
@@ -104,8 +97,7 @@ static bool adopt_published(struct python_layout *layout, const struct elf_image
     return true;
 }
 
-static bool choose_layout(struct python_process *process, const struct elf_image *image, uint64_t runtime)
-{
+static bool choose_layout(struct python_process *process, const struct elf_image *image, uint64_t runtime) {
     uint32_t version = process->version;
     if (version >> 24 != 3 || (version & 0xF0) < RELEASE_CANDIDATE || has_symbol(image, "_Py_NegativeRefcount"))
         return false;
@@ -124,15 +116,13 @@ static bool choose_layout(struct python_process *process, const struct elf_image
     return code_type && python_word(code_type, layout->type_size) == layout->code_size;
 }
 
-static bool links_glibc(const struct elf_image *image)
-{
+static bool links_glibc(const struct elf_image *image) {
     size_t size;
     const uint8_t *names = section_bytes(image, ".dynstr", &size);
     return (names && memmem(names, size, "GLIBC_2", 7)) || section_bytes(image, ".note.ABI-tag", &size);
 }
 
-static struct python_process *new_process(pid_t pid)
-{
+static struct python_process *new_process(pid_t pid) {
     static _Atomic uint32_t last_serial;
     struct python_process *process = calloc(1, sizeof *process);
     if (process) {
@@ -143,8 +133,7 @@ static struct python_process *new_process(pid_t pid)
     return process;
 }
 
-struct python_process *python_process_detect(pid_t pid, const struct elf_image *image, uint64_t load_bias)
-{
+struct python_process *python_process_detect(pid_t pid, const struct elf_image *image, uint64_t load_bias) {
     struct elf_range runtime = {0}, eval;
     // A function, because a program that links libpython can hold its own copy of an exported variable.
     bool exports_api = elf_image_dynamic_symbol(image, "Py_IsInitialized", &eval);
@@ -168,8 +157,7 @@ struct python_process *python_process_detect(pid_t pid, const struct elf_image *
     return process;
 }
 
-struct python_process *python_process_fork(const struct python_process *parent, pid_t child_pid)
-{
+struct python_process *python_process_fork(const struct python_process *parent, pid_t child_pid) {
     struct python_process *child = new_process(child_pid);
     if (!child)
         return NULL;
@@ -184,25 +172,21 @@ struct python_process *python_process_fork(const struct python_process *parent, 
     return child;
 }
 
-void python_process_free(struct python_process *process)
-{
+void python_process_free(struct python_process *process) {
     if (process)
         python_threads_deinit(&process->threads);
     free(process);
 }
 
-uint32_t python_process_version(const struct python_process *process)
-{
+uint32_t python_process_version(const struct python_process *process) {
     return process->version;
 }
 
-enum python_status python_process_status(const struct python_process *process)
-{
+enum python_status python_process_status(const struct python_process *process) {
     return process->status;
 }
 
-void python_eval_range(const struct python_process *process, uint64_t *start, uint64_t *end)
-{
+void python_eval_range(const struct python_process *process, uint64_t *start, uint64_t *end) {
     *start = process->eval_start;
     *end = process->eval_end;
 }

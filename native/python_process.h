@@ -28,8 +28,7 @@ struct python_process {
     _Atomic bool has_few_tasks;
 };
 
-static inline uint64_t python_now_ns(void)
-{
+static inline uint64_t python_now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;

@@ -10,8 +10,7 @@
 #define MAX_ATTEMPTS 5
 #define ROOT_FRAMES_KEPT 255
 
-struct python_reader *python_reader_new(python_intern_code *intern, void *context)
-{
+struct python_reader *python_reader_new(python_intern_code *intern, void *context) {
     struct python_reader *reader = calloc(1, sizeof *reader);
     if (reader) {
         reader->codes.intern = intern;
@@ -20,15 +19,13 @@ struct python_reader *python_reader_new(python_intern_code *intern, void *contex
     return reader;
 }
 
-void python_reader_free(struct python_reader *reader)
-{
+void python_reader_free(struct python_reader *reader) {
     if (reader)
         python_codes_clear(&reader->codes);
     free(reader);
 }
 
-static size_t remember(struct python_reader *reader, uint64_t state_address, uint64_t now_ns)
-{
+static size_t remember(struct python_reader *reader, uint64_t state_address, uint64_t now_ns) {
     uint32_t serial = reader->heap.process->serial;
     size_t oldest = 0;
     for (size_t i = 0; i < PYTHON_REMEMBERED_THREADS; i++) {
@@ -46,8 +43,7 @@ static size_t remember(struct python_reader *reader, uint64_t state_address, uin
 }
 
 // Leaves out the middle of a stack that is too deep. Returns the index of the frame after the gap, or 0.
-static size_t shorten(struct python_walk *walk)
-{
+static size_t shorten(struct python_walk *walk) {
     size_t limit = PYTHON_MAX_FRAMES - 1;
     if (walk->lacks_root)
         return walk->count = walk->count < limit ? walk->count : limit;
@@ -59,8 +55,7 @@ static size_t shorten(struct python_walk *walk)
     return gap;
 }
 
-static struct python_loop_signs loop_signs(const struct python_walk *walk)
-{
+static struct python_loop_signs loop_signs(const struct python_walk *walk) {
     struct python_loop_signs signs = {.hook = walk->loop_hook};
     uint32_t selects = 0;
     for (size_t i = 0; signs.hook && i < walk->count; i++) {
@@ -78,8 +73,7 @@ static struct python_loop_signs loop_signs(const struct python_walk *walk)
     return signs;
 }
 
-static void append_walk(struct python_reader *reader, size_t first, size_t gap)
-{
+static void append_walk(struct python_reader *reader, size_t first, size_t gap) {
     const struct python_walk *walk = &reader->walk;
     for (size_t i = first; i < walk->count; i++) {
         const struct python_raw_frame *frame = &walk->frames[i];
@@ -90,8 +84,7 @@ static void append_walk(struct python_reader *reader, size_t first, size_t gap)
     }
 }
 
-static uint64_t digest_of(const struct python_walk *walk)
-{
+static uint64_t digest_of(const struct python_walk *walk) {
     uint64_t digest = walk->count;
     for (size_t i = 0; i < walk->count; i++)
         digest = (digest ^ walk->frames[i].address ^ walk->frames[i].instruction << 16) * 0x9E3779B97F4A7C15;
@@ -99,8 +92,8 @@ static uint64_t digest_of(const struct python_walk *walk)
 }
 
 // Appends the frames of one thread state.
-static enum python_walk_result read_state(struct python_reader *reader, const struct python_thread *state, uint64_t now_ns)
-{
+static enum python_walk_result read_state(struct python_reader *reader, const struct python_thread *state,
+                                          uint64_t now_ns) {
     const struct python_layout *layout = reader->heap.layout;
     struct python_walk *walk = &reader->walk;
     size_t slot = remember(reader, state->address, now_ns);
@@ -149,8 +142,7 @@ static enum python_walk_result read_state(struct python_reader *reader, const st
 }
 
 // A thread that runs a subinterpreter has frames in several states. Inner ones are lower on the C stack.
-static void put_innermost_first(struct python_reader *reader, struct python_thread_states *found, uint64_t now_ns)
-{
+static void put_innermost_first(struct python_reader *reader, struct python_thread_states *found, uint64_t now_ns) {
     uint64_t heights[PYTHON_MAX_STATES_PER_THREAD];
     for (uint32_t i = 0; i < found->count; i++) {
         struct python_thread state = found->states[i];
@@ -168,9 +160,8 @@ static void put_innermost_first(struct python_reader *reader, struct python_thre
     }
 }
 
-static enum python_result read_states(
-    struct python_reader *reader, struct python_thread_states *found, bool *holds_gil, uint64_t now_ns)
-{
+static enum python_result read_states(struct python_reader *reader, struct python_thread_states *found, bool *holds_gil,
+                                      uint64_t now_ns) {
     if (found->count > 1)
         put_innermost_first(reader, found, now_ns);
     reader->depth = 0;
@@ -186,9 +177,8 @@ static enum python_result read_states(
     return reader->depth ? PYTHON_FRAMES : PYTHON_NO_FRAMES;
 }
 
-enum python_result python_read_stack(
-    struct python_reader *reader, struct python_process *process, pid_t tid, struct python_stack *stack)
-{
+enum python_result python_read_stack(struct python_reader *reader, struct python_process *process, pid_t tid,
+                                     struct python_stack *stack) {
     *stack = (struct python_stack){.frames = reader->frames};
     reader->depth = 0;
     if (process->status != PYTHON_READABLE)

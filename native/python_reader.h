@@ -63,14 +63,14 @@ struct python_stack {
 };
 
 enum python_result {
-    PYTHON_NO_FRAMES,  // Not a Python thread, none of its frames is running, or an unknown version.
+    PYTHON_NO_FRAMES, // Not a Python thread, none of its frames is running, or an unknown version.
     PYTHON_FRAMES,
     PYTHON_UNREADABLE, // A Python thread whose frames made no sense: write Marker.PYTHON_UNREADABLE.
 };
 
 // `tid` is the id that the helper's own PID namespace gives the thread.
-enum python_result python_read_stack(
-    struct python_reader *reader, struct python_process *process, pid_t tid, struct python_stack *stack);
+enum python_result python_read_stack(struct python_reader *reader, struct python_process *process, pid_t tid,
+                                     struct python_stack *stack);
 
 // Where frames have no c_stack_address, each Python frame has an evaluation loop of its own, and a native
 // frame is such a loop if its address is in this range of the process. Pair them from the innermost. If the
@@ -85,7 +85,7 @@ struct python_await *python_await_begin(struct python_reader *reader, struct pyt
 // the recording ends first. If it returns true, write `stack` as the AWAITING sample, with Reason.SLEEP if
 // `*is_timer` and else the BLOCKED sample's reason. `process` may be NULL if it has ended. Frees `await`.
 bool python_await_end(struct python_reader *reader, struct python_process *process, struct python_await *await,
-    uint64_t resumed_ns, struct python_stack *stack, bool *is_timer);
+                      uint64_t resumed_ns, struct python_stack *stack, bool *is_timer);
 
 // How many waits this reader left with the event loop because it had too many tasks to look at.
 uint64_t python_awaits_over_limit(const struct python_reader *reader);

@@ -35,14 +35,12 @@ struct python_reader {
     struct python_snapshot snapshot;
 };
 
-static inline void python_reader_turn_to(struct python_reader *reader, struct python_process *process)
-{
+static inline void python_reader_turn_to(struct python_reader *reader, struct python_process *process) {
     reader->heap.process = process;
     reader->heap.layout = &process->layout;
 }
 
-static inline void python_reader_append(struct python_reader *reader, struct python_frame frame)
-{
+static inline void python_reader_append(struct python_reader *reader, struct python_frame frame) {
     if (reader->depth < PYTHON_MAX_FRAMES)
         reader->frames[reader->depth++] = frame;
     else

@@ -1,6 +1,5 @@
 #include "python_snapshot.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "target_memory.h"
@@ -11,51 +10,65 @@
 
 _Static_assert(PYTHON_SNAPSHOT_PAGES <= TARGET_MAX_SPANS, "a snapshot is one read");
 
-void python_snapshot_clear(struct python_snapshot *snapshot, pid_t pid)
-{
+void python_snapshot_clear(struct python_snapshot *snapshot, pid_t pid) {
     snapshot->pid = pid;
     snapshot->count = snapshot->last_used = snapshot->pages_touched = 0;
     snapshot->has_missed = false;
 }
 
-void python_snapshot_take(struct python_snapshot *snapshot, pid_t pid, const struct python_forecast *forecast)
-{
-    struct target_span spans[PYTHON_SNAPSHOT_PAGES];
-    uint32_t first_copy[PYTHON_SNAPSHOT_PAGES + 1];
-    size_t count = 0;
-    python_snapshot_clear(snapshot, pid);
-    snapshot->count = forecast->count;
-    for (uint32_t i = 0; i < forecast->count; i++) {
-        struct python_extent extent = forecast->extents[i];
-        extent.walks_unused++;
-        snapshot->copies[i] = (struct python_copy){extent, extent.start, extent.end};
-        struct target_span span = {
-            extent.page + extent.start, snapshot->bytes[i] + extent.start, (size_t)(extent.end - extent.start)};
-        if (count && spans[count - 1].address + spans[count - 1].size == span.address) {
-            spans[count - 1].size += span.size;
-        } else {
-            first_copy[count] = i;
-            spans[count++] = span;
-        }
-    }
-    first_copy[count] = forecast->count;
+// Copies of neighbouring pages that one span can fill.
+struct run {
+    uint16_t first, last, turn;
+};
 
-    for (size_t done = 0; done < count; done++) {
-        done += target_read_spans(pid, spans + done, count - done);
-        if (done == count)
-            break;
-        size_t last_lost = errno == EFAULT ? done : count - 1;
-        for (uint32_t i = first_copy[done]; i < first_copy[last_lost + 1]; i++) {
+// In the order of the last walk. Reading a running thread's frames stalls it on its next write to them, so
+// the pointer to the current frame has to be read first, or it would mostly be caught at such a write.
+static size_t plan_runs(const struct python_forecast *forecast, struct run *runs) {
+    const struct python_extent *extents = forecast->extents;
+    size_t count = 0;
+    for (uint16_t i = 0; i < forecast->count; i++) {
+        struct run run = {i, i, extents[i].turn};
+        while (i + 1u < forecast->count &&
+               extents[i].page + extents[i].end == extents[i + 1].page + extents[i + 1].start) {
+            run.last = ++i;
+            run.turn = extents[i].turn < run.turn ? extents[i].turn : run.turn;
+        }
+        size_t place = count++;
+        for (; place && runs[place - 1].turn > run.turn; place--)
+            runs[place] = runs[place - 1];
+        runs[place] = run;
+    }
+    return count;
+}
+
+void python_snapshot_take(struct python_snapshot *snapshot, pid_t pid, const struct python_forecast *forecast) {
+    python_snapshot_clear(snapshot, pid);
+    for (; snapshot->count < forecast->count; snapshot->count++) {
+        struct python_extent extent = forecast->extents[snapshot->count];
+        extent.walks_unused++;
+        snapshot->copies[snapshot->count] = (struct python_copy){extent, extent.start, extent.end};
+    }
+    struct run runs[PYTHON_SNAPSHOT_PAGES];
+    struct target_span spans[PYTHON_SNAPSHOT_PAGES];
+    size_t count = plan_runs(forecast, runs);
+    for (size_t i = 0; i < count; i++) {
+        const struct python_extent *first = &forecast->extents[runs[i].first], *last = &forecast->extents[runs[i].last];
+        uint64_t start = first->page + first->start;
+        spans[i] =
+            (struct target_span){start, snapshot->bytes[runs[i].first] + first->start, last->page + last->end - start};
+    }
+    // A read stops at a page that has been unmapped since.
+    for (size_t done = 0; done < count && (done += target_read_spans(pid, spans + done, count - done)) < count;
+         done++) {
+        for (uint32_t i = runs[done].first; i <= runs[done].last; i++) {
             snapshot->copies[i].valid_end = 0;
             snapshot->copies[i].wanted.walks_unused = MAX_WALKS_UNUSED;
         }
-        done = last_lost;
     }
 }
 
 // The index of the page's copy, which may be new and empty, or -1.
-static int find_copy(struct python_snapshot *snapshot, uint64_t page)
-{
+static int find_copy(struct python_snapshot *snapshot, uint64_t page) {
     // Frames run down through a chunk, so the search does too.
     for (uint32_t step = 0, i = snapshot->last_used; step < snapshot->count; step++) {
         if (snapshot->copies[i].wanted.page == page)
@@ -70,12 +83,12 @@ static int find_copy(struct python_snapshot *snapshot, uint64_t page)
     else
         while (snapshot->copies[spare].wanted.walks_unused == 0)
             spare++;
-    snapshot->copies[spare] = (struct python_copy){.wanted = {page, PYTHON_PAGE_BYTES, 0, MAX_WALKS_UNUSED}};
+    snapshot->copies[spare] =
+        (struct python_copy){.wanted = {.page = page, .start = PYTHON_PAGE_BYTES, .walks_unused = MAX_WALKS_UNUSED}};
     return (int)(snapshot->last_used = spare);
 }
 
-static const uint8_t *peek_in_page(struct python_snapshot *snapshot, uint64_t address, size_t size)
-{
+static const uint8_t *peek_in_page(struct python_snapshot *snapshot, uint64_t address, size_t size) {
     size_t start = address % PYTHON_PAGE_BYTES, end = start + size;
     int index = find_copy(snapshot, address - start);
     if (index < 0)
@@ -92,13 +105,13 @@ static const uint8_t *peek_in_page(struct python_snapshot *snapshot, uint64_t ad
         copy->wanted.start = (uint16_t)(start / GRAIN_BYTES * GRAIN_BYTES);
     if (end > copy->wanted.end)
         copy->wanted.end = (uint16_t)((end + GRAIN_BYTES - 1) / GRAIN_BYTES * GRAIN_BYTES);
-    snapshot->pages_touched += copy->wanted.walks_unused != 0;
+    if (copy->wanted.walks_unused)
+        copy->wanted.turn = (uint16_t)snapshot->pages_touched++;
     copy->wanted.walks_unused = 0;
     return snapshot->bytes[index] + start;
 }
 
-const uint8_t *python_snapshot_peek(struct python_snapshot *snapshot, uint64_t address, size_t size)
-{
+const uint8_t *python_snapshot_peek(struct python_snapshot *snapshot, uint64_t address, size_t size) {
     size_t room = PYTHON_PAGE_BYTES - address % PYTHON_PAGE_BYTES;
     if (size <= room)
         return peek_in_page(snapshot, address, size);
@@ -112,8 +125,7 @@ const uint8_t *python_snapshot_peek(struct python_snapshot *snapshot, uint64_t a
     return snapshot->joined;
 }
 
-void python_snapshot_forecast(const struct python_snapshot *snapshot, struct python_forecast *forecast)
-{
+void python_snapshot_forecast(const struct python_snapshot *snapshot, struct python_forecast *forecast) {
     forecast->count = 0;
     for (uint32_t i = 0; i < snapshot->count; i++) {
         struct python_extent extent = snapshot->copies[i].wanted;

@@ -17,6 +17,7 @@ struct python_extent {
     uint64_t page;
     uint16_t start, end;
     uint16_t walks_unused;
+    uint16_t turn; // How many pages the walk had touched before this one.
 };
 
 // What one thread's next walk will probably touch, by rising address.
@@ -43,8 +44,7 @@ void python_snapshot_take(struct python_snapshot *snapshot, pid_t pid, const str
 // The bytes, valid until the next call, or NULL if they are not mapped or the snapshot is full.
 const uint8_t *python_snapshot_peek(struct python_snapshot *snapshot, uint64_t address, size_t size);
 
-static inline bool python_snapshot_is_full(const struct python_snapshot *snapshot)
-{
+static inline bool python_snapshot_is_full(const struct python_snapshot *snapshot) {
     return snapshot->pages_touched == PYTHON_SNAPSHOT_PAGES;
 }
 

@@ -7,8 +7,7 @@
 #define TIMER_WORDS 16
 #define MAX_NESTED_GATHERS 2
 
-static uint64_t find_registry(struct python_heap *heap, uint64_t interpreter)
-{
+static uint64_t find_registry(struct python_heap *heap, uint64_t interpreter) {
     const struct python_layout *layout = heap->layout;
     uint64_t modules = python_read_word(heap, interpreter + layout->interpreter_modules);
     uint64_t module = python_dict_item(heap, modules, "asyncio.tasks");
@@ -17,8 +16,7 @@ static uint64_t find_registry(struct python_heap *heap, uint64_t interpreter)
     return weak_set ? python_attribute(heap, weak_set, "data") : 0;
 }
 
-static size_t list_registered(struct python_heap *heap, uint64_t interpreter, uint64_t *tasks)
-{
+static size_t list_registered(struct python_heap *heap, uint64_t interpreter, uint64_t *tasks) {
     struct python_process *process = heap->process;
     if (process->registry_interpreter != interpreter || python_kind_of(heap, process->task_registry) != PYTHON_SET) {
         process->task_registry = find_registry(heap, interpreter);
@@ -31,8 +29,7 @@ static size_t list_registered(struct python_heap *heap, uint64_t interpreter, ui
 }
 
 // The head of the thread's list of tasks. Patch releases have moved it, together with the loop beside it.
-static uint64_t find_list_head(const struct python_heap *heap, uint64_t state, uint64_t loop)
-{
+static uint64_t find_list_head(const struct python_heap *heap, uint64_t state, uint64_t loop) {
     enum { REACH = 16 };
     uint64_t words[2 * REACH], start = state + heap->layout->thread_loop - 8 * REACH;
     size_t count = python_read_words(heap, start, words, 2 * REACH);
@@ -43,16 +40,14 @@ static uint64_t find_list_head(const struct python_heap *heap, uint64_t state, u
 }
 
 // How far into a task its link lies, or 0.
-static uint64_t find_link_offset(struct python_heap *heap, uint64_t link)
-{
+static uint64_t find_link_offset(struct python_heap *heap, uint64_t link) {
     for (uint64_t offset = heap->layout->object_body; offset < 8 * TASK_WORDS; offset += 8)
         if (python_kind_of(heap, link - offset) == PYTHON_TASK)
             return offset;
     return 0;
 }
 
-size_t python_list_tasks(struct python_heap *heap, const struct python_thread *state, uint64_t loop, uint64_t *tasks)
-{
+size_t python_list_tasks(struct python_heap *heap, const struct python_thread *state, uint64_t loop, uint64_t *tasks) {
     size_t count = list_registered(heap, state->interpreter, tasks);
     // From 3.14 the registry holds only tasks of other classes.
     uint64_t head = heap->layout->thread_tasks ? find_list_head(heap, state->address, loop) : 0, offset = 0;
@@ -67,11 +62,11 @@ size_t python_list_tasks(struct python_heap *heap, const struct python_thread *s
 }
 
 // In every version a task starts with its loop, and has its waiter just before its coroutine.
-static uint64_t read_task(struct python_heap *heap, uint64_t task, uint64_t loop, uint64_t *waiter)
-{
+static uint64_t read_task(struct python_heap *heap, uint64_t task, uint64_t loop, uint64_t *waiter) {
     uint64_t words[TASK_WORDS];
     size_t count = python_read_words(heap, task, words, TASK_WORDS), first = heap->layout->object_body / 8;
-    enum python_kind kind = count > first ? python_kind_of_type(heap, words[heap->layout->object_type / 8]) : PYTHON_OTHER;
+    enum python_kind kind =
+        count > first ? python_kind_of_type(heap, words[heap->layout->object_type / 8]) : PYTHON_OTHER;
     if (kind == PYTHON_PURE_TASK && python_attribute(heap, task, "_loop") == loop) {
         *waiter = python_attribute(heap, task, "_fut_waiter");
         return python_kind_of(heap, *waiter) == PYTHON_NONE ? 0 : python_attribute(heap, task, "_coro");
@@ -85,22 +80,19 @@ static uint64_t read_task(struct python_heap *heap, uint64_t task, uint64_t loop
     return slot && slot < count && (*waiter = words[slot - 1]) ? words[slot] : 0;
 }
 
-static uint64_t stack_top(const struct python_layout *layout, uint64_t frame, const uint8_t *bytes)
-{
+static uint64_t stack_top(const struct python_layout *layout, uint64_t frame, const uint8_t *bytes) {
     if (layout->minor == 9 || layout->minor >= 14)
         return python_word(bytes, layout->frame_stack_top);
     uint64_t base = layout->minor == 10 ? python_word(bytes, layout->frame_stack_base) : frame + layout->frame_locals;
     return base + 8 * (uint64_t)python_int(bytes, layout->frame_stack_top);
 }
 
-static void add_to_digest(struct python_chain *chain, uint64_t word)
-{
+static void add_to_digest(struct python_chain *chain, uint64_t word) {
     chain->digest = (chain->digest ^ word) * 0x9E3779B97F4A7C15 + (chain->digest >> 32);
 }
 
 // Adds a coroutine's frame to the chain, and returns what it awaits, which is on top of its value stack.
-static uint64_t add_frame(struct python_heap *heap, uint64_t coroutine, struct python_chain *chain)
-{
+static uint64_t add_frame(struct python_heap *heap, uint64_t coroutine, struct python_chain *chain) {
     const struct python_layout *layout = heap->layout;
     uint64_t frame = coroutine + layout->generator_frame, top_words[2] = {0};
     uint8_t bytes[128];
@@ -127,8 +119,7 @@ static uint64_t add_frame(struct python_heap *heap, uint64_t coroutine, struct p
     return python_untagged(top_words[layout->minor < 15]);
 }
 
-bool python_read_chain(struct python_heap *heap, uint64_t task, uint64_t loop, struct python_chain *chain)
-{
+bool python_read_chain(struct python_heap *heap, uint64_t task, uint64_t loop, struct python_chain *chain) {
     chain->depth = chain->local_count = chain->waiter = 0;
     uint64_t awaited = read_task(heap, task, loop, &chain->waiter);
     chain->digest = chain->waiter;
@@ -142,14 +133,12 @@ bool python_read_chain(struct python_heap *heap, uint64_t task, uint64_t loop, s
     return chain->depth > 0;
 }
 
-static size_t add_members(struct python_heap *heap, uint64_t collection, uint64_t *tasks, size_t capacity)
-{
+static size_t add_members(struct python_heap *heap, uint64_t collection, uint64_t *tasks, size_t capacity) {
     size_t count = python_read_members(heap, collection, tasks, capacity);
     return count <= capacity ? count : 0;
 }
 
-static size_t add_future(struct python_heap *heap, uint64_t future, uint64_t *tasks, size_t capacity, int nesting)
-{
+static size_t add_future(struct python_heap *heap, uint64_t future, uint64_t *tasks, size_t capacity, int nesting) {
     enum python_kind kind = python_kind_of(heap, future);
     if (kind == PYTHON_TASK || kind == PYTHON_PURE_TASK) {
         if (capacity)
@@ -165,8 +154,8 @@ static size_t add_future(struct python_heap *heap, uint64_t future, uint64_t *ta
     return count;
 }
 
-size_t python_awaited_tasks(struct python_heap *heap, const struct python_chain *chain, uint64_t *tasks, size_t capacity)
-{
+size_t python_awaited_tasks(struct python_heap *heap, const struct python_chain *chain, uint64_t *tasks,
+                            size_t capacity) {
     enum python_role role = chain->frames[chain->depth - 1].code->role;
     if (role == PYTHON_ROLE_SLEEP || role == PYTHON_ROLE_SYNCHRONISE)
         return 0;
@@ -175,13 +164,13 @@ size_t python_awaited_tasks(struct python_heap *heap, const struct python_chain 
         return count;
     // The first argument is a task, a set of them, or a TaskGroup.
     uint64_t argument = chain->locals[0];
-    if ((count = add_future(heap, argument, tasks, capacity, 0)) || (count = add_members(heap, argument, tasks, capacity)))
+    if ((count = add_future(heap, argument, tasks, capacity, 0)) ||
+        (count = add_members(heap, argument, tasks, capacity)))
         return count;
     return add_members(heap, python_attribute(heap, argument, "_tasks"), tasks, capacity);
 }
 
-static uint64_t as_deadline_ns(uint64_t bits, uint64_t now_ns)
-{
+static uint64_t as_deadline_ns(uint64_t bits, uint64_t now_ns) {
     double seconds;
     memcpy(&seconds, &bits, sizeof seconds);
     // A timer that is long overdue is on some other clock.
@@ -189,8 +178,7 @@ static uint64_t as_deadline_ns(uint64_t bits, uint64_t now_ns)
 }
 
 // asyncio's handle points to one float, and uvloop's holds one double.
-uint64_t python_timer_deadline_ns(struct python_heap *heap, uint64_t timer)
-{
+uint64_t python_timer_deadline_ns(struct python_heap *heap, uint64_t timer) {
     const struct python_layout *layout = heap->layout;
     uint64_t type = python_read_word(heap, timer + layout->object_type), words[TIMER_WORDS];
     if (!type || python_kind_of_type(heap, type) != PYTHON_TIMER)
@@ -207,8 +195,7 @@ uint64_t python_timer_deadline_ns(struct python_heap *heap, uint64_t timer)
     return 0;
 }
 
-uint64_t python_loop_deadline_ns(struct python_heap *heap, uint64_t loop)
-{
+uint64_t python_loop_deadline_ns(struct python_heap *heap, uint64_t loop) {
     uint64_t earliest = 0;
     python_read_members(heap, python_attribute(heap, loop, "_scheduled"), &earliest, 1);
     return python_timer_deadline_ns(heap, earliest);

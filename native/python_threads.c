@@ -18,21 +18,18 @@
 #define FIRST_FULL_SCAN_INTERVAL_NS 1000000
 #define LAST_FULL_SCAN_INTERVAL_NS 2000000000
 
-void python_threads_init(struct python_threads *threads)
-{
+void python_threads_init(struct python_threads *threads) {
     *threads = (struct python_threads){.full_scan_interval_ns = FIRST_FULL_SCAN_INTERVAL_NS};
     pthread_mutex_init(&threads->lock, NULL);
 }
 
-void python_threads_deinit(struct python_threads *threads)
-{
+void python_threads_deinit(struct python_threads *threads) {
     pthread_mutex_destroy(&threads->lock);
     free(threads->states);
 }
 
 // The id that a thread knows itself by.
-static pid_t read_inner_tid(pid_t pid, pid_t tid, bool *is_nested)
-{
+static pid_t read_inner_tid(pid_t pid, pid_t tid, bool *is_nested) {
     char path[64], line[256];
     snprintf(path, sizeof path, "/proc/%d/task/%d/status", pid, tid);
     FILE *file = fopen(path, "re");
@@ -49,8 +46,7 @@ static pid_t read_inner_tid(pid_t pid, pid_t tid, bool *is_nested)
     return tid;
 }
 
-static pid_t inner_tid(struct python_process *process, pid_t tid)
-{
+static pid_t inner_tid(struct python_process *process, pid_t tid) {
     struct python_threads *threads = &process->threads;
     if (!threads->inner_pid)
         threads->inner_pid = read_inner_tid(process->pid, process->pid, &threads->is_nested);
@@ -62,8 +58,7 @@ static pid_t inner_tid(struct python_process *process, pid_t tid)
     return pair->inner;
 }
 
-static void watch(struct python_threads *threads, uint64_t address, const void *bytes, size_t size)
-{
+static void watch(struct python_threads *threads, uint64_t address, const void *bytes, size_t size) {
     if (threads->watched.count == PYTHON_MAX_WATCHED) {
         threads->is_stale = true;
         return;
@@ -74,8 +69,7 @@ static void watch(struct python_threads *threads, uint64_t address, const void *
 }
 
 // A list's head can return to an old address, so the counter that numbers its members is watched with it.
-static bool read_and_watch_list(struct python_process *process, uint64_t head, uint64_t counter, uint64_t *first)
-{
+static bool read_and_watch_list(struct python_process *process, uint64_t head, uint64_t counter, uint64_t *first) {
     uint8_t bytes[sizeof process->threads.watched.places->bytes];
     uint64_t start = head < counter ? head : counter, size = (head < counter ? counter : head) + 8 - start;
     if (size > sizeof bytes)
@@ -88,8 +82,7 @@ static bool read_and_watch_list(struct python_process *process, uint64_t head, u
 }
 
 // A new thread's state is made by its parent, and up to 3.11 it bears the parent's ids at first.
-static pid_t owner_of(struct python_process *process, uint64_t address, const uint8_t *bytes)
-{
+static pid_t owner_of(struct python_process *process, uint64_t address, const uint8_t *bytes) {
     const struct python_layout *layout = &process->layout;
     uint32_t taken_over = layout->thread_gilstate_count ? layout->thread_gilstate_count : layout->thread_tid;
     if (python_int(bytes, taken_over) == 0) {
@@ -105,29 +98,25 @@ static pid_t owner_of(struct python_process *process, uint64_t address, const ui
     return python_int(bytes, layout->thread_tid);
 }
 
-static bool read_state(const struct python_process *process, const struct python_thread *state, uint8_t *bytes)
-{
+static bool read_state(const struct python_process *process, const struct python_thread *state, uint8_t *bytes) {
     const struct python_layout *layout = &process->layout;
     size_t size = layout->thread_id + 8;
     return size <= STATE_BYTES && target_read(process->pid, state->address, bytes, size) &&
-        python_word(bytes, layout->thread_interpreter) == state->interpreter;
+           python_word(bytes, layout->thread_interpreter) == state->interpreter;
 }
 
-static bool is_alive(const struct python_process *process, const struct python_thread *state, uint8_t *bytes)
-{
+static bool is_alive(const struct python_process *process, const struct python_thread *state, uint8_t *bytes) {
     return read_state(process, state, bytes) && python_word(bytes, process->layout.thread_id) == state->id;
 }
 
-static struct python_thread *state_at(struct python_threads *threads, uint64_t address)
-{
+static struct python_thread *state_at(struct python_threads *threads, uint64_t address) {
     for (uint32_t i = 0; i < threads->count; i++)
         if (threads->states[i].address == address)
             return &threads->states[i];
     return NULL;
 }
 
-static struct python_thread *add_state(struct python_threads *threads)
-{
+static struct python_thread *add_state(struct python_threads *threads) {
     if (threads->count == threads->capacity) {
         uint32_t capacity = threads->capacity ? threads->capacity * 2 : 8;
         void *grown = capacity <= MAX_STATES ? realloc(threads->states, capacity * sizeof *threads->states) : NULL;
@@ -139,8 +128,7 @@ static struct python_thread *add_state(struct python_threads *threads)
     return &threads->states[threads->count++];
 }
 
-static void scan_states(struct python_process *process, struct python_thread state, bool is_full)
-{
+static void scan_states(struct python_process *process, struct python_thread state, bool is_full) {
     struct python_threads *threads = &process->threads;
     uint8_t bytes[STATE_BYTES];
     // Ids fall along the list, which also ends a walk round a loop.
@@ -158,8 +146,7 @@ static void scan_states(struct python_process *process, struct python_thread sta
     }
 }
 
-static void scan(struct python_process *process, bool is_full)
-{
+static void scan(struct python_process *process, bool is_full) {
     const struct python_layout *layout = &process->layout;
     struct python_threads *threads = &process->threads;
     threads->watched.count = threads->interpreter_count = 0;
@@ -174,7 +161,7 @@ static void scan(struct python_process *process, bool is_full)
 
     struct python_thread head = {.gil = process->runtime + layout->runtime_gil};
     if (!read_and_watch_list(process, process->runtime + layout->runtime_interpreters,
-            process->runtime + layout->runtime_next_id, &head.interpreter)) {
+                             process->runtime + layout->runtime_next_id, &head.interpreter)) {
         if (errno == EPERM || errno == ENOSYS)
             process->status = PYTHON_MEMORY_DENIED;
         threads->is_stale = true; // Or the loader has not mapped the data yet.
@@ -182,7 +169,7 @@ static void scan(struct python_process *process, bool is_full)
     }
     while (head.interpreter && threads->interpreter_count < PYTHON_MAX_INTERPRETERS) {
         if (!read_and_watch_list(process, head.interpreter + layout->interpreter_threads,
-                head.interpreter + layout->interpreter_last_thread_id, &head.address))
+                                 head.interpreter + layout->interpreter_last_thread_id, &head.address))
             break;
         if (layout->interpreter_gil) {
             // An interpreter gets its GIL after its first thread.
@@ -200,8 +187,7 @@ static void scan(struct python_process *process, bool is_full)
         threads->count_after_full_scan = threads->count;
 }
 
-static bool has_changed(pid_t pid, const struct python_watched *watched)
-{
+static bool has_changed(pid_t pid, const struct python_watched *watched) {
     struct target_span spans[PYTHON_MAX_WATCHED];
     uint8_t bytes[PYTHON_MAX_WATCHED][sizeof watched->places->bytes];
     for (uint32_t i = 0; i < watched->count; i++)
@@ -214,8 +200,7 @@ static bool has_changed(pid_t pid, const struct python_watched *watched)
     return false;
 }
 
-bool python_threads_refresh(struct python_process *process, uint64_t now_ns)
-{
+bool python_threads_refresh(struct python_process *process, uint64_t now_ns) {
     struct python_threads *threads = &process->threads;
     struct python_watched watched;
     pthread_mutex_lock(&threads->lock);
@@ -242,8 +227,7 @@ bool python_threads_refresh(struct python_process *process, uint64_t now_ns)
 
 // Threads that call back from C get a new state each time, and a freed one can look alive. So of a thread's
 // states in one interpreter, the newest stands for all.
-static void offer(struct python_thread_states *found, const struct python_thread *state)
-{
+static void offer(struct python_thread_states *found, const struct python_thread *state) {
     for (uint32_t i = 0; i < found->count; i++) {
         if (found->states[i].interpreter == state->interpreter) {
             if (state->id > found->states[i].id)
@@ -255,8 +239,7 @@ static void offer(struct python_thread_states *found, const struct python_thread
         found->states[found->count++] = *state;
 }
 
-void python_threads_find(struct python_process *process, pid_t tid, struct python_thread_states *found)
-{
+void python_threads_find(struct python_process *process, pid_t tid, struct python_thread_states *found) {
     struct python_threads *threads = &process->threads;
     pthread_mutex_lock(&threads->lock);
     tid = inner_tid(process, tid);
@@ -268,8 +251,7 @@ void python_threads_find(struct python_process *process, pid_t tid, struct pytho
     pthread_mutex_unlock(&threads->lock);
 }
 
-void python_threads_forget(struct python_process *process, uint64_t address)
-{
+void python_threads_forget(struct python_process *process, uint64_t address) {
     struct python_threads *threads = &process->threads;
     pthread_mutex_lock(&threads->lock);
     struct python_thread *state = state_at(threads, address);
@@ -279,8 +261,7 @@ void python_threads_forget(struct python_process *process, uint64_t address)
     pthread_mutex_unlock(&threads->lock);
 }
 
-bool python_is_gil_futex(struct python_process *process, uint64_t futex_address)
-{
+bool python_is_gil_futex(struct python_process *process, uint64_t futex_address) {
     struct python_threads *threads = &process->threads;
     bool is_gil = false;
     pthread_mutex_lock(&threads->lock);

@@ -3,8 +3,7 @@
 #include <errno.h>
 #include <sys/uio.h>
 
-size_t target_read_spans(pid_t pid, const struct target_span *spans, size_t count)
-{
+size_t target_read_spans(pid_t pid, const struct target_span *spans, size_t count) {
     struct iovec local[TARGET_MAX_SPANS], remote[TARGET_MAX_SPANS];
     if (count > TARGET_MAX_SPANS)
         count = TARGET_MAX_SPANS;

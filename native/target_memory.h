@@ -18,7 +18,6 @@ struct target_span {
 // read whole. If that is fewer than `count`, errno says why: EFAULT, ESRCH, EPERM or ENOSYS.
 size_t target_read_spans(pid_t pid, const struct target_span *spans, size_t count);
 
-static inline bool target_read(pid_t pid, uint64_t address, void *buffer, size_t size)
-{
+static inline bool target_read(pid_t pid, uint64_t address, void *buffer, size_t size) {
     return target_read_spans(pid, &(struct target_span){address, buffer, size}, 1) == 1;
 }

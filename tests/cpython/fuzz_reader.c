@@ -12,15 +12,13 @@
 static uint64_t random_state, words_per_damage;
 static uint64_t seen_words[256];
 
-static uint64_t next_random(void)
-{
+static uint64_t next_random(void) {
     random_state ^= random_state << 13;
     random_state ^= random_state >> 7;
     return random_state ^= random_state << 17;
 }
 
-static uint64_t damaged(uint64_t word, uint64_t address)
-{
+static uint64_t damaged(uint64_t word, uint64_t address) {
     switch (next_random() % 8) {
     case 0:
         return 0;
@@ -37,8 +35,7 @@ static uint64_t damaged(uint64_t word, uint64_t address)
     }
 }
 
-size_t __wrap_target_read_spans(pid_t pid, const struct target_span *spans, size_t count)
-{
+size_t __wrap_target_read_spans(pid_t pid, const struct target_span *spans, size_t count) {
     size_t whole = __real_target_read_spans(pid, spans, count);
     for (size_t i = 0; i < count; i++)
         if (i >= whole)
@@ -58,8 +55,7 @@ size_t __wrap_target_read_spans(pid_t pid, const struct target_span *spans, size
     return whole;
 }
 
-static uint32_t intern(void *context, const struct python_code *code)
-{
+static uint32_t intern(void *context, const struct python_code *code) {
     (void)context;
     uint32_t sum = 0;
     for (uint32_t i = 0; i < code->name_size; i++)
@@ -69,8 +65,7 @@ static uint32_t intern(void *context, const struct python_code *code)
     return sum + 1;
 }
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     if (argc != 4)
         return 2;
     pid_t pid = atoi(argv[1]);
@@ -99,6 +94,6 @@ int main(int argc, char **argv)
     python_reader_free(reader);
     python_process_free(original);
     printf("{\"no_frames\": %u, \"frames\": %u, \"unreadable\": %u, \"chains\": %u}\n", outcomes[PYTHON_NO_FRAMES],
-        outcomes[PYTHON_FRAMES], outcomes[PYTHON_UNREADABLE], chains);
+           outcomes[PYTHON_FRAMES], outcomes[PYTHON_UNREADABLE], chains);
     return 0;
 }

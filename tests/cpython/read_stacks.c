@@ -23,14 +23,12 @@ static struct python_code codes[MAX_CODES];
 static uint32_t code_count = 1;
 static uint64_t system_calls;
 
-size_t __wrap_target_read_spans(pid_t pid, const struct target_span *spans, size_t count)
-{
+size_t __wrap_target_read_spans(pid_t pid, const struct target_span *spans, size_t count) {
     system_calls++;
     return __real_target_read_spans(pid, spans, count);
 }
 
-static uint32_t intern(void *context, const struct python_code *code)
-{
+static uint32_t intern(void *context, const struct python_code *code) {
     (void)context;
     for (uint32_t id = 1; id < code_count; id++) {
         const struct python_code *known = &codes[id];
@@ -48,16 +46,14 @@ static uint32_t intern(void *context, const struct python_code *code)
 }
 
 // One character a byte, so that any bytes survive.
-static void print_text(const char *text, uint32_t size)
-{
+static void print_text(const char *text, uint32_t size) {
     putchar('"');
     for (uint32_t i = 0; i < size; i++)
         printf("\\u%04x", (unsigned char)text[i]);
     putchar('"');
 }
 
-static void print_frames(const struct python_stack *stack)
-{
+static void print_frames(const struct python_stack *stack) {
     printf("\"frames\": [");
     for (uint32_t i = 0; i < stack->depth; i++) {
         const struct python_frame *frame = &stack->frames[i];
@@ -71,10 +67,9 @@ static void print_frames(const struct python_stack *stack)
     printf("]}\n");
 }
 
-static void tally(struct python_reader *reader, struct python_process *process, pid_t tid, uint64_t count)
-{
+static void tally(struct python_reader *reader, struct python_process *process, pid_t tid, uint64_t count) {
     enum { SIDE = 256 };
-    uint32_t(*pairs)[SIDE] = calloc(SIDE, sizeof *pairs);
+    uint32_t (*pairs)[SIDE] = calloc(SIDE, sizeof *pairs);
     for (uint64_t i = 0; i < count; i++) {
         struct python_stack stack;
         python_read_stack(reader, process, tid, &stack);
@@ -99,18 +94,16 @@ static void tally(struct python_reader *reader, struct python_process *process, 
     free(pairs);
 }
 
-static void time_reads(struct python_reader *reader, struct python_process *process, pid_t tid, uint64_t count)
-{
+static void time_reads(struct python_reader *reader, struct python_process *process, pid_t tid, uint64_t count) {
     struct python_stack stack;
     uint64_t start_ns = python_now_ns(), calls_before = system_calls;
     for (uint64_t i = 0; i < count; i++)
         python_read_stack(reader, process, tid, &stack);
     printf("{\"ns\": %" PRIu64 ", \"system_calls\": %f}\n", (python_now_ns() - start_ns) / count,
-        (double)(system_calls - calls_before) / (double)count);
+           (double)(system_calls - calls_before) / (double)count);
 }
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     struct python_process *process = argc == 2 ? attach(atoi(argv[1])) : NULL;
     if (!process)
         return puts("null") < 0;
@@ -119,7 +112,7 @@ int main(int argc, char **argv)
     uint64_t eval_start, eval_end;
     python_eval_range(process, &eval_start, &eval_end);
     printf("{\"version\": %u, \"status\": %d, \"eval_bytes\": %" PRIu64 "}\n", python_process_version(process),
-        python_process_status(process), eval_end - eval_start);
+           python_process_status(process), eval_end - eval_start);
 
     char line[128], command[16];
     for (fflush(stdout); fgets(line, sizeof line, stdin); fflush(stdout)) {
@@ -141,7 +134,7 @@ int main(int argc, char **argv)
             uint64_t start_ns = python_now_ns();
             await = python_await_begin(reader, process, (pid_t)first);
             printf("{\"in_loop\": %d, \"over_limit\": %" PRIu64 ", \"ns\": %" PRIu64 "}\n", await != NULL,
-                python_awaits_over_limit(reader), python_now_ns() - start_ns);
+                   python_awaits_over_limit(reader), python_now_ns() - start_ns);
         } else if (!strcmp(command, "resume")) {
             bool is_timer = false, found = python_await_end(reader, process, await, first, &stack, &is_timer);
             printf("{\"found\": %d, \"is_timer\": %d, ", found, is_timer);

@@ -145,12 +145,12 @@ def contention():
 
 
 def x():
-    for _ in range(20):
+    for _ in range(100):
         pass
 
 
 def y():
-    for _ in range(20):
+    for _ in range(100):
         pass
 
 
