@@ -56,7 +56,7 @@ class FunctionBounds:
         return range(0)
 
     def guess_start(self, address: int, earliest: int) -> int:
-        """For code that the tables leave out, such as hand-written kernels: just past the last function's end."""
+        """For code without tables, such as hand-written kernels: where the last one ended."""
         start = max(earliest, (address - _MAX_GUESSED_BYTES) & -_MAX_GUESSED_BYTES)
         if start not in self._guesses or self._guesses[start][0] < address:
             size_bytes = min(address - start + _MAX_GUESSED_BYTES // 4, 3 * _MAX_GUESSED_BYTES)

@@ -63,7 +63,7 @@ class IdleLoops:
         return False
 
     def _with_dominant_hint(self, hint: int) -> set[int]:
-        """The trips through a hint whose loop is not quite quiet: it tries a lock, or polls by a virtual call.
+        """The trips through a hint in an almost quiet loop, which tries a lock or makes a virtual call.
 
         The code alone cannot vouch for these, since the same instructions take a free lock.
         """
