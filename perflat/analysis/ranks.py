@@ -32,6 +32,8 @@ _BACKWARD_FILE = re.compile(r"torch/autograd/(graph|__init__)\.py")
 _LOPSIDED = 1.5
 # A smaller lead in own time, as a share of the wall time, names no straggler.
 _STRAGGLER_SHARE = 0.03
+_DIFFERENCE_SHARE = 0.005
+_MOST_DIFFERENCES = 10
 
 
 @dataclass
@@ -113,7 +115,9 @@ class _Rank:
         seconds = sum_by(charges.stack, charges.latency_seconds * is_own, len(tree))
         stacks = np.flatnonzero(seconds)
         blamed: Ints = stacks
-        for better in (self._python, tree.innermost(self.nodes([label in lopsided for label in self.labels[:-1]]))):
+        native = tree.innermost(self.nodes([frame.type == FrameType.NATIVE for frame in self.profile.frames]))
+        users = tree.innermost(self.nodes([label in lopsided for label in self.labels[:-1]]))
+        for better in (native, self._python, users):
             blamed = np.where(better[stacks] != ROOT, better[stacks], blamed)
         keys = [self.labels[tree.frame[blamed]], self.labels[tree.frame[stacks]]]
         return pd.Series(seconds[stacks]).groupby(keys).sum()
@@ -130,12 +134,12 @@ def _highest_and_others(values: Floats) -> tuple[Floats, Floats]:
     return ordered[:, -1], np.median(ordered[:, :-1], axis=1)
 
 
-def _differences(by_leaf: pd.DataFrame, most: int) -> list[Difference]:
+def _differences(by_leaf: pd.DataFrame, least_seconds: float) -> list[Difference]:
     by_function = by_leaf.groupby(level=0).sum()
     highest, others = _highest_and_others(by_function.to_numpy())
     differences = []
-    for row in np.argsort(others - highest, kind="stable")[:most]:
-        if highest[row] - others[row] > 1e-9:
+    for row in np.argsort(others - highest, kind="stable")[:_MOST_DIFFERENCES]:
+        if highest[row] - others[row] > least_seconds:
             function, rank = by_function.index[row], int(by_function.iloc[row].argmax())
             leaves = by_leaf.loc[function]
             detail = (leaves[rank] - leaves.drop(columns=rank).median(axis=1)).idxmax()
@@ -143,7 +147,7 @@ def _differences(by_leaf: pd.DataFrame, most: int) -> list[Difference]:
     return differences
 
 
-def compare_ranks(profiles: Sequence[Profile], most_differences: int = 10) -> RankComparison:
+def compare_ranks(profiles: Sequence[Profile]) -> RankComparison:
     ranks = [_Rank(profile) for profile in profiles]
     with_peers = [rank.in_collective() for rank in ranks]
     is_guessed = not any(mask.any() for mask in with_peers)
@@ -161,6 +165,7 @@ def compare_ranks(profiles: Sequence[Profile], most_differences: int = 10) -> Ra
         [profile.charges.latency_seconds[mask].sum() for profile, mask in zip(profiles, with_peers, strict=True)]
     )
     lead = float(np.subtract(*_highest_and_others(own[None, :]))[0])
-    stands_out = lead > _STRAGGLER_SHARE * (own + peers).max()
-    differences = _differences(by_leaf, most_differences)
+    wall_seconds = float((own + peers).max())
+    stands_out = lead > _STRAGGLER_SHARE * wall_seconds
+    differences = _differences(by_leaf, _DIFFERENCE_SHARE * wall_seconds)
     return RankComparison(own, peers, int(own.argmax()) if stands_out else None, lead, differences, is_guessed)

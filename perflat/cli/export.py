@@ -52,7 +52,10 @@ def command(output_format: str, output: str, weight: str | None, **flags: Any) -
     if output == "-" and output_format not in _TEXT_FORMATS and sys.stdout.isatty():
         raise PerflatError(f"{output_format} is a binary format. Name a file with -o.", 2)
     writer = importlib.import_module(f"perflat.export.{output_format}")
-    options = {"folded": {"weight": weight or "latency"}, "perfetto": {"as_json": output.endswith(".json")}}
+    options: dict[str, dict[str, Any]] = {
+        "folded": {"weight": weight or "latency"},
+        "perfetto": {"as_json": output.endswith(".json")},
+    }
     paths = input_paths(flags["paths"], flags["more_paths"])
     with open_output(output) as file:
         with analysis_progress(paths) as step_done:

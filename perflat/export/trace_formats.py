@@ -84,7 +84,9 @@ class JsonTrace:
         file.write(b'{"displayTimeUnit":"ms","traceEvents":[\n')
 
     def _event(self, **fields: Any) -> None:
-        self._file.write((self._separator + json.dumps(fields, separators=(",", ":"))).encode())
+        # Perfetto does not join the escaped halves of a character beyond U+FFFF.
+        event = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+        self._file.write((self._separator + event).encode("utf-8", "replace"))
         self._separator = ",\n"
 
     def process(self, pid: int, name: str) -> None:

@@ -122,7 +122,7 @@ def counters(profile: Profile) -> Iterator[tuple[str, Ints, Ints]]:
         times_ns, edge = np.unique(
             np.concatenate([[profile.start_ns], spans.start_ns[rows], spans.end_ns[rows]]), return_inverse=True
         )
-        steps = np.repeat([0, 1, -1], [1, np.count_nonzero(rows), np.count_nonzero(rows)])
+        steps = np.append(0, np.repeat([1, -1], rows.sum()))
         values = np.cumsum(sum_by(edge, steps, len(times_ns))).astype(int)
         changes = differs_from_previous(values)
         yield name, times_ns[changes], values[changes]

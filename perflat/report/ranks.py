@@ -13,13 +13,10 @@ _MOST_RANKS = 16
 
 
 def _verdict(comparison: RankComparison, titles: Sequence[str]) -> str:
-    straggler = comparison.straggler
+    straggler, lead = comparison.straggler, format_duration(comparison.lead_seconds)
     if straggler is None:
-        return f"No rank stands out: the busiest leads the others by {format_duration(comparison.lead_seconds)} of own time."
-    text = (
-        f"The straggler is {titles[straggler]}, with {format_duration(comparison.lead_seconds)} more own time "
-        "than the others."
-    )
+        return f"No rank stands out: the busiest leads the others by {lead} of own time."
+    text = f"The straggler is {titles[straggler]}, with {lead} more own time than the others."
     cause = next((row for row in comparison.differences if row.rank == straggler), None)
     if cause:
         text += f" Its largest excess is {format_duration(cause.excess_seconds)} in {cause.function}."

@@ -89,22 +89,36 @@ def test_folded(scene, browser):
     assert leaf_weights(read, 0, 1e-6) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("name", ["trace.pftrace", "trace.json"])
-def test_perfetto(scene, perfetto, name):
+@pytest.mark.parametrize(("name", "prefix"), [("trace.pftrace", "debug"), ("trace.json", "args")])
+def test_perfetto(scene, perfetto, name, prefix):
     perfetto.load(export(scene, "perfetto", name))
     seconds = dict(perfetto.query("select name, sum(dur) / 1e9 from slice group by name"))
     assert seconds == pytest.approx(
         {
-            "running": 1.2, "spinning": 0.4, "wait: sleep": 0.1, "wait": 0.3,
-            "main": 1.3, "preprocess": 0.4, "forward": 0.6, "[pool thread]": 0.3, "dgemm": 0.6,
-            "idle_loop": 0.4, "save": 0.1, "[wait: sleep]": 0.1, "[wait]": 0.3,
+            "running": 1.2,
+            "spinning": 0.4,
+            "wait: sleep": 0.1,
+            "wait": 0.3,
+            "main": 1.3,
+            "preprocess": 0.4,
+            "forward": 0.6,
+            "[pool thread]": 0.3,
+            "dgemm": 0.6,
+            "idle_loop": 0.4,
+            "save": 0.1,
+            "[wait: sleep]": 0.1,
+            "[wait]": 0.3,
             **dict.fromkeys(ODD_NAMES, 0.04),
-            "prepare": 0.4, "model": 0.3, MARKUP: 0.24, "aten::linear": 0.28, "aten::addmm": 0.2,
+            "prepare": 0.4,
+            "model": 0.3,
+            MARKUP: 0.24,
+            "aten::linear": 0.28,
+            "aten::addmm": 0.2,
         }
     )
-    parents = perfetto.query("select distinct s.name, p.name from slice s join slice p on s.parent_id = p.id")
+    parents = perfetto.query("select distinct s.name, p.name as parent from slice s join slice p on s.parent_id = p.id")
     assert {("aten::addmm", "aten::linear"), (MARKUP, "model"), ("preprocess", "main")} <= set(parents)
-    assert trace_totals(perfetto) == pytest.approx((1.0, 1.6))
+    assert trace_totals(perfetto, prefix) == pytest.approx((1.0, 1.6))
     parallelism = perfetto.query(
         "select (ts - trace_start()) / 1e9, value from counter c join counter_track t on c.track_id = t.id "
         "where t.name like 'parallelism%' order by ts"
@@ -112,10 +126,9 @@ def test_perfetto(scene, perfetto, name):
     assert parallelism == [(0, 1), (0.4, 2), (0.7, 0), (0.8, 1), (1, 0)]
 
 
-def trace_totals(perfetto):
-    sums = dict(perfetto.query("select key, sum(real_value) from slice join args using (arg_set_id) group by key"))
-    totals = {key.rpartition(".")[2]: total for key, total in sums.items()}
-    return totals["latency_seconds"], totals["cpu_seconds"]
+def trace_totals(perfetto, prefix="debug"):
+    sums = (f"sum(extract_arg(arg_set_id, '{prefix}.{metric}_seconds')) as {metric}" for metric in ("latency", "cpu"))
+    return perfetto.query(f"select {', '.join(sums)} from slice")[0]
 
 
 def test_perfetto_keeps_ranks_with_equal_process_ids_apart(scene, perfetto):

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.scene import MARKUP, make_scene
+from tests.synthetic import MAIN, Synthetic
 from tests.view.looking import box, expect, press_button, table
 
 pytestmark = pytest.mark.heavy
@@ -31,10 +32,14 @@ def test_the_differential_flame_graph_and_its_table(perflat, open_page):
     expect(box(page, "idle_loop, 400 ms, 25.0%")).to_contain_class("fill-slower")
 
 
-def test_a_gain_has_the_other_colour(perflat, open_page):
-    make_scene(perflat.folder, 400).write(perflat.folder / "old.data")
-    make_scene(perflat.folder, 100).write(perflat.folder / "new.data")
-    perflat.run("diff", "old.data", "new.data", "--html", "diff.html")
+def test_a_gain_has_the_other_colour_though_the_script_was_renamed(perflat, open_page):
+    for script, ms in (("old.py", 300), ("new.py", 100)):
+        run = Synthetic(ms + 100)
+        run.run(MAIN, 0, 100, [f"{script}|<module>", "helpers.py|<module>"])
+        run.run(MAIN, 100, ms + 100, [f"{script}|<module>", f"{script}|work"])
+        run.write(perflat.folder / f"{script}.data")
+    perflat.run("diff", "old.py.data", "new.py.data", "--html", "diff.html")
     page = open_page(perflat.folder / "diff.html")
-    expect(box(page, "preprocess, 100 ms, 14.3%")).to_contain_class("fill-faster")
+    expect(box(page, "work, 300 ms, 75.0%")).to_contain_class("fill-faster")
+    expect(box(page, "<module>, 100 ms, 25.0%")).to_contain_class("fill-same")
     expect(page.get_by_role("list", name="Warnings")).to_contain_text("sampling noise alone")

@@ -1,10 +1,13 @@
 """Each view of the page, in Chromium. The numbers are those of tests/scene.py."""
 
 import re
+import sys
 
 import pytest
 
+from perflat.report.page import profile_page
 from tests.scene import MARKUP, ODD_NAMES, SHOWN_FOLDER
+from tests.synthetic import MAIN, Synthetic
 from tests.view.looking import (
     box,
     colour_of,
@@ -148,3 +151,22 @@ def test_names_stay_text_in_every_view(page):
         expect(page.get_by_role("tabpanel")).to_contain_text(MARKUP)
         expect(page.get_by_role("tabpanel").locator("b")).to_have_count(0)
     expect(page.locator("script")).to_have_count(3)
+
+
+def test_a_page_with_less_detail_says_so_and_counts_recursion_once(open_page, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys.modules["perflat.report.page.profile_data"], "MAX_NODES", 100)
+    run = Synthetic(300)
+    for ms in range(300):
+        run.run(MAIN, ms, ms + 1, ["main", "walk", "walk", "walk", f"visit{ms}", "hot"])
+    for tid in range(101, 112):
+        run.thread(tid)
+    (tmp_path / "page.html").write_bytes(profile_page(run.profile(), with_source=False))
+    page = open_page(tmp_path / "page.html")
+    expect(page.get_by_role("list", name="Detail left out")).to_contain_text("[rare calls] in place of their inner")
+    expect(page.locator(".flame")).to_contain_text("[rare calls]")
+    press_button(page, "Show more of the 12 threads")
+    expect(page.locator(".lane")).to_have_count(12)
+    open_tab(page, "Functions")
+    whole = "300 ms 100.0%"
+    expect_row(page, "Functions", ["hot", "app.py", "python", whole, whole, whole, whole, "1.0"])
+    expect_row(page, "Functions", ["walk", "app.py", "python", "0 0.0%", whole, "0 0.0%", whole, "1.0"])

@@ -23,7 +23,7 @@ _MAX_CELLS = 100_000
 _MAX_PIECES = 1_000_000
 _MAX_NAMES = 5_000
 _MAX_DRAWN_CALLS = 40_000
-_MAX_ROWS_PER_LANE = 5
+_MAX_ROWS_PER_LANE = 8
 _COUNTS = ("started", "ended")
 
 
@@ -48,6 +48,7 @@ class _Calls:
     stretches: Stretches
     name: Labels
     in_total: Mask  # Whether a call's time counts towards its name's total.
+    is_placed: bool = False  # Whether some starts are inferred.
 
     def time_ns(self, position: Ints) -> Ints:
         return position % self.axis.window.stride + self.axis.window.start_ns
@@ -140,7 +141,15 @@ def _read_calls(profile: Profile) -> list[_Calls]:
     is_outermost, always = tree.first_occurrences(tree.frame)[1:], np.ones(len(operators.nest), bool)
     return [
         _Calls("regions", regions.axis, regions.nest, regions.stretches, regions.name, is_outermost),
-        _Calls("operators", operators.axis, operators.nest, operators.nest.stretches(), operators.name, always),
+        _Calls(
+            "operators",
+            operators.axis,
+            operators.nest,
+            operators.nest.stretches(),
+            operators.name,
+            always,
+            operators.is_placed,
+        ),
     ]
 
 
@@ -151,6 +160,8 @@ def call_tables(profile: Profile, finest: Grid, lane_of_thread: Ints, detail: fl
         if not len(calls.nest):
             continue
         omissions = _fewer_names(calls, int(_MAX_NAMES * detail))
+        if calls.is_placed:
+            omissions.append("The framework gave some operators no start. The lanes place them by their order.")
         grid = finest
         while calls.nest.seconds.sum() * 1e9 / grid.slice_ns > _MAX_PIECES:
             grid = grid.doubled()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from perflat.analysis.columns import Ints, sum_by
-from perflat.analysis.profile import Frame, Profile
+from perflat.analysis.profile import Frame, FrameType, Profile
 from perflat.analysis.tree import ROOT, StackTree
 from perflat.report.page.packing import whole_numbers
 from perflat.report.page.stacks import MAX_NODES, fold_rare_stacks, tree_data
@@ -23,13 +23,16 @@ _NAMES_IN_TITLE = 2
 
 
 def _common_tree(profiles: Sequence[Profile]) -> tuple[StackTree, list[Frame], list[Ints]]:
-    """One tree of functions for all the profiles, and each profile's stacks in it."""
-    numbers: dict[Frame, int] = {}
+    """One tree of functions for all the profiles, and each profile's stacks in it.
+
+    Beneath one caller, a name is enough to match. So a script that was renamed keeps its place in the tree.
+    """
+    numbers: dict[tuple[FrameType, str], int] = {}
     parents: list[Ints] = [np.array([ROOT])]
     frames: list[Ints] = [np.array([-1])]
     nodes = []
     for profile in profiles:
-        functions = [numbers.setdefault(frame._replace(line=0, first_line=0), len(numbers)) for frame in profile.frames]
+        functions = [numbers.setdefault((frame.type, frame.symbol), len(numbers)) for frame in profile.frames]
         node = np.arange(len(profile.tree)) + sum(map(len, parents)) - 1
         node[ROOT] = ROOT
         parents.append(node[profile.tree.parent[1:]])
@@ -37,20 +40,21 @@ def _common_tree(profiles: Sequence[Profile]) -> tuple[StackTree, list[Frame], l
         nodes.append(node)
     forest = StackTree(np.concatenate(parents), np.concatenate(frames))
     tree, merged = forest.rebuilt(np.ones(len(forest), bool))
-    return tree, list(numbers), [merged[node] for node in nodes]
+    return tree, [Frame(*function) for function in numbers], [merged[node] for node in nodes]
 
 
 def _flame_data(comparison: Comparison, detail: float) -> tuple[dict[str, Any], list[str]]:
     sides = {"before_ns": comparison.before, "after_ns": comparison.after}
-    tree, frames, nodes = _common_tree([run.profile for runs in sides.values() for run in runs])
+    runs = [(side, run) for side in sides for run in sides[side]]
+    tree, frames, nodes = _common_tree([run.profile for _, run in runs])
     seconds = {(side, metric): np.zeros(len(tree)) for side in sides for metric in ("latency", "cpu")}
-    for (side, run), node in zip([(side, run) for side in sides for run in sides[side]], nodes, strict=True):
+    for (side, run), node in zip(runs, nodes, strict=True):
         charges = run.profile.charges
         for metric, charged in (("latency", charges.latency_seconds), ("cpu", charges.cpu_seconds)):
             seconds[side, metric] += sum_by(node[charges.stack], charged, len(tree)) / run.divisor / len(sides[side])
     weights = np.sum([values / (values.sum() or 1) for values in seconds.values()], axis=0)
     folded = fold_rare_stacks(tree, frames, weights, int(MAX_NODES * detail))
-    data = tree_data(folded) | {side: {} for side in sides}
+    data: dict[str, Any] = tree_data(folded) | {side: {} for side in sides}
     for (side, metric), values in seconds.items():
         data[side][metric] = whole_numbers(1e9 * sum_by(folded.node_of, values, len(folded.tree))[1:])
     return data, folded.omissions()

@@ -12,7 +12,8 @@ from perflat.analysis.columns import Floats, Ints
 
 def whole_numbers(values: Floats) -> Ints:
     """Round so that every run of neighbours keeps its sum to within 1."""
-    return np.diff(np.rint(np.cumsum(values)).astype(np.int64), prepend=0)
+    totals = np.append(0, np.rint(np.cumsum(values))).astype(np.int64)
+    return totals[1:] - totals[:-1]
 
 
 def microseconds(seconds: Floats) -> Ints:

@@ -19,7 +19,7 @@ from perflat.report.page.sources import read_sources
 from perflat.report.page.stacks import MAX_NODES, FoldedTree, fold_rare_stacks, tree_data
 from perflat.text import printable
 
-_MAX_CELLS = 700_000
+_MAX_CELLS = 1_200_000
 _MOST_SLICES = 65_536
 # Rather than go below this many slices, fold more stacks.
 _FEWEST_SLICES = 200

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from perflat.analysis.columns import Floats, Ints, Mask, group_rows, ratio, sum_by
-from perflat.analysis.intervals import expand
+from perflat.analysis.columns import Floats, Ints, Mask, ratio, sum_by
+from perflat.analysis.intervals import differs_from_previous, expand
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,12 @@ class Cells:
         return Cells(self.grid, self.slice[rows], self.key[rows], sums)
 
     def merged(self) -> "Cells":
-        groups, example = group_rows(self.key.astype(np.int64) * self.grid.slice_count + self.slice)
-        sums = {name: sum_by(groups, values, len(example)) for name, values in self.sums.items()}
-        return Cells(self.grid, self.slice[example], self.key[example], sums)
+        """Sorted by key and then slice. Longer slices keep that order, which makes merging again quick."""
+        cell = self.key.astype(np.int64) * self.grid.slice_count + self.slice
+        order = np.argsort(cell, kind="stable")
+        firsts = np.flatnonzero(differs_from_previous(cell[order]))
+        sums = {name: np.add.reduceat(values[order], firsts) for name, values in self.sums.items()}
+        return Cells(self.grid, self.slice[order[firsts]], self.key[order[firsts]], sums)
 
     def on_grid(self, grid: Grid) -> "Cells":
         """The same sums over longer slices, each a whole number of the present ones."""

@@ -78,7 +78,7 @@ def read_sources(profile: Profile, places: list[str], detail: float) -> tuple[li
     for name, frames in frames_by_file.items():
         if room <= 0 or printable(name) not in place_numbers:
             unfitting += 1
-        elif excerpt := _excerpt(_read_lines(path := _on_disk(name)) or [], frames):
+        elif (lines := _read_lines(path := _on_disk(name))) and (excerpt := _excerpt(lines, frames)):
             room -= sum(len(text) for _, text in excerpt)
             place = place_numbers[printable(name)]
             sources.append({"place": place, "lines": excerpt, "note": _staleness(path, profile)})

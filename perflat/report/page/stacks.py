@@ -10,7 +10,7 @@ from perflat.analysis.profile import Frame, FrameType
 from perflat.analysis.tree import ROOT, StackTree
 from perflat.text import printable
 
-MAX_NODES = 150_000
+MAX_NODES = 200_000
 _RARE_CALLS = Frame(FrameType.MARKER, "[rare calls]")
 _NO_STACK = Frame(FrameType.MARKER, "[no stack]")
 
@@ -47,18 +47,19 @@ def fold_rare_stacks(tree: StackTree, frames: list[Frame], weights: Floats, max_
     stacks = np.arange(len(tree))
     folded_share = leafless_share = 0.0
     if np.count_nonzero(inclusive) > max_nodes:
-        # A third of the room each for the kept nodes, their markers, and tails of two nodes.
+        # Each kept node may need a marker, and the tails get the room that is left.
         # The sort is stable, so a parent precedes a child of equal weight.
         is_kept = np.zeros(len(tree), bool)
-        is_kept[np.argsort(-inclusive, kind="stable")[: max_nodes // 3]] = True
+        is_kept[np.argsort(-inclusive, kind="stable")[: max_nodes * 2 // 5]] = True
         rare = used[~is_kept[used]]
         is_python = tree.per_node(np.array([frame.type == FrameType.PYTHON for frame in frames]), False)
         anchor, python = tree.innermost(is_kept)[rare], tree.innermost(is_python)[rare]
         python_frame = np.where(is_kept[python] | (python == rare), -1, tree.frame[python])
         leaf_frame = tree.frame[rare]
         tails, example = group_rows(anchor, python_frame, leaf_frame)
-        heaviest = np.argsort(-sum_by(tails, weights[rare], len(example)), kind="stable")[: max_nodes // 6]
-        has_tail = np.isin(tails, heaviest)
+        heaviest = np.argsort(-sum_by(tails, weights[rare], len(example)), kind="stable")
+        room = max_nodes - np.count_nonzero(is_kept) - len(np.unique(anchor))
+        has_tail = np.isin(tails, heaviest[np.cumsum(1 + (python_frame[example[heaviest]] >= 0)) <= room])
         tree, stacks[rare] = tree.extended(anchor, np.full(len(rare), frames.index(_RARE_CALLS)))
         for rows, frame in ((has_tail & (python_frame >= 0), python_frame), (has_tail, leaf_frame)):
             tree, stacks[rare[rows]] = tree.extended(stacks[rare[rows]], frame[rows])

@@ -23,7 +23,11 @@ function series(clock, cpu, [first, end], step) {
     useful.push(working);
     all.push(working + spinning);
   }
-  return [[...seconds, clock.timeOf(end) / 1e6], [...all, all.at(-1)], [...useful, useful.at(-1)]];
+  return [
+    [...seconds, clock.timeOf(end) / 1e6],
+    [...all, all.at(-1)],
+    [...useful, useful.at(-1)],
+  ];
 }
 
 /** `step` is the number of slices to a point, and `gutter` the pixels left of the plot. */

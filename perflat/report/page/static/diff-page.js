@@ -7,7 +7,7 @@ import { METRICS } from "perflat/profile-flame";
 import { Stacks } from "perflat/stacks";
 import { Table } from "perflat/table";
 import { nameColumn, timeColumn } from "perflat/tables";
-import { Choice, Figures, html, Legend, Masthead, Notes, Swatch, useTheme } from "perflat/widgets";
+import { Choice, Figures, html, Legend, Masthead, Notes, Omissions, Swatch, useTheme } from "perflat/widgets";
 
 const [BEFORE, AFTER] = [0, 1];
 // A function that changed by this share of its time gets the full colour.
@@ -29,7 +29,8 @@ function paint({ sums: [before, after] }) {
 
 function DiffFlame({ data }) {
   const [metric, setMetric] = useState("latency");
-  const [side, setSide] = useState(AFTER);
+  // The slower side is the one that shows where the difference is.
+  const [side, setSide] = useState(data.total.after < data.total.before ? BEFORE : AFTER);
   const stacks = useMemo(() => new Stacks(data), []);
   const weights = useMemo(() => metricWeights(stacks, data.before_ns[metric], data.after_ns[metric]), [metric]);
   const look = useMemo(
@@ -45,35 +46,46 @@ function DiffFlame({ data }) {
     }),
     [side],
   );
-  const sides = [[BEFORE, "Widths before"], [AFTER, "Widths after"]];
+  const sides = [
+    [BEFORE, "Widths before"],
+    [AFTER, "Widths after"],
+  ];
   const controls = html`
     <${Choice} label="Metric" options=${METRICS} value=${metric} onChange=${setMetric} />
     <${Choice} label="Width" options=${sides} value=${side} onChange=${setSide} />`;
-  const legend = [["faster", "takes less time"], ["same", "unchanged"], ["slower", "takes more"]];
+  const legend = [
+    ["faster", "takes less time"],
+    ["same", "unchanged"],
+    ["slower", "takes more"],
+  ];
   return html`<section class="card" aria-label="Differential flame graph">
     <${Flame} stacks=${stacks} weights=${weights} look=${look} controls=${controls}
       legend=${html`<${Legend} entries=${legend} />`} />
-    <p class="hint">Code that is gone has a width only before. Colour includes noise: the table says what stands out.</p>
+    <p class="hint">
+      Code that only one side ran shows with that side's widths. Colour includes noise: the table says what stands out.
+    </p>
   </section>`;
 }
 
 function Changes({ keys, rows }) {
   const verdict = (row) => (!row.significant ? "within noise" : row.after > row.before ? "slower" : "faster");
   const columns = [
-    ...keys.map((key, i) => nameColumn(key, (row) => row.labels[i])),
+    ...keys.map((key, i) => nameColumn(key[0].toUpperCase() + key.slice(1), (row) => row.labels[i])),
     timeColumn("Before", (row) => row.before),
     timeColumn("After", (row) => row.after),
     {
       title: "Change",
       value: (row) => Math.abs(row.after - row.before),
-      show: (_, { before, after }) => html`${change(after - before)} <small class="share">${relativeChange(before, after)}</small>`,
+      show: (_, { before, after }) =>
+        html`${change(after - before)} <small class="share">${relativeChange(before, after)}</small>`,
     },
     { title: "Uncertainty", value: (row) => row.uncertainty, show: (us) => (us === null ? "–" : `± ${duration(us)}`) },
     {
       title: "Verdict",
       text: true,
       value: verdict,
-      show: (text, row) => (row.significant ? html`<${Swatch} colour=${text}><b>${text}</b><//>` : html`<span class="muted">${text}</span>`),
+      show: (text, row) =>
+        row.significant ? html`<${Swatch} colour=${text}><b>${text}</b><//>` : html`<span class="muted">${text}</span>`,
     },
     { title: "CPU change", value: (row) => Math.abs(row.cpu_change), show: (_, row) => change(row.cpu_change) },
   ];
@@ -99,6 +111,6 @@ export function DiffPage({ data }) {
       <${Notes} label="Warnings" type="warnings" notes=${data.warnings} />
       <${Changes} keys=${data.keys} rows=${data.rows} />
       <${DiffFlame} data=${data} />
-      <${Notes} label="Detail left out" type="omissions" notes=${data.omissions} />
+      <${Omissions} notes=${data.omissions} />
     </main>`;
 }

@@ -104,7 +104,7 @@ export function Flame({ stacks, weights, look, controls, legend }) {
       </div>
     </div>
     <p class="hint">
-      ${inverted ? "Where the time was spent is on top, with its callers beneath." : "Callers are above what they call."}
+      ${inverted ? "Leaves are on top, with their callers beneath." : "Callers are above what they call."}
       ${" "}Click or press Enter to zoom in, which also reveals narrow boxes. Arrow keys move, and Escape zooms out.
     </p>`;
 }

@@ -39,7 +39,10 @@ function stateShares(segments, lane, [start, end], columns) {
 
 /** The rows beneath a lane's strip, as { type, table, depth }. */
 function callRows(data, lane) {
-  return [["region", data.regions], ["operator", data.operators]].flatMap(([type, table]) => {
+  return [
+    ["region", data.regions],
+    ["operator", data.operators],
+  ].flatMap(([type, table]) => {
     if (!table) return [];
     const depths = new Set(table.calls.depth.subarray(...rowsOfLane(table.calls, lane)));
     return [...depths].sort((a, b) => a - b).map((depth) => ({ type, table, depth }));
@@ -72,9 +75,13 @@ function drawCalls(context, callRow, lane, span, width, top) {
   const scale = width / (span[1] - span[0]);
   const [fill, ink] = [cssColour(callRow.type), cssColour("ink")];
   context.font = "11px system-ui, sans-serif";
+  let drawnTo = 0;
   for (const row of visibleCalls(callRow, lane, span)) {
-    const left = Math.max(0, (calls.start[row] - span[0]) * scale);
-    const size = Math.min(width, (calls.start[row] + calls.length[row] - span[0]) * scale) - left;
+    // In whole pixels, so that the briefest call still shows.
+    const left = Math.max(drawnTo, Math.floor((calls.start[row] - span[0]) * scale));
+    const size = Math.min(width, Math.ceil((calls.start[row] + calls.length[row] - span[0]) * scale)) - left;
+    if (size <= 0) continue;
+    drawnTo = left + size;
     context.fillStyle = fill;
     context.fillRect(left, top, size > 3 ? size - 1 : size, ROW_PIXELS - 1);
     if (size < 28) continue;
@@ -83,7 +90,7 @@ function drawCalls(context, callRow, lane, span, width, top) {
     context.rect(left, top, size - 4, ROW_PIXELS);
     context.clip();
     context.fillStyle = ink;
-    context.fillText(names[calls.name[row]], left + 3, top + 12);
+    context.fillText(names[calls.name[row]].replace(/^aten::/, ""), left + 3, top + 12);
     context.restore();
   }
 }
@@ -101,7 +108,10 @@ export function laneTip(data, lane, span, y) {
   const { calls, names } = callRow.table;
   const [row] = visibleCalls(callRow, lane, span);
   if (row === undefined) return null;
-  const facts = [["Start", duration(calls.start[row])], ["Length", duration(calls.length[row])]];
+  const facts = [
+    ["Start", duration(calls.start[row])],
+    ["Length", duration(calls.length[row])],
+  ];
   return html`<${Tip} title=${names[calls.name[row]]} subtitle="${callRow.type} on ${title}" facts=${facts} />`;
 }
 

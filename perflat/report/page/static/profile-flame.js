@@ -8,7 +8,10 @@ import { FrameType } from "perflat/stacks";
 import { KINDS, SPIN } from "perflat/weights";
 import { Choice, html, Legend, Swatch } from "perflat/widgets";
 
-export const METRICS = [["latency", "Latency"], ["cpu", "CPU"]];
+export const METRICS = [
+  ["latency", "Latency"],
+  ["cpu", "CPU"],
+];
 
 /** Time has a kind, and a function has not: it gets its language's, unless it is a marker or mostly spins. */
 export function kindOfFunction(stacks, id, timeByKind) {

@@ -9,7 +9,7 @@ import { Stacks } from "perflat/stacks";
 import { Calls, Functions, Requests } from "perflat/tables";
 import { Clock, Timeline } from "perflat/timeline";
 import { SPIN, weigh } from "perflat/weights";
-import { Figures, html, Masthead, Notes, Tabs, useTheme } from "perflat/widgets";
+import { Figures, html, Masthead, Notes, Omissions, Tabs, useTheme } from "perflat/widgets";
 
 export function ProfilePage({ data }) {
   const [theme, setTheme] = useTheme();
@@ -63,12 +63,14 @@ export function ProfilePage({ data }) {
       <${Notes} label="Warnings" type="warnings" notes=${data.warnings} />
       <${Overview} ...${weighed} />
       <${Timeline} data=${data} range=${selected} theme=${theme} ...${ranged} />
-      <${Notes} label="Detail left out" type="omissions" notes=${data.omissions} />
+      <${Omissions} notes=${data.omissions} />
       <${Tabs} tabs=${tabs.filter(Boolean)} current=${tab} onChange=${setTab} />
-      ${selected &&
-      html`<div class="range-banner" role="status">
-        <span>Showing ${duration(start)} to ${duration(end)}${data.findings.length ? ". Findings cover the whole run." : ""}</span>
+      ${
+        selected &&
+        html`<div class="range-banner" role="status">
+        Showing ${duration(start)} to ${duration(end)}.${data.findings.length > 0 && " Findings cover the whole run."}
         <button onClick=${() => setSelected(null)}>Clear range</button>
-      </div>`}
+      </div>`
+      }
     </main>`;
 }

@@ -7,8 +7,8 @@ export class Stacks {
   constructor({ functions, frames, nodes }) {
     this.functions = functions;
     this.frames = frames;
-    this.parent = Int32Array.from(nodes.parent);
-    this.frame = Int32Array.from(nodes.frame);
+    this.parent = new Int32Array(nodes.parent);
+    this.frame = new Int32Array(nodes.frame);
     this.size = this.parent.length;
     this.function = this.frame.map((frame) => frames.function[frame]);
     this.firstChild = new Int32Array(this.size).fill(-1);

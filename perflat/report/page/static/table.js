@@ -51,8 +51,10 @@ export function Table({ label, rows, columns, sortBy, pageRows = PAGE_ROWS, note
       </table>
     </div>
     ${!matching.length && html`<p class="empty">No rows here.</p>`}
-    ${matching.length > shownRows &&
-    html`<button class="more" onClick=${() => setShownRows(shownRows * 4)}>
+    ${
+      matching.length > shownRows &&
+      html`<button class="more" onClick=${() => setShownRows(shownRows * 4)}>
       Show more of the ${count(matching.length)} rows
-    </button>`}`;
+    </button>`
+    }`;
 }

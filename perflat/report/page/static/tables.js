@@ -9,7 +9,11 @@ import { sumByLabel } from "perflat/weights";
 import { html, Legend, StackedBar, Swatch } from "perflat/widgets";
 
 export const nameColumn = (title, value) => ({ title, value, text: true, show: (name) => html`<code>${name}</code>` });
-export const timeColumn = (title, value) => ({ title, value, show: (us) => (Number.isFinite(us) ? duration(us) : "–") });
+export const timeColumn = (title, value) => ({
+  title,
+  value,
+  show: (us) => (Number.isFinite(us) ? duration(us) : "–"),
+});
 const shareColumn = (title, value, whole) => ({
   title,
   value,
@@ -76,11 +80,17 @@ export function Calls({ label, nameTitle, table, range }) {
     { title: "Cores", value: (row) => row.useful / row.total, show: cores },
   ];
   return html`<${Table} label=${label} rows=${rows} columns=${columns} sortBy="Self"
-    note="Total and self times are exact, and cut to the range. CPU, spin and cores include inner calls, and come from samples." />`;
+    note="Times are cut to the range. CPU, spin and cores include inner calls, and come from samples." />`;
 }
 
 /** [column, colour] */
-const PARTS = [["queued", "python"], ["running", "useful"], ["gil", "gil"], ["runnable", "runnable"], ["waiting", "wait"]];
+const PARTS = [
+  ["queued", "python"],
+  ["running", "useful"],
+  ["gil", "gil"],
+  ["runnable", "runnable"],
+  ["waiting", "wait"],
+];
 
 /** A listed request may stand for several, where there were too many to list. */
 function summarise(requests, name, rows) {
@@ -105,7 +115,9 @@ function partColumns(partsOf) {
   const colours = PARTS.map(([, colour]) => colour);
   const show = (_, row) => html`<${StackedBar} values=${partsOf(row)} full=${sum(partsOf(row))} colours=${colours} />`;
   return [
-    ...PARTS.map(([part], i) => timeColumn(part === "gil" ? "GIL" : part[0].toUpperCase() + part.slice(1), (row) => partsOf(row)[i])),
+    ...PARTS.map(([part], i) =>
+      timeColumn(part === "gil" ? "GIL" : part[0].toUpperCase() + part.slice(1), (row) => partsOf(row)[i]),
+    ),
     { title: "Split", value: (row) => sum(partsOf(row)), show },
   ];
 }

@@ -8,7 +8,7 @@ import { cpuBySlice } from "perflat/weights";
 import { hideTip, html, Legend, showTip, Tip, useWidth } from "perflat/widgets";
 
 const GUTTER_PIXELS = 190;
-const FIRST_LANES = 6;
+const FIRST_LANES = 8;
 const DRAG_PIXELS = 3;
 const KEY_STEPS_PER_VIEW = 20;
 
@@ -80,7 +80,10 @@ export function Timeline({ data, clock, range, setRange, theme }) {
     if (target.dataset.lane) return laneTip(data, Number(target.dataset.lane), pixel, offsetY);
     const slice = Math.floor(pixel[0] / clock.sliceLength);
     const [useful, spinning] = averageCpus(clock, cpu, slice, Math.min(slice + step, clock.slices));
-    const facts = [["Useful CPUs", useful.toFixed(2)], ["Spinning CPUs", spinning.toFixed(2)]];
+    const facts = [
+      ["Useful CPUs", useful.toFixed(2)],
+      ["Spinning CPUs", spinning.toFixed(2)],
+    ];
     return html`<${Tip} title="At ${duration(pixel[0])}" facts=${facts} />`;
   };
   const pointer = {
@@ -114,7 +117,9 @@ export function Timeline({ data, clock, range, setRange, theme }) {
     event.preventDefault();
   };
 
-  const edges = (dragged ?? range)?.map((slice) => clamp((clock.timeOf(slice) - span[0]) / (span[1] - span[0]), 0, 1));
+  const edges = (dragged ?? range)?.map((slice) =>
+    clamp((100 * (clock.timeOf(slice) - span[0])) / (span[1] - span[0]), 0, 100),
+  );
   const legend = [
     ...STATES.map(([, colour, text]) => [colour, text]),
     ...(data.regions ? [["region", "region"]] : []),
@@ -132,18 +137,24 @@ export function Timeline({ data, clock, range, setRange, theme }) {
     <div class="tracks" style=${{ "--gutter": `${GUTTER_PIXELS}px` }} tabindex="0" role="group"
       aria-label="Select a time range" onKeyDown=${onKeyDown} ...${pointer}>
       <span class="chart-title">CPUs</span>
-      ${width > 0 && [
-        html`<${CpuChart} clock=${clock} cpu=${cpu} view=${view} step=${step} gutter=${GUTTER_PIXELS} ...${drawn} />`,
-        data.lanes.slice(0, laneCount).map((_, lane) => html`<${Lane} data=${data} lane=${lane} span=${span} ...${drawn} />`),
-      ]}
+      ${
+        width > 0 && [
+          html`<${CpuChart} clock=${clock} cpu=${cpu} view=${view} step=${step} gutter=${GUTTER_PIXELS} ...${drawn} />`,
+          data.lanes
+            .slice(0, laneCount)
+            .map((_, lane) => html`<${Lane} data=${data} lane=${lane} span=${span} ...${drawn} />`),
+        ]
+      }
       <div class="plot-area" ref=${plotArea}>
-        ${edges && html`<div class="selection" style=${{ left: `${100 * edges[0]}%`, right: `${100 * (1 - edges[1])}%` }}></div>`}
+        ${edges && html`<div class="selection" style=${{ left: `${edges[0]}%`, right: `${100 - edges[1]}%` }}></div>`}
       </div>
     </div>
-    ${data.lanes.length > laneCount &&
-    html`<button class="more" onClick=${() => setLaneCount(laneCount * 4)}>
+    ${
+      data.lanes.length > laneCount &&
+      html`<button class="more" onClick=${() => setLaneCount(laneCount * 4)}>
       Show more of the ${count(data.lanes.length)} threads
-    </button>`}
+    </button>`
+    }
     <p class="hint">
       Drag to narrow every view to a range, in steps of ${duration(clock.sliceLength)}. Or use the arrow keys: Shift
       resizes, Enter zooms, and Escape clears.

@@ -129,6 +129,12 @@ export function Figures({ figures }) {
   </dl>`;
 }
 
+/** These sentences hold no names from the program, so their backticks can mark commands. */
+export function Omissions({ notes }) {
+  const withCode = (note) => note.split("`").map((part, i) => (i % 2 ? html`<code>${part}</code>` : part));
+  return html`<${Notes} label="Detail left out" type="omissions" notes=${notes.map(withCode)} />`;
+}
+
 export function Notes({ label, type, notes }) {
   if (!notes.length) return null;
   return html`<ul class="notes ${type}" aria-label=${label}>${notes.map((note) => html`<li>${note}</li>`)}</ul>`;
