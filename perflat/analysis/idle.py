@@ -1,5 +1,6 @@
 """Rule 4: gives each instant without useful work to the stack that holds the program up."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from perflat.recording.tables import Reason
 
 _LONGEST_CHAIN = 16
 _WAITS_FOR_THE_PROGRAM = [Reason.LOCK, Reason.GIL, Reason.CHILD, Reason.PIPE]
+_GPU_LIBRARY = re.compile(r"lib(cuda|nccl|amdhip|hsa-runtime|ze_|nvidia-)")
 SPIN_WAIT = marker("[wait: spinning]", "[wait]")
 
 
@@ -131,6 +133,7 @@ class IdleTime:
         is_spinning = spans.state == State.SPINNING
         starved_until_ns = waits.start_ns + self._starved_ns(waits, spans)
         reason = np.where(waits.reason > 0, waits.reason, spans.reason).astype(np.int8)
+        reason[is_spinning] = self._spin_reason(spans.stack[is_spinning])
         # A row names why its Python line waited, and not what the tool that it started was doing.
         renamed = (spans.kind == Kind.WAIT) & (reason != spans.reason)
         spans.stack[renamed] = stacks.with_wait(stacks.tree.parent[spans.stack[renamed]], reason[renamed])
@@ -158,6 +161,11 @@ class IdleTime:
         return Charges.concatenate(
             [part(waits.start_ns, starved_until_ns, True), part(starved_until_ns, waits.end_ns, False)]
         )
+
+    def _spin_reason(self, stack: Ints) -> Ints:
+        tree = self._stacks.tree
+        in_driver = np.array([bool(_GPU_LIBRARY.match(frame.dso)) for frame in self._stacks.frames], bool)
+        return np.where(tree.innermost(tree.per_node(in_driver))[stack] != ROOT, Reason.GPU, Reason.OTHER)
 
     def _starved_ns(self, waits: _Waits, spans: Spans) -> Ints:
         """For how much of each spinning wait a thread of the same process was ready but had no CPU."""

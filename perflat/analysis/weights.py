@@ -3,16 +3,18 @@
 import numpy as np
 
 from perflat.analysis.columns import Ints
-from perflat.analysis.idle import IdleTime
+from perflat.analysis.idle import IdleTime, idle_charges
 from perflat.analysis.intervals import overlaps
 from perflat.analysis.observed import Observed
 from perflat.analysis.occupancy import Occupancy
-from perflat.analysis.profile import Charges, Spans, State
+from perflat.analysis.profile import Charges, Kind, Spans, State
+from perflat.analysis.stacks import UNSAMPLED
 from perflat.analysis.teams import settle_teams
 
 # Cutting spans wherever the level changes can multiply them by the number of CPUs. Past this many extra
 # rows, a span has the level of its middle. Its latency is exact either way.
 _MOST_CUTS = 1_000_000
+_NOTABLE_UNSEEN_SHARE = 0.02
 
 
 def weigh(observed: Observed, timeline: Spans) -> Charges:
@@ -23,8 +25,22 @@ def weigh(observed: Observed, timeline: Spans) -> Charges:
     parts = [idle]
     if (work.owner != work.thread).any():
         parts.append(settle_teams(observed, timeline, occupancy, work, idle))
+    if observed.recording.meta.get("backend") == "poll":
+        parts.append(_unseen_cpu(observed, work))
     work.extend(parts)
     return work
+
+
+def _unseen_cpu(observed: Observed, work: Charges) -> Charges:
+    """What the kernel counted for the command and polling missed: threads and processes that were too brief."""
+    window, total_seconds = observed.window, observed.recording.meta.get("rusage_cpu_seconds", 0)
+    seconds = np.array([total_seconds - work.cpu_seconds.sum()])
+    seconds = seconds[(seconds > _NOTABLE_UNSEEN_SHARE * total_seconds) & (window.end_ns > window.start_ns)]
+    first, count = np.zeros(len(seconds), np.int32), len(seconds)
+    stack, kind = observed.stacks.with_frame(first, UNSAMPLED), np.full(count, Kind.UNKNOWN, np.int8)
+    charges = idle_charges(first, np.full(count, window.start_ns), np.full(count, window.end_ns), stack, kind)
+    charges.latency_seconds, charges.cpu_seconds = np.zeros(count), seconds
+    return charges
 
 
 def _cut_at_levels(timeline: Spans, occupancy: Occupancy) -> tuple[Ints, Ints, Ints]:

@@ -161,6 +161,12 @@ def test_polling_tells_a_pools_work_from_spin_by_the_gil():
     assert "poll backend" in profile.warnings[0]
 
 
+def test_cpu_time_that_polling_missed_is_still_counted():
+    run = Synthetic(100, backend="poll", rusage_cpu_seconds=0.08)
+    run.blocked(MAIN, 0, ["make!wait"], Reason.CHILD)
+    assert milliseconds(run.profile(), "symbol", "cpu_seconds") == exactly({"[unsampled]": 80})
+
+
 def test_polling_does_not_count_threads_that_lack_a_cpu():
     profile = polled(*[(MAIN + number, [(100, ["work"], False)], 0.25) for number in range(4)])
     assert milliseconds(profile, "parallelism") == pytest.approx({"1": 100}, abs=0.01)

@@ -94,7 +94,7 @@ def test_a_caller_that_spins_alone_waits():
     run = Synthetic(50)
     run.run(MAIN, 0, 50, ["to_host", "libcuda.so!poll*"])
     profile = run.profile()
-    assert milliseconds(profile, "function,kind") == exactly({"to_host,wait": 50})
+    assert milliseconds(profile, "function,kind,reason") == exactly({"to_host,wait,gpu": 50})
     assert milliseconds(profile, "function,kind", "cpu_seconds") == exactly({"to_host,spin": 50})
 
 
