@@ -1,7 +1,7 @@
 # Builds the helper. For a cross or sanitizer build, set CC or CFLAGS, and BUILD and OUTPUT beside them.
 BUILD ?= ../build/native
 OUTPUT ?= ../perflat/record/perflat-helper
-LITERT_PROFILER ?= ../perflat/probes/frameworks/litert-profiler.so
+PROBES ?= ../perflat/probes/perflat-probes.so
 WERROR ?= -Werror
 
 FLAGS := -std=c11 -D_GNU_SOURCE -O2 -g -pthread -Wall -Wextra $(WERROR) $(CFLAGS)
@@ -19,13 +19,13 @@ $(BUILD)/%.o: %.c Makefile | $(BUILD)
 $(BUILD):
 	mkdir -p $@
 
-# Loaded into the target by `record --ops`, so a sanitizer's CFLAGS must not reach it.
-probes: $(LITERT_PROFILER)
-$(LITERT_PROFILER): probes/litert_profiler.c
-	$(CC) -std=c11 -D_GNU_SOURCE -O2 -Wall -Wextra $(WERROR) -shared -fPIC -o $@.$$$$ $< && mv -f $@.$$$$ $@
+# Loaded into the target by perflat/probes/, so a sanitizer's CFLAGS must not reach it.
+probes: $(PROBES)
+$(PROBES): $(wildcard probes/*.c)
+	$(CC) -std=c11 -D_GNU_SOURCE -O2 -Wall -Wextra $(WERROR) -shared -fPIC -pthread -o $@.$$$$ $^ && mv -f $@.$$$$ $@
 
 clean:
-	rm -rf $(BUILD) $(OUTPUT) $(LITERT_PROFILER)
+	rm -rf $(BUILD) $(OUTPUT) $(PROBES)
 
 .PHONY: all clean probes
 -include $(OBJECTS:.o=.d)

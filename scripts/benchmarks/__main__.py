@@ -1,0 +1,40 @@
+"""`make bench`: perflat's costs beside its peers', as the table of docs/performance.md."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator
+
+import click
+
+from scripts.benchmarks import footprint, overhead
+from scripts.benchmarks.rounds import TABLE_HEADER, Figure
+
+# Each benchmark, with its number of rounds.
+BENCHMARKS: dict[str, tuple[Callable[[int], Iterator[Figure]], int]] = {
+    "default-rate": (overhead.default_rate, 30),
+    "high-rate": (overhead.high_rate, 30),
+    "python-3.15": (overhead.python_315, 30),
+    "parked": (overhead.parked_threads, 30),
+    "ping-pong": (overhead.ping_pong, 30),
+    "torch": (overhead.torch_slowdown, 5),
+    "size": (footprint.recording_size, 1),
+    "exit-to-report": (footprint.exit_to_report, 5),
+    "memory": (footprint.helper_memory, 1),
+    "help": (footprint.help_time, 30),
+}
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
+@click.option("--rounds", type=click.IntRange(1), help="In place of each benchmark's own number.")
+def main(names: tuple[str, ...], rounds: int | None) -> None:
+    """Run the benchmarks named, or all of them. Keep the machine idle meanwhile."""
+    print(TABLE_HEADER)
+    with tempfile.TemporaryDirectory(prefix="perflat-bench-") as folder, contextlib.chdir(folder):
+        for name in names or BENCHMARKS:
+            benchmark, usual_rounds = BENCHMARKS[name]
+            for figure in benchmark(rounds or usual_rounds):
+                print(figure.line(), flush=True)
+
+
+main()

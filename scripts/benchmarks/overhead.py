@@ -1,0 +1,102 @@
+"""What recording costs the target."""
+
+import os
+import statistics
+import sys
+from collections.abc import Iterator
+from functools import partial
+
+from perflat.recording.file import read_recording
+from scripts.benchmarks import profilers
+from scripts.benchmarks.profilers import DEFAULT_PERIOD, PYTHON_315, perf, perflat, printed_values, workload
+from scripts.benchmarks.rounds import Figure, Series, differences, interleave, ratios
+
+PYTHON = sys.executable
+GAP_METER = workload("gap_meter.py", 0.7, len(os.sched_getaffinity(0)))
+WITH_PARKED_THREADS = """
+import runpy, sys, threading
+for _ in range(200):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+del sys.argv[0]
+runpy.run_path(sys.argv[0])
+"""
+
+
+def _stolen_percent(launchers: dict[str, list[str]], rounds: int) -> dict[str, Series]:
+    def measure(launcher: list[str]) -> float:
+        return statistics.mean(printed_values([*launcher, *GAP_METER], "stolen_percent"))
+
+    return interleave({name: partial(measure, launcher) for name, launcher in launchers.items()}, rounds)
+
+
+def _gap_figures(prefixes: dict[str, list[str]], limit: float, rounds: int) -> Iterator[Figure]:
+    """The first is perflat, and the second the peer that it must beat."""
+    stolen = _stolen_percent({name: [*prefix, PYTHON] for name, prefix in {"": [], **prefixes}.items()}, rounds)
+    ours, rival = list(prefixes)[:2]
+    for name in prefixes:
+        yield Figure(f"Time taken: {name}", differences(stolen[name], stolen[""]), "points", limit if name == ours else None)
+    yield Figure(f"{ours} less {rival}", differences(stolen[ours], stolen[rival]), "points", 0)
+
+
+def default_rate(rounds: int) -> Iterator[Figure]:
+    prefixes = {
+        "perflat at 618 Hz": perflat(),
+        "py-spy at 100 Hz": profilers.py_spy(100),
+        "perflat's poll backend at 618 Hz": perflat("--backend", "poll"),
+        "perf at 618 Hz, no stacks": perf(*DEFAULT_PERIOD),
+        "perf at 618 Hz, DWARF, no Python stacks": perf(*DEFAULT_PERIOD, "--call-graph", "dwarf"),
+    }
+    return _gap_figures(prefixes, 3, rounds)
+
+
+def high_rate(rounds: int) -> Iterator[Figure]:
+    prefixes = {"perflat at 999 Hz": perflat("-F", "999"), "Austin at 1 kHz": profilers.austin(1000)}
+    return _gap_figures(prefixes, 5, rounds)
+
+
+def python_315(rounds: int) -> Iterator[Figure]:
+    launchers = {
+        "perflat at 999 Hz": [*perflat("-F", "999"), PYTHON_315],
+        "profiling.sampling at 1 kHz": profilers.python_sampling(1000),
+    }
+    stolen = _stolen_percent({"": [PYTHON_315], **launchers}, rounds)
+    for name in launchers:
+        yield Figure(f"Time taken on Python 3.15: {name}", differences(stolen[name], stolen[""]), "points")
+
+
+def parked_threads(rounds: int) -> Iterator[Figure]:
+    launchers = {"one": [*perflat(), PYTHON], "many": [*perflat(), PYTHON, "-c", WITH_PARKED_THREADS]}
+    stolen = _stolen_percent(launchers, rounds)
+    yield Figure("More time taken with 200 parked threads", differences(stolen["many"], stolen["one"]), "points", 0.5)
+
+
+def _seconds(prefix: list[str], name: str, repeats: int) -> float:
+    return printed_values([*prefix, PYTHON, *workload("fixed_work.py", name, repeats)], "seconds")[0]
+
+
+def torch_slowdown(rounds: int) -> Iterator[Figure]:
+    for name, repeats in (("resnet18", 80), ("bert", 40)):
+        measures = {"alone": partial(_seconds, [], name, repeats), "recorded": partial(_seconds, perflat(), name, repeats)}
+        seconds = interleave(measures, rounds)
+        slowdown = [100 * (ratio - 1) for ratio in ratios(seconds["recorded"], seconds["alone"])]
+        yield Figure(f"Whole-run slowdown of torch {name}", slowdown, "%", 4)
+
+
+def ping_pong(rounds: int) -> Iterator[Figure]:
+    """On one CPU. Across two, the time is that of waking an idle CPU, which varies tenfold from run to run."""
+    pinned = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    lost_switches = []
+
+    def measure(prefix: list[str]) -> float:
+        return _seconds([*prefix, *pinned], "ping_pong", 100_000)
+
+    def measure_perflat() -> float:
+        seconds = measure(perflat())
+        lost_switches.append(read_recording("perflat.data").meta["lost_switches"])
+        return seconds
+
+    under_perf = partial(measure, perf(*DEFAULT_PERIOD, "--latency"))
+    seconds = interleave({"alone": partial(measure, []), "perflat": measure_perflat, "perf": under_perf}, rounds)
+    yield Figure("Pipe ping-pong: perflat over alone", ratios(seconds["perflat"], seconds["alone"]), "times")
+    yield Figure("Pipe ping-pong: perflat over perf --latency", ratios(seconds["perflat"], seconds["perf"]), "times", 1.2)
+    yield Figure("Pipe ping-pong: switch records lost in all", [sum(lost_switches)], "records", 0)

@@ -1,0 +1,138 @@
+"""Hosts that deny something: recording does without, and says what would lift the limit."""
+
+import errno
+import os
+
+import pytest
+
+from perflat.record import doctor, host, permissions
+from tests.record.target import (
+    OBEDIENT,
+    Target,
+    cpu_seconds_by_function,
+    flushed_meta,
+    recording_of,
+)
+
+
+def wrapped(perflat, *wrapper):
+    perflat.prefix = [*perflat.prefix, *map(str, wrapper)]
+    return perflat
+
+
+@pytest.fixture
+def in_docker(perflat_as_each_user):
+    return wrapped(perflat_as_each_user, perflat_as_each_user.compile("deny_perf.c"))
+
+
+def test_denied_perf_events_give_a_labelled_fallback(in_docker):
+    errors = in_docker.run("record", "--", *OBEDIENT, input="work 200\n", check=False).stderr
+    report = in_docker.json("report", "--sort", "function")
+    assert report["backend"] == "poll"
+    assert "work" in [row["function"] for row in report["rows"]]
+    for text in (errors, " ".join(report["warnings"])):
+        assert "seccomp" in text and "--cap-add PERFMON" in text
+
+
+def test_asking_for_the_perf_backend_where_it_is_denied(in_docker):
+    assert "--cap-add PERFMON" in in_docker.refusal("record", "--backend", "perf", "--", "touch", "started")
+    assert [path.name for path in in_docker.folder.iterdir()] == ["deny_perf"]
+
+
+@pytest.mark.parametrize("locked_kib", [64, 0])
+def test_little_locked_memory_needs_no_flag(perflat_as_each_user, locked_kib):
+    perflat = wrapped(perflat_as_each_user, "prlimit", f"--memlock={locked_kib << 10}")
+    perflat.run("record", "--", *OBEDIENT, input="work 200\n", check=False)
+    meta = recording_of(perflat).meta
+    assert meta["backend"] == "perf" and {"lost_samples", "lost_switches"} <= meta.keys()
+    assert cpu_seconds_by_function(perflat)["work"] > 0.1
+
+
+def test_too_few_descriptors_to_attach_give_the_poll_backend(perflat):
+    with Target.alone(perflat) as target:
+        target.ask("park 200")
+        limit = 60 + 5 * os.cpu_count()
+        result = wrapped(perflat, "prlimit", f"--nofile={limit}").run("record", "-p", target.pid, "--duration", "0.1")
+    assert "too few file descriptors" in result.stderr and "nofile" in result.stderr
+    assert recording_of(perflat).meta["backend"] == "poll"
+
+
+def test_a_kernel_without_the_newer_features(perflat_as_each_user):
+    perflat = perflat_as_each_user
+    perflat.run("record", "--", *OBEDIENT, input="work 200\n", check=False, env={"PERFLAT_OLD_KERNEL": "1"})
+    assert recording_of(perflat).meta["backend"] == "perf"
+    assert cpu_seconds_by_function(perflat)["work"] > 0.1
+
+
+@pytest.mark.parametrize(("backend", "reads_per_tick"), [("perf", 0), ("poll", 8)])
+def test_parked_threads_cost_the_tick_nothing(perflat, backend, reads_per_tick):
+    """With perf events, a thread is looked at only if it has blocked. Polling takes a few in turn."""
+    with Target.recorded(perflat, "--backend", backend) as target:
+        target.ask("park 200")
+        target.ask("work_until_told")
+        for _ in range(2):  # Time to read each block once.
+            flushed_meta(perflat)
+        before, after = flushed_meta(perflat), flushed_meta(perflat)
+    ticks, reads = (after[total] - before[total] for total in ("ticks", "tick_reads"))
+    assert ticks > 0 and before["tick_reads"] >= 200
+    assert reads <= (reads_per_tick + 1) * ticks
+
+
+def test_doctor_finds_the_host_of_these_tests_fit(perflat_as_each_user):
+    diagnosis = perflat_as_each_user.json("doctor")
+    statuses = {row["name"]: row["status"] for row in diagnosis["rows"]}
+    assert diagnosis["backend"] == "perf" and statuses["perf events"] == statuses["Python stacks"] == "ok"
+    assert {"paranoid level", "seccomp", "Yama", "locked memory", "descriptors", "CPU quota"} <= statuses.keys()
+
+
+def test_doctor_prints_the_command_for_each_problem(in_docker):
+    text = wrapped(in_docker, "prlimit", "--nofile=128").run("doctor").stdout
+    assert "$ docker run --cap-add PERFMON" in text and "nofile=1048576" in text
+    assert "will use the poll backend" in text
+    assert max(map(len, text.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "name", "command"),
+    [
+        ("kernel.perf_event_paranoid", 4, "paranoid level", "sudo sysctl kernel.perf_event_paranoid=2"),
+        ("kernel.perf_event_paranoid", 3, "perf events", "sudo sysctl kernel.perf_event_paranoid=2"),
+        ("kernel.yama.ptrace_scope", 1, "Yama", "sudo sysctl kernel.yama.ptrace_scope=0"),
+        ("kernel.yama.ptrace_scope", 2, "Python stacks", "sudo sysctl kernel.yama.ptrace_scope=0"),
+    ],
+)
+def test_doctor_on_settings_that_a_test_must_not_change(monkeypatch, setting, value, name, command):
+    probe = doctor._probe() | {"perf_step": "open", "perf_errno": errno.EACCES, "kernel_samples": 0, "memory_errno": 1}
+    monkeypatch.setattr(doctor, "_probe", lambda: probe)
+    for module in (doctor, permissions):
+        monkeypatch.setattr(module, "sysctl", {setting: value}.get)
+    monkeypatch.setattr(permissions, "may_trace_anyone", lambda: False)
+    monkeypatch.setattr(permissions, "in_container", lambda: False)
+    assert {check.name: check.command for check in doctor.diagnose().checks}[name] == command
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores", "throttled_seconds"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000"}, None, 0),
+        (
+            "0::/a/b",
+            {"a/b/cpu.max": "400000 100000", "a/cpu.max": "150000 100000", "a/cpu.stat": "throttled_usec 250000"},
+            1.5,
+            0.25,
+        ),
+        (
+            "4:cpu,cpuacct:/docker/1f\n3:memory:/x\n0::/",
+            {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000", "cpu/cpu.stat": "throttled_time 2000000000"},
+            0.5,
+            2,
+        ),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None, 0),
+    ],
+)
+def test_the_tightest_cpu_quota_is_found(tmp_path, membership, files, cores, throttled_seconds):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    quota = host.CpuQuota(membership, tmp_path)
+    assert (quota.cores, quota.throttled_seconds()) == (cores, throttled_seconds)
