@@ -72,8 +72,22 @@ def measure_perf(perflat: Perflat, script: Path, argument: str) -> PerfResult:
         return result.stdout
 
     workload = [sys.executable, WORKLOADS / "with_window.py", script, argument]
-    perf("record", "--latency", "-F", 997, "-k", "monotonic", "--no-buildid", "--", *workload)
-    report = perf("report", "--latency", "--stdio", "--sort", "dso", "--time", window.read_text())
+    perf(
+        "record",
+        "-o",
+        "perf.data",
+        "--latency",
+        "-F",
+        997,
+        "-k",
+        "monotonic",
+        "--no-buildid",
+        "--",
+        *workload,
+    )
+    report = perf(
+        "report", "-i", "perf.data", "--latency", "--stdio", "--sort", "dso", "--time", window.read_text()
+    )
     rows = re.findall(r"^ *([\d.]+)% +([\d.]+)% +(?:lib)?python[\d.]*t?(?:\.so\S*)? *$", report, re.MULTILINE)
     if not rows or not re.search(r"# +Latency +Overhead", report):
         raise click.ClickException(f"perf's report has no latency for the interpreter:\n{report}")

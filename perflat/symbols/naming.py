@@ -22,7 +22,8 @@ from perflat.symbols.binary import Binary, is_from_perf, open_module
 from perflat.symbols.demangle import short_name
 from perflat.symbols.locations import distinct_locations, lookup_addresses, rows_by_module
 from perflat.symbols.perf_map import IgnoredMapError, jit_names
-from perflat.symbols.spin.evidence import Site, file_evidence, hint_evidence, hottest, sample_counts
+from perflat.symbols.spin.evidence import Site, file_evidence, hint_evidence
+from perflat.symbols.spin.heat import measure_heat
 from perflat.symbols.symbol_table import Function
 
 UNKNOWN_CODE = "[unknown code]"
@@ -59,8 +60,7 @@ class _Naming:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.locations, node_location = distinct_locations(recording)
-        self._sample_counts = sample_counts(recording, node_location, len(self.locations))
-        self._is_hot = hottest(self._sample_counts * (self.locations["type"] == NodeType.NATIVE))
+        self._heat = measure_heat(recording, self.locations, node_location)
         self.name_ids: dict[str, int] = {}
         self.warnings: list[str] = []
         self._is_same_boot = kernel.is_same_boot(recording.meta)
@@ -118,7 +118,7 @@ class _Naming:
         self.locations["instruction"][rows[is_leaf]] = np.frombuffer(code, np.uint8).reshape(
             -1, _INSTRUCTION_BYTES
         )
-        counts, is_hot = self._sample_counts[rows].tolist(), self._is_hot[rows].tolist()
+        counts, is_hot = self._heat.sample_counts[rows].tolist(), self._heat.is_hot[rows].tolist()
         sites = list(map(Site, addresses, (~is_leaf).tolist(), functions, counts, is_hot))
         self.locations["evidence"][rows] = file_evidence(binary, sites, is_vdso)
 

@@ -3,24 +3,16 @@
 from collections import Counter
 from typing import NamedTuple
 
-import numpy as np
-
-from perflat.recording.file import Recording, Records
-from perflat.recording.tables import NODES, SAMPLES, Evidence, NodeType, Source
+from perflat.recording.tables import Evidence
 from perflat.symbols.binary import Binary
 from perflat.symbols.spin.aarch64 import AARCH64
 from perflat.symbols.spin.control_flow import ControlFlow
 from perflat.symbols.spin.idle_loops import IdleLoops
 from perflat.symbols.spin.instruction import Effect
-from perflat.symbols.spin.quiet_code import MAX_CALL_DEPTH, QuietCode, library_effect
+from perflat.symbols.spin.quiet_code import QuietCode, library_effect
 from perflat.symbols.spin.x86_64 import X86_64
 from perflat.symbols.symbol_table import Function
 
-# Loops are sought around this many of a recording's most sampled addresses. A waiting loop is small, so
-# one that took any time worth telling has an address among them.
-MAX_HOT_LOCATIONS = 200
-MIN_HOT_SAMPLES = 3
-_MAX_KERNEL_FRAMES = 128
 _ARCHITECTURES = {"x86_64": X86_64, "EM_X86_64": X86_64, "aarch64": AARCH64, "EM_AARCH64": AARCH64}
 _HINT_EVIDENCE = {Effect.PAUSE: Evidence.AT_PAUSE, Effect.YIELD: Evidence.AT_YIELD}
 
@@ -33,32 +25,6 @@ class Site(NamedTuple):
     function: Function
     sample_count: int
     is_hot: bool
-
-
-def sample_counts(recording: Recording, node_location: Records, location_count: int) -> Records:
-    """For each location, the samples that have it among their innermost few frames in user space."""
-    nodes, samples = recording.table(NODES), recording.table(SAMPLES)
-    stacks = samples["stack"][(samples["source"] == Source.TIMER) & (samples["stack"] <= len(nodes))]
-    node_counts = np.bincount(stacks, minlength=1)[1:]
-    rows = np.flatnonzero(node_counts)
-    weights, frames_left = node_counts[rows], np.full(len(rows), MAX_CALL_DEPTH + 1)
-    counts = np.zeros(location_count + 1)
-    for _ in range(_MAX_KERNEL_FRAMES + MAX_CALL_DEPTH):
-        if len(rows) == 0:
-            break
-        in_user_space = nodes["type"][rows] != NodeType.KERNEL
-        counts += np.bincount(node_location[rows] + 1, weights * in_user_space, len(counts))
-        frames_left -= in_user_space
-        parents = nodes["parent"][rows].astype(np.int64) - 1
-        goes_on = (frames_left > 0) & (parents >= 0) & (parents < rows)
-        rows, weights, frames_left = parents[goes_on], weights[goes_on], frames_left[goes_on]
-    return counts[1:].astype(np.int64)
-
-
-def hottest(leaf_counts: Records) -> Records:
-    is_hot = np.zeros(len(leaf_counts), bool)
-    is_hot[np.argsort(-leaf_counts, kind="stable")[:MAX_HOT_LOCATIONS]] = True
-    return is_hot & (leaf_counts >= MIN_HOT_SAMPLES)
 
 
 def hint_evidence(machine: str, before: bytes, code: bytes) -> int:
@@ -81,7 +47,7 @@ def file_evidence(binary: Binary, sites: list[Site], is_vdso: bool) -> list[int]
             evidence[row] |= hint_evidence(
                 binary.elf.machine, read(site.address - 12, 12), read(site.address, 8)
             )
-    if any(site.sample_count >= MIN_HOT_SAMPLES for site in sites):
+    if any(site.is_hot for site in sites) or any(flags & Evidence.AT_PAUSE for flags in evidence):
         _add_loop_evidence(ControlFlow(binary, architecture), sites, evidence)
     return evidence
 
@@ -107,7 +73,11 @@ def _add_loop_evidence(flow: ControlFlow, sites: list[Site], evidence: list[int]
         elif evidence[row] & (Evidence.AT_PAUSE | Evidence.AT_YIELD):
             after_hints.append(address)
     hinting_functions = {sites[leaves[address]].function.start for address in after_hints}
-    after_hints += [address for address in returns if code.returns_from_hint(address, hinting_functions)]
+    after_hints += [
+        address
+        for address, row in returns.items()
+        if sites[row].is_hot and code.returns_from_hint(address, hinting_functions)
+    ]
 
     idle = loops.find([address for address, row in leaves.items() if sites[row].is_hot], after_hints)
     for address in idle.union(*map(code.beneath, idle)):
