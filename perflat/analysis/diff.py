@@ -1,5 +1,7 @@
 """Compares recordings from before and after a change, row by row, against their noise."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -144,11 +146,14 @@ def _warnings(profiles: Sequence[Profile]) -> list[str]:
             warnings.append(
                 f"The recordings come from different {what} ({listed}), which may explain a change."
             )
+    alike: defaultdict[str, dict[str, str]] = defaultdict(dict)  # The same sentence, but for its figures.
     for profile in profiles:
-        name = profile.recording.name
+        texts = list(profile.warnings)
         if status := profile.recording.meta.get("exit_status"):
-            warnings.append(
-                f"{name}: The command ended with status {status}, so it may not have done all its work."
-            )
-        warnings += [f"{name}: {text}" for text in profile.warnings]
-    return list(dict.fromkeys(warnings))
+            texts.append(f"The command ended with status {status}, so it may not have done all its work.")
+        for text in texts:
+            alike[re.sub(r"\d[\d.,]*", "", text)][profile.recording.name] = text
+    for texts_by_name in alike.values():
+        (name, text), *others = texts_by_name.items()
+        warnings.append(f"{name}{f' (and {len(others)} more like it)' if others else ''}: {text}")
+    return warnings

@@ -18,7 +18,7 @@ from perflat.report.output import (
 from perflat.report.tables import title_of
 
 _MOST_ROWS = 20
-_SMALLEST_SHARE = 0.002  # Of the total, for a row that does not stand out.
+_SMALLEST_SHARE = 0.01  # Of the total, for a row that does not stand out.
 
 
 def write_comparison(comparison: Comparison, output_format: str) -> None:

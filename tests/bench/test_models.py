@@ -34,11 +34,11 @@ def write_onnx(path):
 
 def test_an_onnx_model_is_fed_the_swept_shape(bench):
     model = write_onnx(bench.folder / "m.onnx")
-    result = bench.run(model, "--param=n=8,5", "--shape=2x{n}", "--format=json", check=False)
+    result = bench.run(model, "--param=n=8,5", "--shape=2000x{n}", "--format=json", check=False)
     fits, fails = json.loads(result.stdout)["rows"]
     assert (fits["count"], fits["warnings"]) == (3, [])
     assert fits["init_seconds"] > 0
-    assert "It was fed ids [batch, tokens] as [2, 5]" in fails["error"]
+    assert "It was fed ids [batch, tokens] as [2000, 5]" in fails["error"]
 
 
 def test_a_thread_sweep_with_operators_says_how_each_scales(bench):

@@ -18,7 +18,9 @@ def test_a_profile_covers_only_measured_runs_of_a_process_of_its_own(bench):
         def set_up():
             time.sleep(0.3)
         def compute():
-            sum(range(1_000_000))
+            deadline = time.monotonic() + 0.03
+            while time.monotonic() < deadline:
+                sum(range(1000))
         def nap():
             start = time.monotonic()
             time.sleep(0.03)

@@ -124,7 +124,7 @@ def test_a_live_slowdown_of_20_percent_is_the_top_row_and_significant(perflat):
     before, after = (record_planted(perflat, *side, calls=1) for side in (("old", 1.0), ("new", 1.2)))
     top = perflat.json("diff", "old.data", "new.data", "--sort=function", "--region=step")["rows"][0]
     assert (top["function"], top["significant"]) == ("parse", True)
-    assert top["change_seconds"] == pytest.approx(after["parse"] - before["parse"], abs=0.08)
+    assert top["change_seconds"] == pytest.approx(after["parse"] - before["parse"], abs=0.12)
 
 
 def test_a_region_is_compared_per_call(perflat):

@@ -99,3 +99,11 @@ def test_sampling_alone_raises_few_alarms_with_one_recording_a_side():
     pool = [sampled(lengths, random) for _ in range(20)]
     pairs = (random.permutation(len(pool))[:2] for _ in range(60))
     assert sum(raises_alarm(compare([pool[a]], [pool[b]], ["function"])) for a, b in pairs) <= 3
+
+
+def test_a_warning_that_many_recordings_share_is_said_once():
+    runs = [Run(Synthetic(10, exit_status=status).profile()) for status in (1, 2, 0)]
+    for number, run in enumerate(runs):
+        run.profile.recording.name = f"{number}.data"
+    (warning,) = [text for text in compare(runs[:1], runs[1:]).warnings if "status" in text]
+    assert warning.startswith("0.data (and 1 more like it): The command ended with status 1")
