@@ -15,7 +15,7 @@ from perflat.analysis.stacks import RUNNABLE, UNSAMPLED, wait_marker
 from perflat.analysis.tree import ROOT, StackTree
 from perflat.recording import tables
 from perflat.recording.request_events import SITE_FIELDS
-from perflat.recording.tables import Reason
+from perflat.recording.tables import Reason, SampleFlag
 
 TOO_SHORT = marker("[too short to sample]")
 _SURELY_READ_BLOCK_NS = 10_000_000
@@ -77,9 +77,11 @@ def _read_for_this_leg(profile: Profile, legs: Legs, pieces: Pieces) -> Mask:
     """A span takes the nearest sample's stack, which on a shared thread may be another request's."""
     spans, span = profile.timeline, pieces.span
     sample = lookup(spans.sample, span, -1)
-    read_ns = lookup(profile.recording.table(tables.SAMPLES)["time_ns"], sample, 0).astype(np.int64)
+    samples = profile.recording.table(tables.SAMPLES)
+    taken_ns = lookup(samples["time_ns"], sample, 0).astype(np.int64)
+    late_us = lookup(samples["delay_us"] * (samples["flags"] & SampleFlag.LATE != 0), sample, 0)
     start_ns, end_ns = legs.start_ns[pieces.leg], legs.end_ns[pieces.leg]
-    in_leg = (start_ns <= read_ns) & (read_ns <= end_ns)
+    in_leg = (start_ns <= taken_ns) & (taken_ns + 1000 * late_us.astype(np.int64) <= end_ns)
     is_helper = lookup(spans.thread, span, -1) != legs.thread[pieces.leg]
     # Time in the kernel has no sample. In a long leg, the samples that lend it their stack are the leg's own.
     is_kernel = (sample < 0) & (pieces.part == Part.RUNNING) & (end_ns - start_ns >= 2 * profile.period_ns)

@@ -15,7 +15,7 @@ from perflat.recording.request_events import (
     Outcome,
     Queue,
 )
-from perflat.recording.tables import Reason, Switch
+from perflat.recording.tables import Reason, SampleFlag, Switch
 from tests.requests.scenario import Scenario
 from tests.synthetic import MAIN
 
@@ -226,6 +226,15 @@ def test_a_short_request_takes_no_stack_from_a_long_one():
     run.begin(80.2).end(80.7)
 
     assert stacks_ms(narrow_to_requests(run.profile(), request_id=2)) == {"[too short to sample]": 0.5}
+
+
+def test_a_stack_that_was_read_after_the_request_ended_is_not_its_own():
+    run = Scenario(10, period_ms=4)
+    run.run(MAIN, 0, 4)
+    run.sample(MAIN, 1.5, ["next_request"], flags=SampleFlag.LATE, delay_us=800)
+    run.begin(1).end(2)
+
+    assert stacks_ms(narrow_to_requests(run.profile())) == {"[too short to sample]": 1}
 
 
 def test_an_open_request_ends_with_its_process():

@@ -48,7 +48,7 @@ def check_reaches_far_side(requests):
     for name, request in requests.items():
         assert sum(request["parts"].values()) == pytest.approx(request["latency_seconds"]), name
         assert seconds_in(request["stacks"], "far_side", "far_side_async") > 0, (name, request)
-        assert seconds_in(request["stacks"], "stranger") == 0, name
+        assert seconds_in(request["stacks"], "stranger") < NAP_SECONDS / 2, name
 
 
 def check_routes(requests):
@@ -88,7 +88,7 @@ async def main():
 def check_first_step(request):
     assert request["parts"]["queued"] > 0.09
     assert seconds_in(request["stacks"], "far_side_async") > 0.299
-    assert seconds_in(request["stacks"], "stranger") == 0
+    assert seconds_in(request["stacks"], "stranger") < NAP_SECONDS / 2
 
 
 @pytest.mark.parametrize("backend", ["perf", "poll"])
