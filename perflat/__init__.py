@@ -1,5 +1,6 @@
 """perflat says where a program's wall-clock time went."""
 
+from perflat.errors import PerflatError
 from perflat.probes.regions import Region, region
 from perflat.probes.request_middleware import ASGIMiddleware, WSGIMiddleware
 from perflat.probes.requests import hand_over, request
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "ASGIMiddleware",
+    "PerflatError",
     "WSGIMiddleware",
     "benchmark",
     "hand_over",

@@ -38,9 +38,9 @@ CPU_SECONDS = {"preprocess": 0.4, "dgemm": 0.6, "idle_loop": 0.4, **dict.fromkey
 def add_region(run, name, start, end, inside=0):
     call = next(run.numbers)
     run.add(
-        EVENTS, time_ns=ns(start), subject=call, link=inside, name=run.text(name), tid=MAIN, kind=Event.REGION_BEGIN
+        EVENTS, time_ns=ns(start), subject=call, link=inside, name=run.text(name), tid=MAIN, kind=Event.BEGIN_IN_LOOP
     )
-    run.add(EVENTS, time_ns=ns(end), subject=call, name=run.text(name), tid=MAIN, kind=Event.REGION_END)
+    run.add(EVENTS, time_ns=ns(end), subject=call, name=run.text(name), tid=MAIN, kind=Event.END_IN_LOOP)
     run.rows[EVENTS].sort(key=lambda row: row["time_ns"])
     return call
 

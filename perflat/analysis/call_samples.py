@@ -50,7 +50,7 @@ def cpu_time(profile: Profile, stretches: Stretches, count: int) -> CpuTime:
     own_spin_seconds = per_call(call, spans.cpu_seconds * is_spin, count)
 
     last_help = np.maximum.accumulate(np.where(is_helping, np.arange(len(spans)), -1))
-    idle = np.flatnonzero(is_spin & (lookup(spans.thread, last_help, -1) == spans.thread))
+    idle = np.flatnonzero(is_spin & ~is_helping & (lookup(spans.thread, last_help, -1) == spans.thread))
     idle_call = stretches.at(window.key(spans.owner[last_help[idle]], spans.instant_ns[idle]))
     # One call may catch a spin sample that is longer than itself. Over many calls that evens out.
     return CpuTime(

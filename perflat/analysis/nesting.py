@@ -36,6 +36,10 @@ class Axis:
         tids: Ints = np.append(self._threads.tid, self._unknown_tids).astype(np.int64)[thread]
         return tids
 
+    def pids(self, thread: Ints) -> Ints:
+        pids: Ints = np.append(self._threads.pid, self._unknown_tids).astype(np.int64)[thread]
+        return pids
+
     def lifetimes_ns(self, thread: Ints) -> tuple[Ints, Ints]:
         known = np.where(thread < len(self._threads), thread, -1)
         return (

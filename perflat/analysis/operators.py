@@ -135,7 +135,7 @@ class OperatorTables:
 
         rows = pd.DataFrame({name: _padded(values, others) for name, values in columns.items()})
         rows.loc[groups:, "op"] = self._other_names
-        calls = summed(np.arange(len(group_of)) < self._count)
+        calls = summed(np.append(np.ones(self._count), np.zeros(others)))
         total_seconds, total_bytes = (
             summed(self._totals(self._self_seconds)),
             summed(self._totals(self._self_bytes)),

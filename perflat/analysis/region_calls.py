@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from perflat.analysis.columns import Floats, Ints, Labels, Mask, lookup
+from perflat.analysis.columns import Floats, Ints, Labels, Mask, group_rows, lookup
 from perflat.analysis.nesting import NO_CALL, Axis, Nest, Stretches, nesting_order, signed
 from perflat.analysis.profile import Profile
 from perflat.recording.events import EVENTS, OPERATORS, Event, Span, read_texts
@@ -37,7 +37,7 @@ class _Layer:
 
 def probe_axis(profile: Profile) -> Axis:
     recording = profile.recording
-    return Axis(profile, np.append(recording.table(EVENTS)["tid"], recording.table(OPERATORS)["tid"]))
+    return Axis(profile, np.concatenate([recording.table(table)["tid"] for table in (EVENTS, OPERATORS)]))
 
 
 def text_labels(ids: Ints, texts: dict[int, str]) -> Labels:
@@ -61,25 +61,67 @@ def read_spans(axis: Axis, records: Records) -> tuple[Records, Ints, Ints]:
 
 def read_regions(profile: Profile) -> RegionCalls:
     axis, recording = probe_axis(profile), profile.recording
-    layer = _marked_regions(axis, recording.table(EVENTS))
-    spans = recording.table(OPERATORS)
-    ranges, start, end = read_spans(axis, spans[spans["kind"] == Span.RANGE])
-    if count := len(ranges):
-        nest = Nest.by_containment(start, end)
-        layer = _merged(layer, _Layer(nest, nest.stretches(), ranges["name"], np.zeros(count), np.ones(count, bool)))
+    events = recording.table(EVENTS)
+    layer = _thread_regions(axis, events[np.isin(events["kind"], [Event.BEGIN, Event.END])], recording.table(OPERATORS))
+    in_tasks = _task_regions(axis, events[events["kind"] < Event.BEGIN])
+    if len(in_tasks.nest):
+        layer = _merged(in_tasks, layer)
     name = text_labels(layer.name_id, read_texts(recording))
     return RegionCalls(axis, layer.nest, layer.stretches, name, layer.flops, layer.is_finished)
 
 
-def _marked_regions(axis: Axis, events: Records) -> _Layer:
+def _thread_regions(axis: Axis, marks: Records, spans: Records) -> _Layer:
+    """The marked regions and the ranges, which nest by time alone."""
+    window, time_ns = axis.window, signed(marks["time_ns"])
+    thread = axis.threads(marks["tid"], time_ns)
+    is_begin = marks["kind"] == Event.BEGIN
+    closing = _pair_marks(group_rows(thread, marks["name"])[0], time_ns, is_begin)
+    is_stray = ~is_begin
+    is_stray[closing[closing >= 0]] = False
+    # A forked child also leaves the regions that it was born in, and must not end its parent's calls.
+    left = np.flatnonzero(is_stray | (is_begin & (closing < 0)))
+    in_process = group_rows(axis.pids(thread[left]), marks["name"][left])[0]
+    closing[left] = lookup(left, _pair_marks(in_process, time_ns[left], is_begin[left]), -1)
+
+    end_ns = np.where(closing >= 0, time_ns[closing], np.maximum(axis.lifetimes_ns(thread)[1], time_ns))
+    calls = np.flatnonzero(is_begin & (end_ns >= window.start_ns) & (time_ns < window.end_ns))
+    ranges, range_start, range_end = read_spans(axis, spans[spans["kind"] == Span.RANGE])
+    start = np.append(window.key(thread[calls], time_ns[calls]), range_start)
+    end = np.append(window.key(thread[calls], end_ns[calls]), range_end)
+    order = nesting_order(start, end)
+    nest = Nest.by_containment(start[order], end[order])
+    return _Layer(
+        nest,
+        nest.stretches(),
+        np.append(marks["name"][calls], ranges["name"])[order],
+        np.append(lookup(marks["link"], closing[calls], 0), np.zeros(len(ranges)))[order],
+        np.append(closing[calls] >= 0, np.ones(len(ranges), bool))[order],
+    )
+
+
+def _pair_marks(group: Ints, time_ns: Ints, is_begin: Mask) -> Ints:
+    """Matches each group's marks like brackets. Returns the row of each begin's end, and otherwise -1."""
+    order = np.lexsort((time_ns, group))
+    steps = pd.Series(np.where(is_begin[order], 1, -1))
+    depth = steps.groupby(group[order]).cumsum().to_numpy() + ~is_begin[order]
+    # At one depth, begins and ends take turns.
+    by_depth = np.lexsort((depth, group[order]))
+    order, depth = order[by_depth], depth[by_depth]
+    first, second = order[:-1], order[1:]
+    is_pair = is_begin[first] & ~is_begin[second] & (group[first] == group[second]) & (depth[:-1] == depth[1:])
+    closing = np.full(len(group), -1)
+    closing[first[is_pair]] = second[is_pair]
+    return closing
+
+
+def _task_regions(axis: Axis, events: Records) -> _Layer:
     window = axis.window
-    events = events[(events["kind"] >= Event.REGION_BEGIN) & (events["kind"] <= Event.TASK_SUSPEND)]
     time_ns = signed(events["time_ns"])
     thread = axis.threads(events["tid"], time_ns)
     order = np.lexsort((time_ns, thread))
     events, time_ns, thread = events[order], time_ns[order], thread[order]
 
-    begins = np.flatnonzero(events["kind"] == Event.REGION_BEGIN)
+    begins = np.flatnonzero(events["kind"] == Event.BEGIN_IN_LOOP)
     begins = begins[~pd.Index(events["subject"][begins]).duplicated()]
     closing = _closing_events(events, time_ns, thread, begins)
     end_ns = np.where(closing >= 0, time_ns[closing], axis.lifetimes_ns(thread[begins])[1])
@@ -101,7 +143,7 @@ def _marked_regions(axis: Axis, events: Records) -> _Layer:
     nest = Nest(start, end, Nest(start, end, outer).still_open(outer, end - 1))
 
     current = call_on_same_thread(events["subject"], thread)
-    is_end = events["kind"] == Event.REGION_END
+    is_end = events["kind"] == Event.END_IN_LOOP
     is_edge = ~is_end | (current != NO_CALL)
     current[is_end] = lookup(outer, current[is_end], NO_CALL)
     stretches = _between_events(Nest(start, end, outer), position[is_edge], current[is_edge], events["kind"][is_edge])
@@ -111,23 +153,18 @@ def _marked_regions(axis: Axis, events: Records) -> _Layer:
 
 def _closing_events(events: Records, time_ns: Ints, thread: Ints, begins: Ints) -> Ints:
     """For each begin, its end among the events, or -1."""
-    ends = np.flatnonzero(events["kind"] == Event.REGION_END)
+    ends = np.flatnonzero(events["kind"] == Event.END_IN_LOOP)
     call = pd.Index(events["subject"][begins]).get_indexer(pd.Index(events["subject"][ends]))
     # A forked child also leaves the regions that it was born in, and must not end its parent's calls.
     is_own = lookup(thread[begins], call, -1) == thread[ends]
     closing = np.full(len(begins), -1)
     closing[call[is_own]] = ends[is_own]
 
-    strays = ends[events["subject"][ends] == 0]
-    if len(strays):  # Closed in another context than they were opened in, so known only by name.
-        call_of = {int(begins[call]): int(call) for call in np.flatnonzero(closing < 0)}
-        waiting: dict[int, list[int]] = {}
-        for event in sorted([*call_of, *strays.tolist()], key=time_ns.__getitem__):
-            same_name = waiting.setdefault(int(events["name"][event]), [])
-            if event in call_of:
-                same_name.append(call_of[event])
-            elif same_name:
-                closing[same_name.pop()] = event
+    # Those closed in another task than they were opened in are known only by name.
+    open_calls, strays = np.flatnonzero(closing < 0), ends[events["subject"][ends] == 0]
+    left = np.append(begins[open_calls], strays)
+    found = _pair_marks(group_rows(events["name"][left])[0], time_ns[left], np.arange(len(left)) < len(open_calls))
+    closing[open_calls] = lookup(left, found[: len(open_calls)], -1)
     return closing
 
 
@@ -144,35 +181,36 @@ def _between_events(opened_in: Nest, position: Ints, current: Ints, kind: Ints) 
     return Stretches(position, end, call, waiting_call).take(end > position)
 
 
-def _merged(marked: _Layer, ranges: _Layer) -> _Layer:
-    """One tree of both. Where a region and a range are both open, the one that began later is inside."""
-    start, end = (np.append(getattr(marked.nest, edge), getattr(ranges.nest, edge)) for edge in ("start", "end"))
+def _merged(in_tasks: _Layer, on_threads: _Layer) -> _Layer:
+    """One tree of both. Where a call of each is open, the one that began later is inside."""
+    tasks, threads = in_tasks.nest, on_threads.nest
+    start, end = np.append(threads.start, tasks.start), np.append(threads.end, tasks.end)
     order = nesting_order(start, end)
     new_row = np.empty(len(order), np.int64)
     new_row[order] = np.arange(len(order))
-    of_marked, of_range = new_row[: len(marked.nest)], new_row[len(marked.nest) :]
 
-    def later(region: Ints, span: Ints) -> Ints:
-        inner: Ints = np.maximum(lookup(of_marked, region, NO_CALL), lookup(of_range, span, NO_CALL))
+    def later(on_thread: Ints, in_task: Ints) -> Ints:
+        of_thread, of_task = new_row[: len(threads)], new_row[len(threads) :]
+        inner: Ints = np.maximum(lookup(of_thread, on_thread, NO_CALL), lookup(of_task, in_task, NO_CALL))
         return inner
 
     def holder(layer: _Layer, calls: Nest) -> Ints:
         return layer.nest.still_open(layer.stretches.at(calls.start), calls.end - 1)
 
     parent = np.append(
-        later(marked.nest.parent, holder(ranges, marked.nest)),
-        later(holder(marked, ranges.nest), ranges.nest.parent),
+        later(threads.parent, holder(in_tasks, threads)), later(holder(on_threads, tasks), tasks.parent)
     )[order]
     parent[parent >= np.arange(len(order))] = NO_CALL
-    edges = np.unique(np.concatenate([edge for s in (marked.stretches, ranges.stretches) for edge in (s.start, s.end)]))
+    both = (on_threads.stretches, in_tasks.stretches)
+    edges = np.unique(np.concatenate([edge for stretches in both for edge in (stretches.start, stretches.end)]))
     call, waiting_call = (
-        later(marked.stretches.at(edges[:-1], is_waiting), ranges.stretches.at(edges[:-1]))
+        later(on_threads.stretches.at(edges[:-1]), in_tasks.stretches.at(edges[:-1], is_waiting))
         for is_waiting in (False, True)
     )
     return _Layer(
         Nest(start[order], end[order], parent),
         Stretches(edges[:-1], edges[1:], call, waiting_call).take(waiting_call != NO_CALL),
-        np.append(marked.name_id, ranges.name_id)[order],
-        np.append(marked.flops, ranges.flops)[order],
-        np.append(marked.is_finished, ranges.is_finished)[order],
+        np.append(on_threads.name_id, in_tasks.name_id)[order],
+        np.append(on_threads.flops, in_tasks.flops)[order],
+        np.append(on_threads.is_finished, in_tasks.is_finished)[order],
     )

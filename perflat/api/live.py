@@ -99,7 +99,7 @@ class _OwnProcess:
                 chunks.append_document(file.fileno(), chunks.META_TAG, {"start_ns": self._start_ns, "end_ns": end_ns})
             if self._outer_spool is not None:
                 pass_on(self._path, self._outer_spool)
-            return Source(load_profile(self._path), open(self._path, "rb"))  # noqa: SIM115
+            return Source(load_profile(self._path), open(self._path, "rb"))
 
     def _discard(self) -> None:
         """A profile that is never stopped leaves no files behind."""

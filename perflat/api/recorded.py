@@ -182,7 +182,7 @@ class Recorded:
             raise PerflatError(f"{name} is no regular file, so it cannot be saved. Copy it yourself.")
         self._source.file.seek(0)
         content = self._source.file.read()  # Whole, since the path may name that very file.
-        with open(path, "wb") as file:
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(content)
 
     def __str__(self) -> str:
@@ -215,4 +215,4 @@ def _check_warmup(region: str | None, warmup: int) -> None:
 def load(path: str | os.PathLike[str] = "perflat.data") -> Recorded:
     """Read a recording made by `perflat record`, by `save`, or by Linux perf."""
     profile = load_profile(path)
-    return Recorded(Source(profile, open(path, "rb") if os.path.isfile(path) else None))  # noqa: SIM115
+    return Recorded(Source(profile, open(path, "rb") if os.path.isfile(path) else None))

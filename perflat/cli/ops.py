@@ -10,7 +10,7 @@ from perflat.errors import PerflatError
 @input_option
 @click.option(
     "--view", type=click.Choice(["name", "shape", "order", "top", "type"]), default="name", show_default=True,
-    help="A row for each name, each name and input shape, each node in run order, each node by time, or each type of node.",
+    help="A row for each name, each name and input shape, each node in run order or by time, or each type of node.",
 )  # fmt: skip
 @click.option("--region", metavar="NAME", help="Only the time within this region.")
 @click.option(

@@ -1,5 +1,5 @@
 """What runs inside the profiled program. Standard library only, on Python 3.9 and later.
 
 `record --ops` loads this package by its path, where perflat may not be installed. So its modules import
-each other relatively, and nothing else of perflat.
+each other relatively, and nothing else of perflat. native/probes/ holds its two pieces of C.
 """

@@ -1,17 +1,19 @@
 """perflat.region(): names a stretch of the program.
 
-The open regions live in a context variable, so they nest per thread, per task and per greenlet, and a task
-starts inside the regions that were open where it was made.
+Outside an event loop, a region only marks its begin and its end, and the analysis nests the marks of each thread.
+Inside one, tasks interleave. There the open regions live in a context variable, so that they nest per task, and
+a task starts inside those that were open where it was made.
 """
 
 from __future__ import annotations
 
 from contextvars import Context, ContextVar
 from functools import wraps
-from sys import modules
 
 from . import loops, transport
-from .transport import emit, name_ids, new_id
+from .hooks import Hooks
+from .region_events import EventStream
+from .transport import name_ids, new_id
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,15 +21,24 @@ if TYPE_CHECKING:
     from typing import Any, Optional, TypeVar, overload
 
     _Function = TypeVar("_Function", bound=Callable[..., Any])
-    # The call's id, its region, the call around it, and the innermost call that no task opened.
-    _Call = tuple[int, "Region", Optional["_Call"], int]  # noqa: UP045
+    _Call = tuple[int, "Region", Optional["_Call"]]  # The call's id, its region, and the call around it.
 
-_BEGIN, _END, _TASK_RESUME, _TASK_SUSPEND = 1, 2, 3, 4
+_BEGIN_IN_LOOP, _END_IN_LOOP, _TASK_RESUME, _TASK_SUSPEND, _BEGIN, _END = range(1, 7)
 _MAX_FLOPS = 2**64 - 1
 _MAX_KEPT_REGIONS = 10_000
 
 _innermost: ContextVar[_Call | None] = ContextVar("perflat_region", default=None)
 _kept: dict[object, Region] = {}
+_kept_with_flops: dict[object, Region] = {}
+_events = EventStream()
+_try_emit = _events.emit
+_running_loop: Callable[[], object] = type(None)  # asyncio's own function, once that is imported.
+_hooks = Hooks()
+
+
+def _emit(kind: int, subject: int = 0, link: int = 0, name_id: int = 0) -> None:
+    if _try_emit(kind, subject, link, name_id):
+        _events.emit_in_next_segment(kind, subject, link, name_id)
 
 
 class Region:
@@ -38,39 +49,42 @@ class Region:
     flops: int
 
     def __enter__(self) -> None:
-        in_task = "asyncio" in modules and loops.watch_running_loop() is not None
-        outer = _innermost.get()
-        call = new_id()
-        if outer is None:
-            _innermost.set((call, self, None, 0 if in_task else call))
-            emit(_BEGIN, call, 0, name_ids[self.name])
+        if _running_loop() is None:
+            kind, call, outer_call = _BEGIN, 0, 0
         else:
-            _innermost.set((call, self, outer, outer[3] if in_task else call))
-            emit(_BEGIN, call, outer[0], name_ids[self.name])
+            loops.watch_running_loop()
+            outer = _innermost.get()
+            kind, call, outer_call = _BEGIN_IN_LOOP, new_id(), outer[0] if outer else 0
+            _innermost.set((call, self, outer))
+        if _try_emit(kind, call, outer_call, name_ids[self.name]):  # _emit, without the cost of its call.
+            _emit(kind, call, outer_call, name_ids[self.name])
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        call = _innermost.get()
-        if call is not None and call[1] is self:
-            emit(_END, call[0], self.flops)
+        if _running_loop() is None:
+            if _try_emit(_END, 0, self.flops, name_ids[self.name]):
+                _emit(_END, 0, self.flops, name_ids[self.name])
+        elif (call := _innermost.get()) is not None and call[1] is self:
+            if _try_emit(_END_IN_LOOP, call[0], self.flops, 0):
+                _emit(_END_IN_LOOP, call[0], self.flops)
             _innermost.set(call[2])
         else:
             self._end_out_of_turn(call)
 
     def _end_out_of_turn(self, call: _Call | None) -> None:
-        """Generators close regions in any order, and even in another thread than the one that opened them."""
+        """Generators close regions in any order, and even in another task than the one that opened them."""
         staying = []
         while call is not None and call[1] is not self:
             staying.append(call)
             call = call[2]
         if call is None:
-            emit(_END, 0, self.flops, name_ids[self.name])
+            _emit(_END_IN_LOOP, 0, self.flops, name_ids[self.name])
             return
-        emit(_END, call[0], self.flops)
+        _emit(_END_IN_LOOP, call[0], self.flops)
         call = call[2]
-        for call_id, region, _, loop_call in reversed(staying):
-            call = (call_id, region, call, loop_call)
+        for call_id, region, _ in reversed(staying):
+            call = (call_id, region, call)
         _innermost.set(call)
-        emit(_TASK_SUSPEND, staying[0][0])
+        _emit(_TASK_SUSPEND, staying[0][0])
 
     def __call__(self, function: _Function) -> _Function:
         import inspect
@@ -156,16 +170,13 @@ def _make_region(name: Any, flops: float | None) -> Any:
         if not callable(name):
             raise TypeError(f"A region's name must be a str, not {type(name).__name__}.")
         return _make_region(getattr(name, "__qualname__", type(name).__qualname__), flops)(name)
-    made = Region()
-    made.name = name
-    if flops is None:
-        made.flops = 0
-        if len(_kept) < _MAX_KEPT_REGIONS:
-            _kept[name] = made
-    elif 0 <= flops <= _MAX_FLOPS:
-        made.flops = int(flops)
-    else:
+    if flops is not None and not 0 <= flops <= _MAX_FLOPS:
         raise ValueError(f"flops must be a number from 0 to {_MAX_FLOPS:.1e}, not {flops}.")
+    made = Region()
+    made.name, made.flops = name, int(flops or 0)
+    kept = _kept if flops is None else _kept_with_flops
+    if len(kept) < _MAX_KEPT_REGIONS:
+        kept[name] = made
     return made
 
 
@@ -182,23 +193,40 @@ def region(name: Any, flops: float | None = None) -> Any:
 
     `flops` is the number of floating-point operations in one call. While nobody records, this does nothing.
     """
-    return (flops is None and _kept.get(name)) or _make_region(name, flops)
+    try:
+        if flops is None:
+            return _kept[name]
+        if (kept := _kept_with_flops[name]).flops == flops:
+            return kept
+    except KeyError:
+        pass
+    return _make_region(name, flops)
 
 
 def _on_resume(context: Context) -> None:
     call = context.get(_innermost)
-    emit(_TASK_RESUME, call[0] if call else 0)
+    _emit(_TASK_RESUME, call[0] if call else 0)
 
 
 def _on_suspend(context: Context) -> None:
-    call = context.get(_innermost)
-    emit(_TASK_SUSPEND, call[3] if call else 0)
+    _emit(_TASK_SUSPEND)
+
+
+def _watch_for_loops(asyncio: Any) -> None:
+    global _running_loop
+    _running_loop = asyncio._get_running_loop
 
 
 _RECORDING_METHODS = {"__enter__": Region.__enter__, "__exit__": Region.__exit__}
 
 
 def _switch(is_recording: bool) -> None:
+    global _try_emit
+    _hooks.remove()
+    if is_recording:
+        _hooks.when_imported("asyncio", _watch_for_loops)
+        _events.load_native_writer()
+        _try_emit = _events.emit
     # A C function that takes any arguments and returns something false costs less than an empty method.
     for name, method in _RECORDING_METHODS.items():
         setattr(Region, name, method if is_recording else "".format)

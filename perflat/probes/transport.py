@@ -18,7 +18,6 @@ from _thread import _local, get_native_id
 from binascii import crc32
 from itertools import count
 from struct import Struct
-from time import monotonic_ns
 
 TYPE_CHECKING = False  # Importing typing would slow the start of every profiled interpreter.
 if TYPE_CHECKING:
@@ -67,14 +66,15 @@ class Stream:
             if offset < size:
                 self.layout.pack_into(memory, offset, *fields)
                 return
-            if not self._grow():
+            if (fresh := self.next_segment()) is None:
                 return
+            self.segment = (fresh, count(0, self.layout.size), len(fresh))
 
-    def _grow(self) -> bool:
-        """Start a new segment. If two threads do so at once, one segment merely stays short."""
+    def next_segment(self) -> mmap.mmap | None:
+        """None if there can be no more. If two threads ask at once, one segment merely stays short."""
         spool = folder
         if spool is None or self._failed:
-            return False
+            return None
         self._writer = self._writer or f"{_random_bits():x}"
         stem = f"{spool}/{self.tag}.{self.layout.size}.{self._writer}."
         number = next(self._numbers)
@@ -82,16 +82,14 @@ class Stream:
         try:
             if all(os.path.exists(f"{stem}{number - back}") for back in (1, _MAX_UNREAD_SEGMENTS)):
                 raise OSError(0, "the recorder does not keep up")
-            memory = _map_new_file(f"{stem}{number}", size)
+            return _map_new_file(f"{stem}{number}", size)
         except OSError as error:
             self._failed = True
             warn(
                 f"A process stopped reporting regions, requests or operators: {error.strerror}. "
                 f"They pass through {os.path.dirname(spool)}; TMPDIR chooses another place."
             )
-            return False
-        self.segment = (memory, count(0, self.layout.size), size)
-        return True
+            return None
 
 
 def _map_new_file(path: str, size: int) -> mmap.mmap:
@@ -147,8 +145,6 @@ class _ThisThread(_local):
 
 
 NAMES = Stream("PNAM", f"<Q{NAME_PIECE_BYTES}sBBB")
-_EVENTS = Stream("EVNT", "<QQQQIHxB")
-_pack_event = _EVENTS.layout.pack_into
 _ids = count(_random_bits() + 1)
 name_ids = _NameIds()
 this_thread = _ThisThread()
@@ -157,16 +153,6 @@ this_thread = _ThisThread()
 def new_id() -> int:
     """A number that no other call in any process gives, and never 0."""
     return next(_ids)
-
-
-def emit(kind: int, subject: int = 0, link: int = 0, name: int = 0, detail: int = 0) -> None:
-    """Record that something happens now, on this thread. recording/events.py says what the fields mean."""
-    memory, offsets, size = _EVENTS.segment  # Stream.write, inlined: a call would cost a fifth more.
-    offset = next(offsets)
-    if offset < size:
-        _pack_event(memory, offset, monotonic_ns(), subject, link, name, this_thread.tid, detail, kind)
-    else:
-        _EVENTS.write(monotonic_ns(), subject, link, name, this_thread.tid, detail, kind)
 
 
 def leave_note(name: str, text: str) -> None:

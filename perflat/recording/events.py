@@ -12,18 +12,18 @@ from perflat.text import decode_name
 
 
 class Event(IntEnum):
-    """The kinds of EVENTS that regions use. Numbers from 32 on are kept for other probes."""
+    """The kinds of EVENTS. In both kinds of end, `link` holds the call's FLOPs."""
 
-    REGION_BEGIN = 1  # `subject` is the new call, `link` the call that it is inside, or 0.
-    REGION_END = 2  # `subject` is the call, or 0 for the latest open one of that `name`. `link` is its FLOPs.
-    TASK_RESUME = 3  # An event loop runs a task's next step, inside the call `subject`, or 0.
-    TASK_SUSPEND = 4  # The step is over. `subject` is the call that the loop itself runs inside, or 0.
+    BEGIN_IN_LOOP = 1  # In an event loop. `subject` is the new call, `link` the call that it is inside, or 0.
+    END_IN_LOOP = 2  # `subject` is the call, or 0 for the latest open one of that `name`.
+    TASK_RESUME = 3  # The loop runs a task's next step, inside the call `subject`, or 0.
+    TASK_SUSPEND = 4  # The step is over. Or, with a `subject`, that call goes on after one ended out of turn.
+    BEGIN = 5  # Outside any event loop.
+    END = 6  # It belongs to its thread's latest open BEGIN of the same `name`.
 
 
-# In order for each thread. `subject` and `link` are ids that no two processes share.
-EVENTS = table(
-    "EVNT", time_ns="<u8", subject="<u8", link="<u8", name="<u8", tid="<u4", detail="<u2", spare="u1", kind="u1"
-)  # fmt: skip
+# The events of regions. No two processes share the id of a call.
+EVENTS = table("EVNT", time_ns="<u8", subject="<u8", link="<u8", name="<u8", tid="<u4", spare=("u1", 3), kind="u1")
 # A text comes in numbered pieces, and may come more than once.
 TEXT_PIECES = table("PNAM", id="<u8", text=("u1", 53), length="u1", piece="u1", written="u1")
 

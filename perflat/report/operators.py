@@ -97,8 +97,8 @@ def print_operators(
 def _explanation(tables: OperatorTables, rows: pd.DataFrame) -> str:
     text = (
         f"The rows add up to {format_duration(rows['self_seconds'].sum())}, in a recording of "
-        f"{format_duration(tables.profile.wall_seconds)}: the operators, and the rest of the time {tables.outside_words}. "
-        "Cores, spin and kernels are estimates from the samples."
+        f"{format_duration(tables.profile.wall_seconds)}: the operators, and the rest of the time "
+        f"{tables.outside_words}. Cores, spin and kernels are estimates from the samples."
     )
     if tables.calls.is_placed:
         text += " A delegate reports durations only, so its operators' starts are inferred from their order."

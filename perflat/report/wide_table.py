@@ -64,7 +64,7 @@ def write_rows(rows: pd.DataFrame, output_format: str, header: dict[str, Any]) -
     if output_format == "json":
         output.write_json({**header, "rows": records})
     else:
-        output.write_csv(list(rows), records)
+        output.write_csv(list(rows.columns), records)
         output.print_warnings(output.make_console(sys.stderr), header["warnings"])
 
 

@@ -16,12 +16,18 @@ class Marked(Synthetic):
     def event(self, kind, time, subject=0, link=0, name="", tid=MAIN):
         self.add(EVENTS, time_ns=ns(time), subject=subject, link=link, name=self.text(name), tid=tid, kind=kind)
 
-    def region(self, name, start, end, inside=0, tid=MAIN, flops=0):
-        """Returns the call's id. An end of None leaves it open."""
+    def region(self, name, start, end, tid=MAIN, flops=0):
+        """A time of None leaves that mark out."""
+        for kind, time in ((Event.BEGIN, start), (Event.END, end)):
+            if time is not None:
+                self.event(kind, time, 0, flops, name, tid)
+
+    def task_region(self, name, start, end, inside=0, tid=MAIN, flops=0):
+        """A region in an event loop. Returns the call's id."""
         call = len(self.rows.get(EVENTS, [])) + 1
-        self.event(Event.REGION_BEGIN, start, call, inside, name, tid)
+        self.event(Event.BEGIN_IN_LOOP, start, call, inside, name, tid)
         if end is not None:
-            self.event(Event.REGION_END, end, call, flops, tid=tid)
+            self.event(Event.END_IN_LOOP, end, call, flops, tid=tid)
         return call
 
     def operator(self, name, start, end, kind=Span.OPERATOR, node="", shapes="", tid=MAIN, **figures):

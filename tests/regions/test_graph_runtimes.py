@@ -127,7 +127,8 @@ def test_mobilenet_with_and_without_xnnpack(perflat, record, mobilenet):
         MOBILENET
         + """
         plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        for name, interpreter in [("xnnpack", prepared(num_threads=2)), ("plain", prepared(experimental_op_resolver_type=plain))]:
+        interpreters = {"xnnpack": prepared(num_threads=2), "plain": prepared(experimental_op_resolver_type=plain)}
+        for name, interpreter in interpreters.items():
             for _ in range(3):
                 with perflat.region(name):
                     interpreter.invoke()

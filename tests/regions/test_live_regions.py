@@ -126,7 +126,8 @@ def test_threads_processes_and_generators(perflat, record):
     """)
     rows = regions(perflat)
     assert {name: (row["calls"], row["unfinished_calls"]) for name, row in rows.items()} == {
-        "main": (1, 0), "work": (8, 0), "item": (4, 0), "closed first": (1, 0), "across a yield": (2, 0), "never ends": (1, 1),
+        "main": (1, 0), "work": (8, 0), "item": (4, 0), "closed first": (1, 0), "across a yield": (2, 0),
+        "never ends": (1, 1),
     }  # fmt: skip
 
 

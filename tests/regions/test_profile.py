@@ -47,6 +47,7 @@ def test_a_block_is_profiled_and_nothing_else(perflat_as_each_user):
         outside = time.monotonic() - before
         burn()
         prof.save("block.data")
+        assert os.stat("block.data").st_mode & 0o077 == 0
         loaded = perflat.load("block.data")
         assert type(loaded) is type(prof) and loaded.samples.equals(prof.samples)
         assert "PERFLAT_SPOOL" not in os.environ and "burn" in str(prof) and prof.operators.empty
@@ -70,12 +71,11 @@ def test_errors_forks_threads_and_misuse(perflat):
         perflat,
         """
         import json, os, sys, threading, perflat
-        from perflat.errors import PerflatError
 
         def refusal(action):
             try:
                 action()
-            except PerflatError as error:
+            except perflat.PerflatError as error:
                 return str(error)
 
         found = {}

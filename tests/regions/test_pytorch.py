@@ -41,7 +41,8 @@ for name, prof in (("theirs", theirs), ("ours", ours)):
     averages = prof.key_averages(group_by_input_shape=True)
     found[name] = summary(averages)
     found[name + " table"] = averages.table(sort_by="cpu_time_total", row_limit=10)
-    found[name + " region"] = [[r.count, r.cpu_memory_usage, r.self_cpu_memory_usage] for r in averages if r.key == "inference"]
+    (row,) = (row for row in averages if row.key == "inference")
+    found[name + " region"] = [row.count, row.cpu_memory_usage, row.self_cpu_memory_usage]
 print(json.dumps(found))
 """
 

@@ -38,9 +38,9 @@ def busy(wall_ms):
 
 def test_times_of_nested_calls():
     run = busy(100)
-    outer = run.region("outer", 10, 90)
+    run.region("outer", 10, 90)
     for start, end in [(10, 20), (30, 50), (50, 80)]:
-        run.region("inner", start, end, outer, flops=4e6)
+        run.region("inner", start, end, flops=4e6)
     rows = table(run)
     figures = ("total", "self", "avg", "min", "max", "p50", "p99", "cpu")
     assert [rows["inner"][f"{name}_seconds"] * 1e3 for name in figures] == approx([60, 60, 20, 10, 30, 20, 29.8, 60])
@@ -66,9 +66,9 @@ def test_given_flops_replace_those_reported_inside():
 
 def test_recursion_counts_its_time_once():
     run = busy(50)
-    outer = run.region("walk", 0, 40)
-    between = run.region("visit", 5, 35, outer)
-    run.region("walk", 10, 30, between)
+    run.region("walk", 0, 40)
+    run.region("visit", 5, 35)
+    run.region("walk", 10, 30)
     walk = table(run)["walk"]
     assert (walk["calls"], walk["total_seconds"], walk["self_seconds"]) == approx((2, 0.040, 0.030))
     assert walk["cpu_seconds"] == approx(0.040)
@@ -109,14 +109,16 @@ def test_concurrent_tasks_own_only_their_steps_and_the_waits_before_them():
     run.run(MAIN, 0, 30, SERIAL)
     run.blocked(MAIN, 40, ["main", "select"])
     run.run(MAIN, 50, 100, SERIAL)
-    batch = run.region("batch", 0, 100)
-    first, second = run.region("first", 10, 90, batch), run.region("second", 20, 70, batch)
+    batch = run.task_region("batch", 0, 100)
+    first, second = run.task_region("first", 10, 90, batch), run.task_region("second", 20, 70, batch)
     for time, kind, call in [
-        (20, Event.TASK_SUSPEND, batch), (20, Event.TASK_RESUME, batch), (30, Event.TASK_SUSPEND, batch),
-        (50, Event.TASK_RESUME, second), (70, Event.TASK_SUSPEND, batch), (70, Event.TASK_RESUME, first),
+        (20, Event.TASK_SUSPEND, 0), (20, Event.TASK_RESUME, batch), (30, Event.TASK_SUSPEND, 0),
+        (50, Event.TASK_RESUME, second), (70, Event.TASK_SUSPEND, 0), (70, Event.TASK_RESUME, first),
     ]:  # fmt: skip
         run.event(kind, time - 1e-6 * (time == 20), call)
+    run.region("loop", -1, 101)
     rows = table(run)
+    assert (rows["loop"]["cpu_seconds"], rows["loop"]["self_seconds"]) == approx((0.08, 0), abs=1e-6)
     assert [rows[name]["total_seconds"] for name in ("first", "second")] == approx([0.08, 0.05])
     assert [rows[name]["cpu_seconds"] for name in ("first", "second")] == approx([0.03, 0.03], abs=1e-6)
     assert rows["batch"]["self_seconds"] == approx(0.02)
@@ -125,8 +127,8 @@ def test_concurrent_tasks_own_only_their_steps_and_the_waits_before_them():
 
 def test_a_task_that_outlives_its_region_is_no_part_of_it():
     run = busy(100)
-    launch = run.region("launch", 0, 20)
-    background = run.region("background", 10, 80, launch)
+    launch = run.task_region("launch", 0, 20)
+    background = run.task_region("background", 10, 80, launch)
     run.event(Event.TASK_RESUME, 15, launch)
     run.event(Event.TASK_RESUME, 30, background)
     rows = table(run)
@@ -137,9 +139,9 @@ def test_a_task_that_outlives_its_region_is_no_part_of_it():
 def test_open_calls_end_with_their_thread_and_a_child_does_not_end_its_parents():
     run = busy(100)
     child = run.thread(200, 10, 60, pid=200)
-    call = run.region("parent", 0, None)
-    run.event(Event.REGION_END, 20, call, tid=child)
-    run.region("killed", 30, None, call, child)
+    run.region("parent", 0, None)
+    run.region("parent", None, 20, child)
+    run.region("killed", 30, None, child)
     run.region("on an unseen thread", 5, 15, tid=999)
     rows = table(run)
     assert {name: (row["total_seconds"], row["unfinished_calls"]) for name, row in rows.items()} == {
@@ -151,16 +153,19 @@ def test_open_calls_end_with_their_thread_and_a_child_does_not_end_its_parents()
 def test_a_region_closed_on_another_thread_is_matched_by_name():
     run = busy(100)
     run.region("handed over", 10, None)
-    run.event(Event.REGION_END, 40, name="handed over", tid=run.thread(101))
+    run.region("handed over", None, 40, run.thread(101))
+    run.task_region("between tasks", 50, None)
+    run.event(Event.END_IN_LOOP, 70, name="between tasks")
+    assert table(run)["between tasks"]["total_seconds"] == approx(0.02)
     assert table(run)["handed over"]["total_seconds"] == approx(0.03)
     assert latency_ms(run.profile(), "region")["handed over"] == approx(30)
 
 
 def test_a_frameworks_ranges_nest_with_regions():
     run = busy(100)
-    outer = run.region("outer", 0, 90)
+    run.region("outer", 0, 90)
     run.operator("range", 10, 70, Span.RANGE)
-    run.region("inner", 20, 30, outer)
+    run.region("inner", 20, 30)
     expected = {"outer": 30, "range": 50, "inner": 10}
     assert {name: row["self_seconds"] * 1e3 for name, row in table(run).items()} == approx(expected)
     assert latency_ms(run.profile(), "region") == approx({**expected, OUTSIDE: 10})
@@ -171,7 +176,8 @@ def steps():
     run.run(MAIN, 0, 60, ["main", "compile"])
     run.run(MAIN, 60, 100, ["main", "infer"])
     for start, end in [(0, 60), (60, 70), (70, 80)]:
-        run.region("layer", start + 1, start + 5, run.region("step", start, end))
+        run.region("step", start, end)
+        run.region("layer", start + 1, start + 5)
     return run
 
 
@@ -201,16 +207,21 @@ def test_a_filter_that_leaves_nothing_says_why(run, name, warmup, message):
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)
-@given(st.lists(st.sampled_from(["a", "b", "range", None, None]), min_size=1, max_size=30))
+@given(st.lists(st.sampled_from(["a", "b", "range", "task", None, None]), min_size=1, max_size=30))
 def test_self_times_agree_with_a_stack(moves):
     run, stack, expected = busy(len(moves) + 40), [], {}
     for time, name in enumerate([*moves, *[None] * len(moves)]):
         if name:
             inside = next((call for _, _, call in reversed(stack) if call), 0)
-            stack.append((name, time, 0 if name == "range" else run.region(name, time, None, inside)))
+            stack.append((name, time, run.task_region(name, time, None, inside) if name == "task" else 0))
         elif stack:
             name, start, call = stack.pop()
-            run.event(Event.REGION_END, time, call) if call else run.operator(name, start, time, Span.RANGE)
+            if call:
+                run.event(Event.END_IN_LOOP, time, call)
+            elif name == "range":
+                run.operator(name, start, time, Span.RANGE)
+            else:
+                run.region(name, start, time)
         if stack:
             expected[stack[-1][0]] = expected.get(stack[-1][0], 0) + 1
     assert {name: row["self_seconds"] * 1e3 for name, row in table(run).items()} == approx(expected)

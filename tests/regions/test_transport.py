@@ -12,15 +12,25 @@ from perflat.recording import chunks
 from perflat.recording.events import EVENTS, read_texts
 from perflat.recording.file import read_recording
 
+PRELUDE = """
+import os, sys
+from perflat.probes import regions
+from perflat.probes.transport import name_ids, new_id, warn_if_killed
+emit = regions._emit
+assert type(regions._try_emit) is type(len), "the native writer is missing: run `make`"
+"""
+
 
 class Rig:
-    def __init__(self, path):
-        self.path, self.spool = path, Spool()
+    def __init__(self, path, in_python):
+        self.path, self.spool, self.in_python = path, Spool(), in_python
         self.fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         os.write(self.fd, chunks.FILE_HEADER)
 
     def start(self, source):
-        program = "import os, sys\nfrom perflat.probes.transport import *\n" + textwrap.dedent(source)
+        program = (
+            PRELUDE + "regions._try_emit = regions._events._emit_in_python\n" * self.in_python + textwrap.dedent(source)
+        )
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         return subprocess.Popen([sys.executable, "-c", program], env=os.environ | self.spool.environment(), **pipes)
 
@@ -36,9 +46,9 @@ class Rig:
         return read_recording(self.path)
 
 
-@pytest.fixture
-def rig(tmp_path):
-    rig = Rig(tmp_path / "perflat.data")
+@pytest.fixture(params=["C", "Python"])
+def rig(request, tmp_path):
+    rig = Rig(tmp_path / "perflat.data", in_python=request.param == "Python")
     with rig.spool:
         yield rig
     os.close(rig.fd)
@@ -83,7 +93,7 @@ def test_a_running_process_is_read_as_it_goes(rig):
 
 def test_any_text_arrives(rig):
     names = ["", "шаг 模型 🙂" * 30, "nul\0inside", "bad \udcff byte", "lone \ud800", "é" * 100_000]
-    rig.run(f"for name in {ascii(names[:-1])} + ['é' * 100_000]: name_ids[name]")
+    rig.run(f"for name in {names[:-1]!a} + ['é' * 100_000]: name_ids[name]")
     expected = {*names[:3], "bad \\xff byte", "lone \\ud800", "é" * 4096 + "..."}
     assert set(read_texts(rig.finish()).values()) == expected
 

@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from perflat.analysis.regions import region_table
-from perflat.analysis.vectors import SCALAR, UNTELLING, UNKNOWN_WIDTH, decoder
+from perflat.analysis.vectors import SCALAR, UNKNOWN_WIDTH, UNTELLING, decoder
 from tests.regions.marked import Marked, by
 from tests.synthetic import MAIN
 

@@ -129,7 +129,7 @@ class LiteRt(Adapter):
         if count > capacity:
             transport.warn("A LiteRT run had more operators than perflat had room for. Its last ones are missing.")
             self._this_thread.buffer = ctypes.create_string_buffer(min(2 * count, _MAX_BUFFER_EVENTS) * _EVENT.size)
-        return list(_EVENT.iter_unpack(buffer[: min(count, capacity) * _EVENT.size]))
+        return list(_EVENT.iter_unpack(ctypes.string_at(buffer, min(count, capacity) * _EVENT.size)))
 
 
 def _partitions(events: list[_Event]) -> Iterator[list[_Event]]:

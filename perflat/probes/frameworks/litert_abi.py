@@ -8,12 +8,10 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import os
 import struct
 
+from ..region_events import NATIVE_LIBRARY
 from .adapter import Unsupported
-
-PROFILER_LIBRARY = os.path.join(os.path.dirname(__file__), "litert-profiler.so")
 
 _SET_PROFILER = (
     b"_ZN6tflite4impl11Interpreter15SetProfilerImplESt10unique_ptrINS_8ProfilerESt14default_deleteIS3_EE",
@@ -42,7 +40,7 @@ class Profiler:
         set_profiler = _find_set_profiler(package_folder)
         self._set_profiler = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(set_profiler)
         try:
-            library = ctypes.PyDLL(PROFILER_LIBRARY)
+            library = ctypes.PyDLL(NATIVE_LIBRARY)
         except OSError as error:
             raise Unsupported(f"perflat's profiler for it did not load ({error})") from None
         self._object = ctypes.addressof(ctypes.c_void_p.in_dll(library, "perflat_profiler"))

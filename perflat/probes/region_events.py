@@ -1,0 +1,53 @@
+"""The stream of regions' events. It is the hottest path, so C writes it where that can be loaded."""
+
+from __future__ import annotations
+
+import os
+import sys
+from time import monotonic_ns
+
+from . import transport
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+NATIVE_LIBRARY = os.path.join(os.path.dirname(__file__), "perflat-probes.so")
+
+
+class EventStream(transport.Stream):
+    """Call `emit(kind, subject, link, name_id)`. If that returns true, call `emit_in_next_segment` with the same."""
+
+    def __init__(self) -> None:
+        self._library: Any = None
+        self.emit: Callable[[int, int, int, int], object] = self._emit_in_python
+        super().__init__("EVNT", "<QQQQI3xB")
+
+    def reset(self) -> None:
+        super().reset()
+        if self._library is not None:
+            self._library.perflat_use_segment(None, None, 0)
+
+    def load_native_writer(self) -> None:
+        """native/probes/region_events.c counts on the GIL, so a free-threaded build goes without."""
+        if self._library is not None or "t" in sys.abiflags:
+            return
+        try:
+            import ctypes
+
+            library = ctypes.PyDLL(NATIVE_LIBRARY)
+        except (ImportError, OSError):
+            return
+        library.perflat_emit_function.restype = ctypes.py_object
+        library.perflat_use_segment.argtypes = [ctypes.py_object, ctypes.c_void_p, ctypes.c_size_t]
+        self._address_of = lambda memory: ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        self._library, self.emit = library, library.perflat_emit_function()
+
+    def emit_in_next_segment(self, kind: int, subject: int, link: int, name_id: int) -> None:
+        if memory := self.next_segment():
+            self._library.perflat_use_segment(memory, self._address_of(memory), len(memory))
+            self.emit(kind, subject, link, name_id)
+
+    def _emit_in_python(self, kind: int, subject: int, link: int, name_id: int) -> None:
+        self.write(monotonic_ns(), subject, link, name_id, transport.this_thread.tid, kind)
