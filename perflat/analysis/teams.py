@@ -58,6 +58,7 @@ def settle_teams(
     by_workers = sum_by(member_group, seconds * (work.thread[members] != work.owner[members]), count)
     worked_share = np.minimum(ratio(by_workers, while_waiting), 1)
     idle.latency_seconds[blurred] *= 1 - worked_share[blurred_group]
+    _raise_level(work, idle.take(blurred[worked_share[blurred_group] > 0.5]))
     _share_out(
         work, members, member_group, while_working + while_waiting * worked_share, int(occupancy.level.max())
     )
@@ -91,6 +92,14 @@ def _is_blurred(
     in_team = has_team[idle.owner] & ((idle.thread == idle.owner) | ~observed.is_caller[idle.thread])
     blurred: Mask = in_team & (idle.kind == Kind.WAIT)
     return blurred & is_brief & (2 * spun_ns > idle.end_ns - idle.start_ns)
+
+
+def _raise_level(work: Charges, worked: Charges) -> None:
+    """Spin in moments that turned out to hold work was not at level 0 after all."""
+    rows = np.flatnonzero(work.parallelism == 0)
+    work.parallelism[rows] = (
+        Coverage(worked.start_ns, worked.end_ns).within(work.start_ns[rows], work.end_ns[rows]) > 0
+    )
 
 
 def _earned_by_workers(timeline: Spans, calling: Ints, work: Charges, occupancy: Occupancy) -> Floats:
@@ -133,12 +142,15 @@ def _share_out(work: Charges, members: Ints, group: Ints, latency_seconds: Float
     is_noise = (np.abs(correction - 1) > _TRUSTED_CORRECTION)[group]
     members, group = members[is_noise], group[is_noise]
     seconds = (work.end_ns[members] - work.start_ns[members]) / 1e9
-    busy_seconds = sum_by(group, seconds, count)
-    work.latency_seconds[members] = seconds * ratio(latency_seconds, busy_seconds)[group]
-    mean_level = ratio(busy_seconds, latency_seconds, most_cpus)[group]
-    work.parallelism[members] = np.clip(
-        np.floor(mean_level + evenly_spread(len(members))), 1, max(most_cpus, 1)
-    )
+    mean_level = np.clip(
+        ratio(sum_by(group, seconds, count), latency_seconds, most_cpus), 1, max(most_cpus, 1)
+    )[group]
+    # The two whole levels around the mean, each for as much CPU time as gives that mean.
+    level = np.floor(mean_level)
+    level += evenly_spread(len(members)) < (mean_level - level) * (level + 1) / mean_level
+    work.parallelism[members] = level
+    seconds /= level
+    work.latency_seconds[members] = seconds * ratio(latency_seconds, sum_by(group, seconds, count))[group]
 
 
 def _waits(observed: Observed, spans: Spans, seconds: Floats) -> Charges:

@@ -1,5 +1,6 @@
 """The report that needs no flags."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ _TOP_BENEATH = 3
 _TOP_OWN_LINES = 8
 _LEVELS_LISTED = 16
 _LIBRARY_SHARE = 0.2
+_ABI_TAG = re.compile(r"\.cpython-[\w-]+(?=\.so\+)")  # It doubles the length of a stripped function's name.
 
 
 def print_overview(console: Console, layout: Layout, selection: Selection) -> None:
@@ -49,17 +51,19 @@ def print_overview(console: Console, layout: Layout, selection: Selection) -> No
 
 
 def _python_lines(layout: Layout, rows: pd.DataFrame) -> Iterator[Line]:
-    for line in layout.shown(summed_by(rows, ["line", "function"])).head(_TOP_LINES).to_dict("records"):
-        name = NO_PYTHON if line["line"] == NO_PYTHON else f"{line['function']}  {line['line']}"
-        yield Line(line, [name], "bold")
-        own = rows[
-            (rows["line"] == line["line"])
-            & (rows["function"] == line["function"])
-            & (rows["dso"] != "[python]")
-        ]
+    outside = rows["kind"].map(
+        lambda kind: "[idle pool threads]" if kind == "spin" else "[outside any Python line]"
+    )
+    rows = rows.assign(
+        title=(rows["function"] + "  " + rows["line"]).where(rows["line"] != NO_PYTHON, outside)
+    )
+    for line in layout.shown(summed_by(rows, ["title"])).head(_TOP_LINES).to_dict("records"):
+        yield Line(line, [line["title"]], "bold")
+        own = rows[(rows["title"] == line["title"]) & (rows["dso"] != "[python]")]
         for row in layout.shown(summed_by(own, ["symbol", "kind"])).head(_TOP_BENEATH).to_dict("records"):
-            is_plain = row["kind"] == "native" or row["symbol"].startswith("[")
-            yield Line(row, ["  " + row["symbol"] + ("" if is_plain else f"  ({row['kind']})")])
+            symbol = _ABI_TAG.sub("", row["symbol"])
+            is_plain = row["kind"] == "native" or symbol.startswith("[")
+            yield Line(row, ["  " + symbol + ("" if is_plain else f"  ({row['kind']})")])
 
 
 def _print_own_lines(console: Console, layout: Layout, profile: Profile) -> None:
