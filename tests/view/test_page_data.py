@@ -15,6 +15,7 @@ from perflat.analysis.operators import operator_table
 from perflat.analysis.regions import region_table
 from perflat.report.page import document, lanes, profile_page
 from perflat.report.page.profile_data import profile_data
+from perflat.report.page.stacks import MAX_NODES
 from tests.requests.scenario import Scenario
 from tests.scene import MARKUP, ODD_FOLDER, add_operator, add_region, make_scene
 from tests.synthetic import MAIN, Synthetic
@@ -50,7 +51,7 @@ def test_without_room_the_totals_stay_exact_and_the_page_says_what_went(varied):
     data = profile_data(varied, 0.005, with_source=False)
     sums = self_us(data)
     assert (sum(sums.values()), sum(self_us(data, "cpu").values())) == (3_000_000, 3_000_000)
-    assert len(data["nodes"]["frame"]) <= 600
+    assert len(data["nodes"]["frame"]) <= 0.005 * MAX_NODES
     assert sums["hot"] > 0.6 * 1_500_000, "a function that many rare paths reach keeps its time"
     stacks, operators, requests = data["omissions"]
     assert f"{sums['[rare calls]'] / 3e6:.1%} of the time has lost its innermost function" in stacks

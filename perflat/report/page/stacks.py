@@ -50,7 +50,7 @@ def fold_rare_stacks(tree: StackTree, frames: list[Frame], weights: Floats, max_
         # Each kept node may need a marker, and the tails get the room that is left.
         # The sort is stable, so a parent precedes a child of equal weight.
         is_kept = np.zeros(len(tree), bool)
-        is_kept[np.argsort(-inclusive, kind="stable")[: max_nodes * 2 // 5]] = True
+        is_kept[np.argsort(-inclusive, kind="stable")[: max_nodes // 3]] = True
         rare = used[~is_kept[used]]
         is_python = tree.per_node(np.array([frame.type == FrameType.PYTHON for frame in frames]), False)
         anchor, python = tree.innermost(is_kept)[rare], tree.innermost(is_python)[rare]
