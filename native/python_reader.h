@@ -24,7 +24,7 @@ struct python_process *python_process_detect(pid_t pid, const struct elf_image *
 struct python_process *python_process_fork(const struct python_process *parent, pid_t child_pid);
 void python_process_free(struct python_process *process);
 
-// Both can change with the first reads, once the interpreter has started: write a new INTERPRETERS row then.
+// The status can become PYTHON_MEMORY_DENIED with a read: write a new INTERPRETERS row then.
 uint32_t python_process_version(const struct python_process *process); // PY_VERSION_HEX, or 0.
 enum python_status python_process_status(const struct python_process *process);
 
@@ -51,7 +51,7 @@ struct python_frame {
     uint32_t code; // 0 stands for frames that were left out: write Marker.DEPTH_CUT.
     uint32_t line;
     // An address inside the C frame of the evaluation loop that runs this frame, or 0 if that is unknown
-    // (3.9). Frames that share one loop have the same value. The Python frame goes just inside the native
+    // (3.9). Frames that share one loop have the same value. That loop is the native
     // frame for which sp <= c_stack_address < CFA.
     uint64_t c_stack_address;
 };

@@ -1,6 +1,5 @@
 """Programs that stop at known places. Each stop prints the thread's own traceback, and waits for a line."""
 
-import itertools
 import json
 import os
 import sys
@@ -144,27 +143,12 @@ def contention():
     spin()
 
 
-def x():
-    for _ in range(100):
-        pass
-
-
-def y():
-    for _ in range(100):
-        pass
-
-
-def a():
-    x()
-
-
-def b():
-    y()
-
-
 def alternation():
+    sys.path.append(os.path.join(os.path.dirname(__file__), "..", "workloads"))
+    from python_cases import a, b
+
     os.write(1, message(None))
-    for _ in itertools.count():
+    while True:
         a()
         b()
 

@@ -20,11 +20,15 @@ def codes(code):
 
 def lines(code):
     if hasattr(code, "co_lines"):
-        return [(offset // 2, line) for start, end, line in code.co_lines() if line for offset in range(start, end, 2)]
+        runs = [run for run in code.co_lines() if run[2]]
+        return [(at // 2, line) for start, end, line in runs for at in range(start, end, 2)]
     return [(offset // 2, line) for offset, line in dis.findlinestarts(code)]
 
+def table(code):
+    return code.co_linetable if hasattr(code, "co_linetable") else code.co_lnotab
+
 json.dump([
-    (sys.version_info[1], code.co_firstlineno, (getattr(code, "co_linetable", None) or code.co_lnotab).hex(), lines(code))
+    (sys.version_info[1], code.co_firstlineno, table(code).hex(), lines(code))
     for module in (argparse, asyncio.base_events)
     for code in codes(compile(open(module.__file__, "rb").read(), "", "exec"))
 ], sys.stdout)

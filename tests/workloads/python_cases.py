@@ -33,12 +33,13 @@ async def bystander():
 
 
 async def handler():
-    _other = asyncio.ensure_future(bystander())
+    other = asyncio.ensure_future(bystander())
     for wait in (pause, receive):
         start = time.perf_counter()
         await wait()
         _seconds[wait.__name__] = time.perf_counter() - start
         timed("burn", burn, 0.25)
+    other.cancel()
 
 
 def awaits():
@@ -94,4 +95,5 @@ def recursion():
     timed("descend", descend, 5000)
 
 
-globals()[sys.argv[1]]()
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
