@@ -1,4 +1,4 @@
-"""`--model perf`: Linux perf's own rule, for comparison. Spinning counts as work, and idle time is left out."""
+"""`--model perf`: Linux perf's own rule. Spinning counts as work, and idle time is left out."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ def weigh_as_perf(observed: Observed, timeline: Spans) -> Charges:
     recording, samples = observed.recording, observed.samples
     if recording.meta.get("backend") == "poll":
         raise PerflatError(
-            "--model perf needs perf's samples, and this was recorded with the poll backend. Leave out --model."
+            "--model perf needs samples, and this was recorded with the poll backend. Leave out --model."
         )
     rows = observed.rows_from(Source.TIMER)
     time_ns = samples.time_ns[rows]

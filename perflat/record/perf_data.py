@@ -42,8 +42,8 @@ def convert(path: str | os.PathLike[str]) -> Recording:
         header = read_header(file, name)
         if header.machine and header.machine != platform.machine():
             raise PerflatError(
-                f"{name} is from another architecture ({header.machine}), whose stacks perflat cannot read on "
-                f"{platform.machine()}. Open it on the machine that recorded it."
+                f"{name} is from another architecture ({header.machine}), whose stacks perflat cannot "
+                f"read on {platform.machine()}. Open it on the machine that recorded it."
             )
         events = _time_events(header, name)
         written_ns = min(max(os.fstat(file.fileno()).st_mtime_ns, 0), 1 << 62)
@@ -200,8 +200,9 @@ def _warnings(header: Header, used: list[Event], totals: dict[str, Any], has_swi
     found = []
     if not has_switches:
         found.append(
-            "This perf.data has no context switches, so it is a CPU profile, and its latency is only a guess from "
-            "the samples. Record with `perf record --latency`, or before perf 6.15 with --switch-events."
+            "This perf.data has no context switches, so it is a CPU profile, and its latency is only a "
+            "guess from the samples. Record with `perf record --latency`, or before perf 6.15 with "
+            "--switch-events."
         )
     if totals["intact_bytes"] < header.data_bytes:
         found.append(

@@ -20,9 +20,9 @@ _PIPE_HEADER_BYTES = 16
 _MISC_HAS_BUILD_ID_SIZE = 1 << 15
 
 _VARIANTS = {
-    "pipe": ("was written in pipe mode", "Record to a file with -o FILE, or convert it with `perf inject`"),
+    "pipe": ("was written in pipe mode", "Record to a file, with -o FILE"),
     "directory": ("is in the directory format of `perf record --threads`", "Record without --threads"),
-    "compressed": ("is compressed", "Record without -z, or unpack it with `perf inject -i IN -o OUT`"),
+    "compressed": ("is compressed", "Record without -z"),
     "big-endian": ("is from a big-endian machine", "perflat reads little-endian x86-64 and AArch64 files"),
     "version 1": ("has the old format PERFFILE", "Record it again with a newer perf"),
     "hardware trace": ("holds a hardware trace (AUX area), such as Intel PT", "Record with -e cpu-clock"),

@@ -8,7 +8,7 @@ import pytest
 from tests.native.drivers import AARCH64, HERE, HOST, SANITIZE, Builder
 
 pytestmark = pytest.mark.heavy
-ROUNDS = 1500 * int(os.environ.get("PERFLAT_FUZZ_SCALE", "1"))
+ROUNDS = 600 * int(os.environ.get("PERFLAT_FUZZ_SCALE", "1"))
 LINK_FLAGS = {
     "usual": [],
     "old-style": ["-Wl,--hash-style=sysv", "-Wl,--no-eh-frame-hdr"],

@@ -8,7 +8,8 @@ import platform
 import struct
 
 IP, TID, TIME, READ, CALLCHAIN, ID, CPU, PERIOD = (1 << bit for bit in (0, 1, 2, 4, 5, 6, 7, 8))
-IDENTIFIER = 1 << 16
+REGS_USER, STACK_USER, IDENTIFIER = 1 << 12, 1 << 13, 1 << 16
+REGISTER_COUNT = 33
 USUAL_FIELDS = IP | TID | TIME | PERIOD
 FREQUENCY, SAMPLE_ID_ALL, CONTEXT_SWITCH = 1 << 10, 1 << 18, 1 << 26
 USUAL_FLAGS = FREQUENCY | SAMPLE_ID_ALL | CONTEXT_SWITCH
@@ -38,6 +39,7 @@ class Event:
     ):
         self.name, self.fields = name, fields
         head = struct.pack("<IIQQQQQ24xQ", type, _ATTRIBUTE_BYTES, config, rate, fields, 0, flags, branches)
+        head += struct.pack("<Q", (1 << REGISTER_COUNT) - 1)
         self.attributes = head.ljust(_ATTRIBUTE_BYTES, b"\0")
 
 
@@ -72,13 +74,10 @@ class PerfFile:
         event = len(self.events) - 1
         self.add(type, body + self._identity(event, time, tid, cpu) + self._identifier(event), misc)
 
-    def sample(self, time, tid=MAIN, ip=0x1000, period=10**6, event=0, cpu=0, in_kernel=False):
+    def sample(self, time, tid=MAIN, ip=0x1000, period=10**6, event=0, cpu=0, in_kernel=False, stacks=b""):
         body = self._identifier(event) + struct.pack("<Q", ip) + self._identity(event, time, tid, cpu)
-        self.add(
-            9,
-            body + struct.pack("<Q", period) * bool(self.events[event].fields & PERIOD),
-            1 if in_kernel else 2,
-        )
+        body += struct.pack("<Q", period) * bool(self.events[event].fields & PERIOD)
+        self.add(9, body + stacks, 1 if in_kernel else 2)
 
     def name(self, time, name, tid=MAIN, is_exec=False):
         self._sideband(3, struct.pack("<II", MAIN, tid) + _padded(name), time, tid, is_exec << 13)

@@ -8,7 +8,11 @@ import numpy as np
 
 from tests.harness import tool
 
-CALL_GRAPHS = {"flat": [], "fp": ["-g"], "dwarf": ["--call-graph", "dwarf"]}
+CALL_GRAPHS = {
+    "flat": [],
+    "fp": ["-g"],
+    "dwarf": ["--call-graph", "dwarf,1024"],
+}  # Small, so that none is lost.
 
 
 def perf(folder, version, *arguments, **options):

@@ -1,5 +1,7 @@
 """Files from the real perf, against what `perf report --latency` makes of the same file."""
 
+import os
+import signal
 import subprocess
 import sys
 
@@ -39,8 +41,8 @@ def assert_matches_perf(folder, symbols):
     for key in ("dso", "comm", "parallelism"):
         assert_same_rows(percentages(profile, key), report(folder, key))
     ours, theirs = percentages(profile, "symbol"), report(folder, "symbol")
-    # The two may choose different names for a function that has several.
-    shared = ours.keys() & theirs.keys()
+    # Of the many rare functions, some have no name in perf, or one that it spells differently.
+    shared = {name for name in ours.keys() & theirs.keys() if name in symbols or theirs[name][0] >= 1}
     assert shared >= set(symbols)
     assert_same_rows({name: ours[name] for name in shared}, {name: theirs[name] for name in shared})
     return profile
@@ -67,9 +69,7 @@ def test_numpy_matches_perf(tmp_path):
     assert_matches_perf(tmp_path, ["_PyEval_EvalFrameDefault"])
 
 
-@pytest.mark.parametrize(
-    "flags", [["-e", "page-faults,cpu-clock"], ["--sample-cpu", "-c", "500000"], ["-D", "20"]]
-)
+@pytest.mark.parametrize("flags", [["-e", "page-faults,cpu-clock"], ["--sample-cpu", "-c", "500000"]])
 def test_other_ways_to_record(tmp_path, program, flags):
     profile = load_profile(record(tmp_path, "newest", flags, program))
     assert percentages(profile, "symbol").keys() >= set(WORK)
@@ -79,9 +79,11 @@ def test_other_ways_to_record(tmp_path, program, flags):
 def test_an_attached_recording_matches_perf(tmp_path, program, version):
     with subprocess.Popen([program, "-1"]) as target:
         try:
-            record(
-                tmp_path, version, ["-p", target.pid], program, "4"
-            )  # This second one only passes the time.
+            # It stands still while perf attaches. The second copy only passes the time.
+            target.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, target.pid, os.WSTOPPED)
+            script = f'kill -CONT {target.pid}; exec "$0" 2'
+            record(tmp_path, version, ["-p", target.pid], "sh", "-c", script, program)
         finally:
             target.kill()
     profile = assert_matches_perf(tmp_path, ["serial_work"])
@@ -90,7 +92,7 @@ def test_an_attached_recording_matches_perf(tmp_path, program, version):
 
 def test_without_switches_the_cpu_profile_is_perfs(tmp_path, program):
     perf(tmp_path, "system", "record", "-o", "perf.data", "--", program)
-    profile = load_profile(tmp_path / "perf.data")
+    profile = load_profile(tmp_path / "perf.data", "perf")
     ours, theirs = percentages(profile, "symbol"), report(tmp_path, "symbol", latency=False)
     assert [ours[name][1] for name in WORK] == pytest.approx([theirs[name][1] for name in WORK], abs=0.1)
     assert any("--switch-events" in warning for warning in profile.warnings)

@@ -1,6 +1,7 @@
 """Hand-written perf.data files, whose right answers are exact."""
 
 import os
+import struct
 import subprocess
 
 import pytest
@@ -149,6 +150,7 @@ REFUSED = {
     "hardware trace": with_feature(18),
     "perf stat record": with_feature(19),
     "system-wide": with_record(15, bytes(24)),
+    r"\(-a or -C\)": with_record(73, struct.pack("<Qq16x", 1, -1)),  # The list of threads says "any".
     "cache-misses, which is no measure of time": with_event(name="cache-misses", type=0, config=3),
     "lacks timestamps": with_event(fields=USUAL_FIELDS & ~TIME),
     "through its leader": with_event(fields=USUAL_FIELDS | READ),

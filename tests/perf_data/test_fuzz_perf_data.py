@@ -12,10 +12,21 @@ from perflat.loading import load_profile
 from perflat.record import perf_data
 from tests.harness import ROOT
 from tests.native.drivers import SANITIZE
-from tests.perf_data.perf_file import CPU, IDENTIFIER, USUAL_FIELDS, Event, serial_then_parallel
-from tests.perf_data.real_perf import record
+from tests.perf_data.perf_file import (
+    CALLCHAIN,
+    CPU,
+    IDENTIFIER,
+    REGISTER_COUNT,
+    REGS_USER,
+    STACK_USER,
+    USUAL_FIELDS,
+    Event,
+    PerfFile,
+    serial_then_parallel,
+)
 
 ROUNDS = 60 * int(os.environ.get("PERFLAT_FUZZ_SCALE", "1"))
+CODE = 0x550000000000
 EXTREMES = [0, 1, 8, 0xFFFF, 2**31, 2**32 - 1, 2**61, 2**63, 2**64 - 1]
 
 
@@ -59,7 +70,19 @@ def under_sanitizers(sanitized_helper, monkeypatch):
     monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")  # The helper leaves its tables to the exit.
 
 
-def hand_written():
+def made_up_stacks(rng):
+    """A call chain, registers and a copy of the stack, whose words point into the code or the stack."""
+    stack = 0x7FFF0000
+    words = [
+        rng.choice([CODE + rng.randrange(0x2000, 0x6000), stack + 8 * rng.randrange(16)]) for _ in range(16)
+    ]
+    registers = [words[0] if number in (8, 32) else stack for number in range(REGISTER_COUNT)]
+    chain = [-128, -4096, -512, *words[:3]]  # A kernel frame and user frames, each after its mark.
+    fields = [len(chain), *chain, 2, *registers, 8 * len(words), *words, 8 * len(words)]
+    return np.array(fields, "<i8").tobytes()
+
+
+def switches_and_two_events():
     fields = USUAL_FIELDS | IDENTIFIER
     file = serial_then_parallel(Event(fields=fields), Event("dummy", config=9, fields=fields | CPU))
     file.map(1, "/usr/bin/env", 0x1000, 0x10000, build_id=b"\1" * 20)
@@ -70,19 +93,22 @@ def hand_written():
     return file.to_bytes()
 
 
+def call_graphs():
+    file = PerfFile(Event(fields=USUAL_FIELDS | CALLCHAIN | REGS_USER | STACK_USER))
+    file.name(0, "env", is_exec=True)
+    file.map(0, "/usr/bin/env", CODE, 0x10000, inode=os.stat("/usr/bin/env").st_ino)
+    rng = random.Random(0)
+    for time in range(30):
+        file.sample(time, ip=CODE, stacks=made_up_stacks(rng))
+    return file.to_bytes()
+
+
 def test_a_damaged_file_never_gives_a_traceback(tmp_path):
-    assert_survives_damage(hand_written(), tmp_path / "damaged")
+    assert_survives_damage(switches_and_two_events(), tmp_path / "damaged")
 
 
 @pytest.mark.heavy
 @pytest.mark.usefixtures("under_sanitizers")
-def test_the_helper_survives_several_damaged_events(tmp_path):
-    assert_survives_damage(hand_written(), tmp_path / "damaged")
-
-
-@pytest.mark.heavy
-@pytest.mark.usefixtures("under_sanitizers")
-def test_the_helper_survives_damaged_stacks(perflat):
-    flags = ["--call-graph", "dwarf,512", "-F", "300"]
-    path = record(perflat.folder, "system", flags, perflat.compile("process_tree.c"))
-    assert_survives_damage(path.read_bytes(), perflat.folder / "damaged")
+@pytest.mark.parametrize("make_file", [switches_and_two_events, call_graphs])
+def test_the_helper_survives_damage(tmp_path, make_file):
+    assert_survives_damage(make_file(), tmp_path / "damaged")
