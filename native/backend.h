@@ -3,6 +3,8 @@
 
 #include "support.h"
 
+#define EXEC_WAIT_NS (500 * MILLISECOND_NS) // For a launched command's exec to show, once it has begun.
+
 struct recording_plan {
     uint64_t period_ns;
     const uint32_t *pids; // The first is the root.

@@ -38,7 +38,12 @@ static bool has_stood_still(struct cpu_reader *reader, const struct thread *thre
 static struct sample_record new_sample(const struct cpu_reader *reader, enum sample_source source, uint32_t tid,
                                        uint64_t time_ns) {
     return (struct sample_record){
-        .time_ns = time_ns, .tid = tid, .cpu = reader->rings->cpu, .delay_us = delay_us_since(time_ns), .source = source};
+        .time_ns = time_ns,
+        .tid = tid,
+        .cpu = (uint16_t)reader->rings->cpu,
+        .delay_us = delay_us_since(time_ns),
+        .source = source,
+    };
 }
 
 static void take_sample(struct cpu_reader *reader, const struct perf_record *record, const struct thread *thread) {

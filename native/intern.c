@@ -20,8 +20,9 @@ struct node {
 };
 
 struct node_table {
-    uint32_t count, capacity;
-    struct node *nodes;       // In the order of their making, so that one stack's lie together. From index 1.
+    _Atomic uint32_t count;
+    uint32_t capacity;
+    struct node *nodes;       // In the order of their ids, from index 1.
     _Atomic uint32_t slots[]; // Twice the capacity. Each is an index into `nodes`, or 0.
 };
 
@@ -57,21 +58,27 @@ void intern_start(void) {
     touch_pages(memos, sizeof memos);
 }
 
+static bool is_node(const struct node *node, uint32_t parent, struct frame frame) {
+    return node->parent == parent && memcmp(&node->frame, &frame, sizeof frame) == 0;
+}
+
 // Returns the node's id, or 0 with the slot in which it belongs.
 static uint32_t find_node(struct node_table *table, uint32_t parent, struct frame frame, size_t *slot) {
     size_t mask = 2 * table->capacity - 1;
     *slot = mix_hash(mix_hash(frame.type, frame.address), (uint64_t)parent << 32 | frame.owner) & mask;
     for (uint32_t index; (index = table->slots[*slot]); *slot = (*slot + 1) & mask) {
         const struct node *node = &table->nodes[index];
-        if (node->parent == parent && memcmp(&node->frame, &frame, sizeof frame) == 0)
+        if (is_node(node, parent, frame))
             return node->id;
     }
     return 0;
 }
 
 static void add_node(struct node_table *table, size_t slot, struct node node) {
-    table->nodes[++table->count] = node;
-    atomic_store_explicit(&table->slots[slot], table->count, memory_order_release);
+    uint32_t index = table->count + 1;
+    table->nodes[index] = node;
+    atomic_store_explicit(&table->count, index, memory_order_release);
+    atomic_store_explicit(&table->slots[slot], index, memory_order_release);
 }
 
 static void replace_full_table(void) {
@@ -85,9 +92,15 @@ static void replace_full_table(void) {
     epoch_retire(full, free);
 }
 
+// Most nodes were made right after their parent, and reading on from there spares two cache misses.
+static bool follows_parent(const struct node_table *table, uint32_t parent, struct frame frame) {
+    uint32_t count = table->count, index = count ? parent + 2 - table->nodes[1].id : 0;
+    return index >= 1 && index <= count && is_node(&table->nodes[index], parent, frame);
+}
+
 uint32_t intern_node(uint32_t parent, struct frame frame) {
     size_t slot;
-    uint32_t id = find_node(node_table, parent, frame, &slot);
+    uint32_t id = follows_parent(node_table, parent, frame) ? parent + 1 : find_node(node_table, parent, frame, &slot);
     if (id)
         return id;
 

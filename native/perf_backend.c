@@ -12,7 +12,6 @@
 #define MAX_ATTACH_ROUNDS 20
 // A fork copies the events well before it gives its record. One that ends this soon may have missed some.
 #define FORK_DURATION_NS (2 * MILLISECOND_NS)
-#define EXEC_RECORD_WAIT_NS (100 * MILLISECOND_NS)
 
 static struct recording_plan plan;
 static struct perf_events events;
@@ -121,7 +120,7 @@ static const char *prepare(const struct recording_plan *wanted) {
 static uint64_t await_exec_record(void) {
     uint64_t start_ns = now_ns();
     for (task_records_apply(); !task_records_first_exec_ns(); task_records_apply()) {
-        if (now_ns() - start_ns > EXEC_RECORD_WAIT_NS) {
+        if (now_ns() - start_ns > EXEC_WAIT_NS) {
             totals.escaped_processes++;
             discover_thread((struct task_id){plan.pids[0], plan.pids[0]}, TASK_PRESENT, start_ns);
             return start_ns;
@@ -176,7 +175,8 @@ static void stop(void) {
         reported[index] = events.cpus[index].rings[STREAM_SWITCHES].lost_count;
     perf_events_count_losses(&events);
     for (size_t index = 0; index < events.cpu_count; index++)
-        switch_log_finish(readers.each[index].log, events.cpus[index].rings[STREAM_SWITCHES].lost_count > reported[index]);
+        switch_log_finish(readers.each[index].log,
+                          events.cpus[index].rings[STREAM_SWITCHES].lost_count > reported[index]);
     free(reported);
     total_losses();
     perf_events_deinit(&events);

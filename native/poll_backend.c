@@ -1,6 +1,7 @@
 // Records without perf events: each tick asks /proc which threads run, and reads their Python stacks.
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "backend.h"
 #include "blocked.h"
@@ -74,8 +75,6 @@ static void read_running(struct polled_thread *polled, uint64_t time_ns) {
     worker_read_python_sample(&worker, tasks_find_process(polled->pid, NEVER_NS), &polled->running);
 }
 
-static uint64_t age_ns(const struct task_link *task, uint64_t time_ns) { return time_ns - MIN(time_ns, task->since_ns); }
-
 static void update_schedstat(struct polled_thread *polled, const struct schedstat *schedstat, uint64_t time_ns) {
     polled->schedstat = *schedstat;
     polled->schedstat_ns = time_ns;
@@ -103,7 +102,8 @@ static bool poll_thread(struct polled_thread *polled, struct thread *thread, uin
         return true;
 
     // What a thread runs after its last reading is lost at its exit, which matters most for a young one.
-    bool is_due = time_ns - polled->schedstat_ns >= MIN(age_ns(&thread->link, time_ns) / 8, SCHEDSTAT_INTERVAL_NS);
+    uint64_t interval_ns = MIN(task_age_ns(&thread->link, time_ns) / 8, SCHEDSTAT_INTERVAL_NS);
+    bool is_due = time_ns - polled->schedstat_ns >= interval_ns;
     if (polled->blocked || ((is_due || activity != ACTIVITY_RUNNING) && proc_schedstat(&thread->files, &schedstat)))
         update_schedstat(polled, &schedstat, time_ns);
     finish_block(&worker, &polled->block, time_ns);
@@ -119,7 +119,7 @@ static bool poll_thread(struct polled_thread *polled, struct thread *thread, uin
     if (time_ns >= polled->changes_due_ns || activity == ACTIVITY_BLOCKED) {
         poll_watch_changes(thread, polled->name, time_ns);
         const struct process *process = tasks_find_process(thread->pid, NEVER_NS);
-        polled->changes_due_ns = time_ns + MIN(age_ns(&process->link, time_ns) / 4, CHANGES_INTERVAL_NS);
+        polled->changes_due_ns = time_ns + MIN(task_age_ns(&process->link, time_ns) / 4, CHANGES_INTERVAL_NS);
     }
     if (activity == ACTIVITY_BLOCKED)
         sample_blocked(polled, thread, &call, time_ns);
@@ -209,13 +209,19 @@ static const char *prepare(const struct recording_plan *wanted) {
     return NULL;
 }
 
+// However short its life, a launched command is in the recording. We learn of its exec before it has its name.
+static void add_launched(uint32_t pid, uint64_t time_ns) {
+    struct task_stat stat = {0};
+    while (proc_task_stat(pid, pid, &stat) && !stat.code_address && !stat.exiting && now_ns() < time_ns + EXEC_WAIT_NS)
+        usleep(100);
+    tasks_exec(pid, time_ns, stat.name);
+}
+
 static uint64_t start(void) {
     uint64_t start_ns = now_ns();
-    struct task_stat stat;
     epoch_enter(worker.guard);
-    // However short its life, a launched command is in the recording.
-    if (plan.launched && proc_task_stat(plan.pids[0], plan.pids[0], &stat))
-        tasks_exec(plan.pids[0], start_ns, stat.name);
+    if (plan.launched)
+        add_launched(plan.pids[0], start_ns);
     for (size_t index = 0; index < plan.pid_count; index++)
         discover_process(plan.pids[index], start_ns);
     add_new_threads(plan.launched ? TASK_FORK : TASK_PRESENT, start_ns);

@@ -77,8 +77,8 @@ static void refresh_mappings(struct process *process, const struct task_stat *st
     process->mapped_bytes = stat->virtual_bytes;
     discover_mappings(process->link.id);
     // A young process is about to load its libraries. An older one seldom loads more.
-    uint64_t cost_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns, age_ns = time_ns - MIN(time_ns, process->link.since_ns);
-    process->maps_due_ns = time_ns + MIN(age_ns / 2, ROUTINE_SHARE * cost_ns);
+    uint64_t cost_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
+    process->maps_due_ns = time_ns + MIN(task_age_ns(&process->link, time_ns) / 2, ROUTINE_SHARE * cost_ns);
 }
 
 void poll_watch_changes(struct thread *thread, char name[16], uint64_t time_ns) {

@@ -46,7 +46,7 @@ static void drain_switches(uint64_t time_ns) {
     }
 }
 
-// Only a reading's own block may end it, so this comes before the thread's next block is read.
+// `resumed_ns` is the end of the block read last, so a thread's next block is read only after this.
 static void finish_awaits(bool is_last_tick) {
     size_t kept = 0;
     BUFFER_EACH(struct block_reading, reading, &tick.awaiting) {

@@ -28,9 +28,9 @@ static void apply(struct source *source) {
     } else if (tasks_apply(record)) {
         // It was on this CPU before it had events, or under another id, so the kernel gives no switch-in.
         writer_add(TABLE_SWITCHES, &(struct switch_record){record->time_ns, record->tid, source->cpu, SWITCH_IN, 0});
-        if (!first_exec_ns)
-            first_exec_ns = record->time_ns;
     }
+    if (!first_exec_ns && record->type == PERF_RECORD_COMM)
+        first_exec_ns = record->time_ns;
 }
 
 static bool peek_until(struct source *source, uint64_t until_ns) {

@@ -68,6 +68,10 @@ struct process {
     _Atomic bool met_unknown_code;
 };
 
+static inline uint64_t task_age_ns(const struct task_link *task, uint64_t time_ns) {
+    return time_ns - MIN(time_ns, task->since_ns);
+}
+
 static inline bool thread_is_blocked(const struct thread *thread) {
     return thread->blocked_ns > thread->switched_in_ns;
 }

@@ -73,7 +73,8 @@ static struct wait classify_pipe(const struct thread *thread, const char *link) 
 
 static struct wait classify_pidfd(const struct thread *thread, int fd) {
     char text[256];
-    const char *line = proc_read(text, sizeof text, "/proc/%u/fdinfo/%d", thread->link.id, fd) ? strstr(text, "Pid:") : NULL;
+    bool was_read = proc_read(text, sizeof text, "/proc/%u/fdinfo/%d", thread->link.id, fd);
+    const char *line = was_read ? strstr(text, "Pid:") : NULL;
     long pid = line ? strtol(line + strlen("Pid:"), NULL, 10) : 0;
     return (struct wait){REASON_CHILD, (uint32_t)MAX(pid, 0)};
 }

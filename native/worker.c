@@ -5,7 +5,8 @@
 #define MAX_CALLERS 4
 
 void worker_init(struct worker *worker) {
-    *worker = (struct worker){epoch_guard_new(), batch_new(), stack_builder_new(), python_reader_new(intern_code, NULL)};
+    *worker = (struct worker){epoch_guard_new(), batch_new(), stack_builder_new(), NULL};
+    worker->python = python_reader_new(intern_code, NULL);
     if (!worker->python)
         die("allocate memory");
 }

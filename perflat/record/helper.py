@@ -35,7 +35,9 @@ class Helper:
     With `environment`, it is to launch a command, which inherits that and this process's descriptors.
     """
 
-    def __init__(self, output_fd: int, arguments: Sequence[str], environment: Mapping[str, str] | None) -> None:
+    def __init__(
+        self, output_fd: int, arguments: Sequence[str], environment: Mapping[str, str] | None
+    ) -> None:
         self.messages: dict[str, list[str]] = {}
         self.has_left = False
         self._unfinished_line = b""
@@ -47,9 +49,7 @@ class Helper:
                 [HELPER_PATH, "record", *map(str, descriptors), *arguments],
                 env=environment,
                 pass_fds=descriptors + (_inherited_descriptors() if launches else []),
-                stdin=None if launches else subprocess.DEVNULL,
-                stdout=None if launches else subprocess.DEVNULL,
-                process_group=None if launches else 0,
+                process_group=None if launches else 0,  # It tells which signals went to the command's group.
             )
         except OSError as error:
             self._socket.close()
@@ -75,7 +75,9 @@ class Helper:
         return True
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # Unlike a close, this works though a fork of ours holds the socket.
+        with contextlib.suppress(
+            OSError
+        ):  # Unlike a close, this works though a fork of ours holds the socket.
             self._socket.shutdown(socket.SHUT_WR)
         self.process.wait()
         self._socket.close()

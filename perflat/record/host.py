@@ -41,7 +41,9 @@ class CpuQuota:
 
     def __init__(self, membership: str, root: Path = _CGROUP_ROOT) -> None:
         """`membership` is the text of /proc/PID/cgroup."""
-        limits = [(cores, folder) for folder in _cpu_cgroups(membership, root) if (cores := _quota_cores(folder))]
+        limits = [
+            (cores, folder) for folder in _cpu_cgroups(membership, root) if (cores := _quota_cores(folder))
+        ]
         self.cores, self._folder = min(limits) if limits else (None, None)
 
     @classmethod

@@ -61,7 +61,11 @@ class Recorder:
     """Call `begin`, `follow`, `finish` and `close`, in that order."""
 
     def __init__(
-        self, options: RecordOptions, target: Sequence[str], spool: Spool | None, environment: Mapping[str, str] | None
+        self,
+        options: RecordOptions,
+        target: Sequence[str],
+        spool: Spool | None,
+        environment: Mapping[str, str] | None,
     ) -> None:
         """`target` is a command, given its `environment`, or else process ids."""
         self.result = RecordResult(expand_output_name(options.output))
@@ -86,7 +90,11 @@ class Recorder:
         """Returns once recording is under way. The limits of `facts_pid` are those that the target has."""
         self._quota = CpuQuota.of(facts_pid)
         self._throttled_seconds = self._quota.throttled_seconds()
-        facts = {"command": list(map(decode_argument, command)), "rank": job_rank(), "cpu_quota": self._quota.cores}
+        facts = {
+            "command": list(map(decode_argument, command)),
+            "rank": job_rank(),
+            "cpu_quota": self._quota.cores,
+        }
         self.add_meta(host_facts(facts_pid) | facts)
         self.helper.send(BEGIN)
         self.helper.wait_for("started")
@@ -124,7 +132,9 @@ class Recorder:
             status = os.fstat(self._output.fd)
             self.result.size_bytes, self.result.is_readable = status.st_size, status.st_nlink > 0
             if not self.result.is_readable:
-                self.result.warnings.append("The recording was removed while it was made. Name a safer place with -o.")
+                self.result.warnings.append(
+                    "The recording was removed while it was made. Name a safer place with -o."
+                )
         self._output.close()
         return self.result
 
@@ -156,7 +166,9 @@ class Recorder:
         if "no-perf" in messages:
             why = self._why_no_perf("To mend that")
             return PerflatError(f"Cannot use the perf backend: {why}\nOr record with: --backend poll")
-        return PerflatError("The helper ended before it began to record. Check this host with `perflat doctor`.")
+        return PerflatError(
+            "The helper ended before it began to record. Check this host with `perflat doctor`."
+        )
 
     def _read_back(self) -> "Recording":
         from perflat.recording.file import parse_recording
@@ -189,10 +201,14 @@ class Recorder:
 
         recording = self._read_back()
         meta, sources = recording.meta, recording.table(SAMPLES)["source"]
-        self.result.sample_count = int(sum((sources == source).sum() for source in (Source.TIMER, Source.POLLED)))
+        self.result.sample_count = int(
+            sum((sources == source).sum() for source in (Source.TIMER, Source.POLLED))
+        )
         self.result.wall_seconds = (meta.get("end_ns", 0) - meta.get("start_ns", 0)) / 1e9
         if self._options.delay_seconds and not self.result.wall_seconds:
-            self.warn("The target ended before --delay was over, so nothing was recorded. Give a shorter delay.")
+            self.warn(
+                "The target ended before --delay was over, so nothing was recorded. Give a shorter delay."
+            )
         for total, sentence in _TOTALS_WARNINGS.items():
             if meta.get(total):
                 self.warn(sentence.format(meta[total]))

@@ -65,7 +65,10 @@ def record_command(
     """
     launch = _Launch()
     with Spool(options.ops) as spool, contextlib.ExitStack() as cleanup:
-        with commands.catching_signals(commands.FORWARDED_SIGNALS, launch.forward), commands.adopting_orphans():
+        with (
+            commands.catching_signals(commands.FORWARDED_SIGNALS, launch.forward),
+            commands.adopting_orphans(),
+        ):
             environment = commands.command_environment() | spool.environment() | dict(extra_environment or {})
             recorder = Recorder(options, command, spool, environment)
             recorder.begin(command, os.getpid())
@@ -120,7 +123,10 @@ class Attachment:
 
 
 def record_processes(
-    pids: Sequence[int], options: RecordOptions, on_start: Callable[[], None], timer_command: Sequence[str] = ()
+    pids: Sequence[int],
+    options: RecordOptions,
+    on_start: Callable[[], None],
+    timer_command: Sequence[str] = (),
 ) -> RecordResult:
     """Attach until the processes, the duration or `timer_command` end, or we are interrupted."""
     interruptions: list[int] = []

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from scripts.benchmarks import footprint, overhead
+from scripts.benchmarks import footprint, overhead, report_cost
 from scripts.benchmarks.rounds import TABLE_HEADER, Figure
 
 # Each benchmark, with its number of rounds.
@@ -20,6 +20,7 @@ BENCHMARKS: dict[str, tuple[Callable[[int], Iterator[Figure]], int]] = {
     "size": (footprint.recording_size, 1),
     "exit-to-report": (footprint.exit_to_report, 5),
     "memory": (footprint.helper_memory, 1),
+    "reports": (report_cost.large_reports, 5),
     "help": (footprint.help_time, 30),
 }
 

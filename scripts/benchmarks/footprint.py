@@ -10,7 +10,15 @@ import psutil
 
 from perflat.recording import tables
 from perflat.recording.file import read_recording
-from scripts.benchmarks.profilers import DEFAULT_PERIOD, PERF, PERFLAT, perf, perflat, printed_values, workload
+from scripts.benchmarks.profilers import (
+    DEFAULT_PERIOD,
+    PERF,
+    PERFLAT,
+    perf,
+    perflat,
+    printed_values,
+    workload,
+)
 from scripts.benchmarks.rounds import Figure, ratios
 
 
@@ -29,7 +37,10 @@ def recording_size(rounds: int, seconds: float = 60) -> Iterator[Figure]:
         sources = read_recording("perflat.data").table(tables.SAMPLES)["source"]
         ours.append(os.path.getsize("perflat.data") / int((sources == tables.Source.TIMER).sum()))
         _run([*perf(*DEFAULT_PERIOD, "--call-graph", "dwarf"), *_inference(seconds)])
-        theirs.append(os.path.getsize("perf.data") / _run([PERF, "script", "-F", "tid", "-G"]).count(b"\n"))
+        theirs.append(
+            os.path.getsize("perf.data")
+            / _run([PERF, "script", "-i", "perf.data", "-F", "tid", "-G"]).count(b"\n")
+        )
         os.unlink("perf.data")
     yield Figure("Recording size per sample, torch ResNet-18", ours, "bytes")
     yield Figure("The same over perf's with DWARF", [100 * ratio for ratio in ratios(ours, theirs)], "%", 1)

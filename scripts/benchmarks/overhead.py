@@ -31,10 +31,17 @@ def _stolen_percent(launchers: dict[str, list[str]], rounds: int) -> dict[str, S
 
 def _gap_figures(prefixes: dict[str, list[str]], limit: float, rounds: int) -> Iterator[Figure]:
     """The first is perflat, and the second the peer that it must beat."""
-    stolen = _stolen_percent({name: [*prefix, PYTHON] for name, prefix in {"": [], **prefixes}.items()}, rounds)
+    stolen = _stolen_percent(
+        {name: [*prefix, PYTHON] for name, prefix in {"": [], **prefixes}.items()}, rounds
+    )
     ours, rival = list(prefixes)[:2]
     for name in prefixes:
-        yield Figure(f"Time taken: {name}", differences(stolen[name], stolen[""]), "points", limit if name == ours else None)
+        yield Figure(
+            f"Time taken: {name}",
+            differences(stolen[name], stolen[""]),
+            "points",
+            limit if name == ours else None,
+        )
     yield Figure(f"{ours} less {rival}", differences(stolen[ours], stolen[rival]), "points", 0)
 
 
@@ -65,9 +72,13 @@ def python_315(rounds: int) -> Iterator[Figure]:
 
 
 def parked_threads(rounds: int) -> Iterator[Figure]:
-    launchers = {"one": [*perflat(), PYTHON], "many": [*perflat(), PYTHON, "-c", WITH_PARKED_THREADS]}
+    one, many = [PYTHON], [PYTHON, "-c", WITH_PARKED_THREADS]
+    launchers = {"one": one, "many": many, "one recorded": perflat() + one, "many recorded": perflat() + many}
     stolen = _stolen_percent(launchers, rounds)
-    yield Figure("More time taken with 200 parked threads", differences(stolen["many"], stolen["one"]), "points", 0.5)
+    taken = {name: differences(stolen[f"{name} recorded"], stolen[name]) for name in ("one", "many")}
+    yield Figure(
+        "More time taken with 200 parked threads", differences(taken["many"], taken["one"]), "points", 0.5
+    )
 
 
 def _seconds(prefix: list[str], name: str, repeats: int) -> float:
@@ -76,7 +87,10 @@ def _seconds(prefix: list[str], name: str, repeats: int) -> float:
 
 def torch_slowdown(rounds: int) -> Iterator[Figure]:
     for name, repeats in (("resnet18", 80), ("bert", 40)):
-        measures = {"alone": partial(_seconds, [], name, repeats), "recorded": partial(_seconds, perflat(), name, repeats)}
+        measures = {
+            "alone": partial(_seconds, [], name, repeats),
+            "recorded": partial(_seconds, perflat(), name, repeats),
+        }
         seconds = interleave(measures, rounds)
         slowdown = [100 * (ratio - 1) for ratio in ratios(seconds["recorded"], seconds["alone"])]
         yield Figure(f"Whole-run slowdown of torch {name}", slowdown, "%", 4)
@@ -96,7 +110,14 @@ def ping_pong(rounds: int) -> Iterator[Figure]:
         return seconds
 
     under_perf = partial(measure, perf(*DEFAULT_PERIOD, "--latency"))
-    seconds = interleave({"alone": partial(measure, []), "perflat": measure_perflat, "perf": under_perf}, rounds)
+    seconds = interleave(
+        {"alone": partial(measure, []), "perflat": measure_perflat, "perf": under_perf}, rounds
+    )
     yield Figure("Pipe ping-pong: perflat over alone", ratios(seconds["perflat"], seconds["alone"]), "times")
-    yield Figure("Pipe ping-pong: perflat over perf --latency", ratios(seconds["perflat"], seconds["perf"]), "times", 1.2)
+    yield Figure(
+        "Pipe ping-pong: perflat over perf --latency",
+        ratios(seconds["perflat"], seconds["perf"]),
+        "times",
+        1.2,
+    )
     yield Figure("Pipe ping-pong: switch records lost in all", [sum(lost_switches)], "records", 0)

@@ -19,11 +19,22 @@ def perflat(*flags: str) -> list[str]:
 
 
 def perf(*flags: str) -> list[str]:
-    return [PERF, "record", "-q", "--no-buildid", "-e", "cpu-clock", *flags, "--"]
+    return [PERF, "record", "-q", "-o", "perf.data", "--no-buildid", "-e", "cpu-clock", *flags, "--"]
 
 
 def py_spy(hz: int) -> list[str]:
-    return [str(BIN / "py-spy"), "record", "--subprocesses", "--rate", str(hz), "-f", "raw", "-o", "py-spy.txt", "--"]
+    return [
+        str(BIN / "py-spy"),
+        "record",
+        "--subprocesses",
+        "--rate",
+        str(hz),
+        "-f",
+        "raw",
+        "-o",
+        "py-spy.txt",
+        "--",
+    ]
 
 
 def austin(hz: int) -> list[str]:
@@ -42,7 +53,9 @@ def workload(name: str, *arguments: object) -> list[str]:
 
 def printed_values(argv: list[str], field: str) -> list[float]:
     """The values of a JSON field in the workload's output, among whatever the profiler printed."""
-    result = subprocess.run(argv, capture_output=True, text=True, check=False)  # Some peers fail after a good run.
+    result = subprocess.run(
+        argv, capture_output=True, text=True, check=False
+    )  # Some peers fail after a good run.
     values = re.findall(rf'"{field}": ([-+.\de]+)', result.stdout)
     if not values:
         raise SystemExit(f"{' '.join(argv)} failed:\n{result.stderr}")

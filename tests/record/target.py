@@ -75,7 +75,9 @@ def _default_signals():
 def attached(perflat, pid, *flags):
     """Records for as long as the block runs, and ends the recording as Ctrl-C does."""
     argv = perflat.argv("record", "-p", pid, *flags)
-    with subprocess.Popen(argv, cwd=perflat.folder, stderr=subprocess.PIPE, text=True, preexec_fn=_default_signals) as recorder:
+    with subprocess.Popen(
+        argv, cwd=perflat.folder, stderr=subprocess.PIPE, text=True, preexec_fn=_default_signals
+    ) as recorder:
         try:
             assert "Ctrl-C" in recorder.stderr.readline()
             yield recorder

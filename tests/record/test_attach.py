@@ -19,7 +19,8 @@ BACKENDS = ["perf", "poll"]
 # Where Yama is on, a process must consent to being read by one that is not its ancestor.
 CONSENTING = [
     sys.executable, "-S", "-c",
-    "import ctypes, os, sys; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1)); os.execvp(sys.argv[1], sys.argv[1:])",
+    "import ctypes, os, sys; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1))\n"
+    "os.execvp(sys.argv[1], sys.argv[1:])",
 ]  # fmt: skip
 
 
@@ -64,7 +65,9 @@ def test_threads_born_during_the_attach_are_recorded_once(perflat):
     switches = recording_of(perflat).table(tables.SWITCHES)
     assert woken and woken <= set(switches["tid"])
     for cpu in set(switches["cpu"]):
-        rows = switches[(switches["cpu"] == cpu) & (switches["time_ns"] > recording_of(perflat).meta["start_ns"])]
+        rows = switches[
+            (switches["cpu"] == cpu) & (switches["time_ns"] > recording_of(perflat).meta["start_ns"])
+        ]
         rows = rows[rows["time_ns"].argsort(kind="stable")]
         assert not ((rows["tid"][1:] == rows["tid"][:-1]) & (rows["event"][1:] == rows["event"][:-1])).any()
 

@@ -24,7 +24,9 @@ from tests.record.target import (
 @pytest.mark.parametrize("backend", ["perf", "poll"])
 @pytest.mark.parametrize(("script", "status"), [("exit 3", 3), ("kill -SEGV $$", -signal.SIGSEGV)])
 def test_record_ends_as_the_command_did(perflat, backend, script, status):
-    result = perflat.run("record", "--backend", backend, "--", "sh", "-c", f"ulimit -c 0; {script}", check=False)
+    result = perflat.run(
+        "record", "--backend", backend, "--", "sh", "-c", f"ulimit -c 0; {script}", check=False
+    )
     assert result.returncode == status
     meta = recording_of(perflat).meta
     assert (meta["exit_status"], meta["complete"], meta["backend"]) == (status, True, backend)
@@ -76,12 +78,17 @@ def test_the_command_inherits_just_what_it_would_have(perflat):
     with open(os.devnull) as extra:
         alone, recorded = run(), run(*perflat.argv("record", "-q", "--"))
     assert alone <= recorded
-    assert {line.partition(b"=")[0].decode() for line in recorded - alone} == {"ONEDNN_JIT_PROFILE", SPOOL_VARIABLE}
+    assert {line.partition(b"=")[0].decode() for line in recorded - alone} == {
+        "ONEDNN_JIT_PROFILE",
+        SPOOL_VARIABLE,
+    }
 
 
 def test_the_command_keeps_its_streams_and_its_own_options(perflat):
     script = "cat; echo $ONEDNN_JIT_PROFILE $0 $1; echo oops >&2"
-    result = perflat.run("record", "-q", "sh", "-c", script, "-o", "--help", input="in\n", env={"ONEDNN_JIT_PROFILE": "0"})
+    result = perflat.run(
+        "record", "-q", "sh", "-c", script, "-o", "--help", input="in\n", env={"ONEDNN_JIT_PROFILE": "0"}
+    )
     assert (result.stdout, result.stderr) == ("in\n0 -o --help\n", "oops\n")
 
 
@@ -119,7 +126,9 @@ def test_python_is_found_behind_uv_run(perflat):
 
 def test_a_thread_other_than_the_first_may_call_exec(perflat):
     script = "import os, sys, threading; threading.Thread(target=os.execv, args=[sys.argv[1], sys.argv[1:]]).start()"
-    result = perflat.run("record", "--", sys.executable, "-c", script, *OBEDIENT, input="work 200\n", check=False)
+    result = perflat.run(
+        "record", "--", sys.executable, "-c", script, *OBEDIENT, input="work 200\n", check=False
+    )
     assert result.returncode == OBEDIENT_STATUS
     assert cpu_seconds_by_function(perflat)["work"] > 0.1
 
@@ -150,14 +159,18 @@ def test_delay_leaves_out_the_start(perflat, backend):
     recording = recording_of(perflat)
     start_ns = recording.meta["start_ns"]
     assert start_ns - int(recording.table(tables.TASKS)["time_ns"].min()) == 200_000_000
-    assert samples_from(recording, tables.Source.TIMER, tables.Source.POLLED)["time_ns"].min() >= start_ns - 2e6
+    assert (
+        samples_from(recording, tables.Source.TIMER, tables.Source.POLLED)["time_ns"].min() >= start_ns - 2e6
+    )
 
 
 def test_a_command_that_ends_within_the_delay_is_pointed_out(perflat):
     assert "before --delay" in perflat.run("record", "--delay", "1min", "--", "true").stderr
 
 
-@pytest.mark.parametrize(("flags", "period_ns"), [([], 1_618_034), (["-F", "250", "-g"], 4_000_000), (["-c", "700001"], 700_001)])
+@pytest.mark.parametrize(
+    ("flags", "period_ns"), [([], 1_618_034), (["-F", "250", "-g"], 4_000_000), (["-c", "700001"], 700_001)]
+)
 def test_the_rate_is_the_one_asked_for(perflat, flags, period_ns):
     perflat.run("record", *flags, "--", *OBEDIENT, input="work 150\n", check=False)
     recording = recording_of(perflat)

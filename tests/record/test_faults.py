@@ -85,9 +85,11 @@ def test_lost_records_are_counted_and_parallelism_recovers(perflat_as_each_user,
     recording = recording_of(perflat)
     assert recording.meta["lost_samples"] > 0 and recording.meta["lost_switches"] > 0
     assert tables.Switch.LOST in recording.table(tables.SWITCHES)["event"]
-    assert any("lost" in warning for warning in perflat.json("report")["warnings"])
+    assert any("dropped" in warning for warning in perflat.json("report")["warnings"])
     rows = perflat.json("report", "--sort", "parallelism,symbol", "--children")["rows"]
-    recovered = {int(row["parallelism"]): row["cpu_seconds"] for row in rows if row["symbol"] == "recovered_work"}
+    recovered = {
+        int(row["parallelism"]): row["cpu_seconds"] for row in rows if row["symbol"] == "recovered_work"
+    }
     assert recovered[1] > 0.1 and max(recovered) == 1
 
 

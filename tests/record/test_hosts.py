@@ -52,7 +52,9 @@ def test_too_few_descriptors_to_attach_give_the_poll_backend(perflat):
     with Target.alone(perflat) as target:
         target.ask("park 200")
         limit = 60 + 5 * os.cpu_count()
-        result = wrapped(perflat, "prlimit", f"--nofile={limit}").run("record", "-p", target.pid, "--duration", "0.1")
+        result = wrapped(perflat, "prlimit", f"--nofile={limit}").run(
+            "record", "-p", target.pid, "--duration", "0.1"
+        )
     assert "too few file descriptors" in result.stderr and "nofile" in result.stderr
     assert recording_of(perflat).meta["backend"] == "poll"
 
@@ -82,7 +84,14 @@ def test_doctor_finds_the_host_of_these_tests_fit(perflat_as_each_user):
     diagnosis = perflat_as_each_user.json("doctor")
     statuses = {row["name"]: row["status"] for row in diagnosis["rows"]}
     assert diagnosis["backend"] == "perf" and statuses["perf events"] == statuses["Python stacks"] == "ok"
-    assert {"paranoid level", "seccomp", "Yama", "locked memory", "descriptors", "CPU quota"} <= statuses.keys()
+    assert {
+        "paranoid level",
+        "seccomp",
+        "Yama",
+        "locked memory",
+        "descriptors",
+        "CPU quota",
+    } <= statuses.keys()
 
 
 def test_doctor_prints_the_command_for_each_problem(in_docker):
@@ -102,7 +111,12 @@ def test_doctor_prints_the_command_for_each_problem(in_docker):
     ],
 )
 def test_doctor_on_settings_that_a_test_must_not_change(monkeypatch, setting, value, name, command):
-    probe = doctor._probe() | {"perf_step": "open", "perf_errno": errno.EACCES, "kernel_samples": 0, "memory_errno": 1}
+    probe = doctor._probe() | {
+        "perf_step": "open",
+        "perf_errno": errno.EACCES,
+        "kernel_samples": 0,
+        "memory_errno": 1,
+    }
     monkeypatch.setattr(doctor, "_probe", lambda: probe)
     for module in (doctor, permissions):
         monkeypatch.setattr(module, "sysctl", {setting: value}.get)
@@ -117,13 +131,21 @@ def test_doctor_on_settings_that_a_test_must_not_change(monkeypatch, setting, va
         ("0::/a/b", {"a/b/cpu.max": "max 100000"}, None, 0),
         (
             "0::/a/b",
-            {"a/b/cpu.max": "400000 100000", "a/cpu.max": "150000 100000", "a/cpu.stat": "throttled_usec 250000"},
+            {
+                "a/b/cpu.max": "400000 100000",
+                "a/cpu.max": "150000 100000",
+                "a/cpu.stat": "throttled_usec 250000",
+            },
             1.5,
             0.25,
         ),
         (
             "4:cpu,cpuacct:/docker/1f\n3:memory:/x\n0::/",
-            {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000", "cpu/cpu.stat": "throttled_time 2000000000"},
+            {
+                "cpu/cpu.cfs_quota_us": "50000",
+                "cpu/cpu.cfs_period_us": "100000",
+                "cpu/cpu.stat": "throttled_time 2000000000",
+            },
             0.5,
             2,
         ),
