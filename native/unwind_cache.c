@@ -97,7 +97,8 @@ static bool is_entry_code(const struct elf_image *image, uint64_t address) {
            !eh_frame_find(image, entry_point, &entry) && elf_image_dynamic_symbol(image, "_r_debug", &unused);
 }
 
-static struct unwind_rule describe(struct unwind_cache *cache, struct unwind_code *code, uint64_t pc, bool is_return_address) {
+static struct unwind_rule describe(struct unwind_cache *cache, struct unwind_code *code, uint64_t pc,
+                                   bool is_return_address) {
     const struct unwind_mapping *mapping = code->mapping;
     // By its bytes, because AArch64's vDSO and musl have no table for it.
     const uint8_t *bytes = unwind_code_at(code, pc, arch.signal_return_size);
