@@ -32,7 +32,9 @@ _kept: dict[object, Region] = {}
 _kept_with_flops: dict[object, Region] = {}
 _events = EventStream()
 _try_emit = _events.emit
-_running_loop: Callable[[], object] = type(None)  # asyncio's own function, once that is imported.
+# Gives None outside an event loop. It is replaced as asyncio is imported and then used, to stay as cheap as it can.
+_running_loop: Callable[[], object] = type(None)
+_asyncio_loop = _running_loop
 _hooks = Hooks()
 
 
@@ -52,7 +54,8 @@ class Region:
         if _running_loop() is None:
             kind, call, outer_call = _BEGIN, 0, 0
         else:
-            loops.watch_running_loop()
+            if _running_loop is not _running_step:
+                _follow_steps()
             outer = _innermost.get()
             kind, call, outer_call = _BEGIN_IN_LOOP, new_id(), outer[0] if outer else 0
             _innermost.set((call, self, outer))
@@ -213,8 +216,21 @@ def _on_suspend(context: Context) -> None:
 
 
 def _watch_for_loops(asyncio: Any) -> None:
+    global _running_loop, _asyncio_loop
+    _running_loop = _asyncio_loop = asyncio._get_running_loop
+
+
+def _follow_steps() -> None:
     global _running_loop
-    _running_loop = asyncio._get_running_loop
+    _running_loop = _running_step
+    _running_step()
+
+
+def _running_step() -> object:
+    """Before 3.12, asyncio makes a system call to say that its loop is running."""
+    if loops._this_thread.step is None and _asyncio_loop() is not None:
+        loops.watch_running_loop()
+    return loops._this_thread.step
 
 
 _RECORDING_METHODS = {"__enter__": Region.__enter__, "__exit__": Region.__exit__}

@@ -92,7 +92,7 @@ def calls(perflat):
     return {row["op"]: row["calls"] for row in perflat.json("ops")["rows"]}
 
 
-def test_threads_children_backward_passes_and_compilers(perflat, record):
+def test_threads_children_backward_passes_and_torchscript(perflat, record):
     record(
         """
         import multiprocessing, sys, threading, torch
@@ -150,6 +150,34 @@ def test_threads_children_backward_passes_and_compilers(perflat, record):
     }
     assert {name: found.get(name) for name in expected} == expected
     assert by(perflat.json("regions")["rows"], "region")["across a hand-over"]["calls"] == 1
+
+
+def test_torch_compile_never_compiles_a_hand_over(perflat, record):
+    record(
+        """
+        import os, sys, time, torch, perflat
+        adapter = sys.modules["_perflat_probes.frameworks"]._running[0]._adapters[0]
+
+        @torch.compiler.disable
+        def ask_for_hand_over():
+            adapter._batch_ns = 0
+
+        @perflat.region("compiled")
+        @torch.compile(backend="eager")
+        def model(values):
+            values = values.cos()
+            ask_for_hand_over()
+            time.sleep(0.3)
+            return values
+
+        results = [model(torch.ones(4)) for _ in range(3)]
+        assert all(result.equal(torch.ones(4).cos()) for result in results)
+        compiled = torch._dynamo.utils.get_compilation_metrics()
+        assert {os.path.basename(frame.co_filename) for frame in compiled if frame.co_filename} == {"script.py"}
+        """,
+        "--ops",
+    )
+    assert by(perflat.json("regions")["rows"], "region")["compiled"]["calls"] == 3
 
 
 def test_it_makes_way_for_the_scripts_own_profiler(perflat, record):

@@ -58,6 +58,7 @@ class PyTorch(Adapter):
             lambda module: self.hooks.wrap(module, "_enable_profiler_legacy", self._make_way),
         )
         self.hooks.wrap(threading.Thread, "start", self._before_thread_starts)
+        self._hide_from_compiler()
         self._config = autograd.ProfilerConfig(
             autograd.ProfilerState.CPU, True, self.wants_memory, False, True, False,
             self.module._C._profiler._ExperimentalConfig(),
@@ -99,6 +100,13 @@ class PyTorch(Adapter):
         self._hand_over()
         if self._others is None:
             transport.warn_if_killed("torch", None)
+
+    def _hide_from_compiler(self) -> None:
+        """A hand-over may interrupt a function under torch.compile, which would go on to compile ours."""
+        frames, entry = self.module._C._dynamo.eval_frame, MainThreadCall.__bool__.__code__
+        if hasattr(frames, "set_code_exec_strategy"):
+            skip = frames._FrameAction.SKIP
+            frames.set_code_exec_strategy(entry, frames._FrameExecStrategy(skip, skip))
 
     def _begin_watching(self) -> None:
         transport.warn_if_killed("torch", _KILLED_WARNING)
