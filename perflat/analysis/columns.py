@@ -52,6 +52,7 @@ def group_rows(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
         codes, values = pd.factorize(column, size_hint=1024)
         groups *= len(values)
         groups += codes
+        del codes
         groups, distinct = pd.factorize(groups, size_hint=1024)
     example = np.empty(len(distinct), np.intp)
     example[groups] = np.arange(len(groups))

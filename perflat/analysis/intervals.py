@@ -79,11 +79,18 @@ def without_overlap(starts: Ints, ends: Ints) -> tuple[Ints, Ints, Ints]:
     return rows[real], starts[real], ends[real]
 
 
+def without_seams(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+    """Join each interval that begins where the one before it ends to that one. Most of a timeline's do."""
+    is_apart = np.ones(len(starts) + 1, bool)
+    is_apart[1:-1] = starts[1:] != ends[:-1]
+    return starts[is_apart[:-1]], ends[is_apart[1:]]
+
+
 class Coverage:
     """The union of some intervals."""
 
     def __init__(self, starts: Ints, ends: Ints) -> None:
-        _, self._starts, ends = without_overlap(starts, ends)
+        _, self._starts, ends = without_overlap(*without_seams(starts, ends))
         self._last_end = np.append(0, ends)  # By the number of intervals begun.
         self._before = np.append(0, np.cumsum(ends - self._starts))
 

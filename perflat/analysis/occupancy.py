@@ -3,19 +3,14 @@
 import numpy as np
 
 from perflat.analysis.columns import Floats, Ints, ratio
-from perflat.analysis.intervals import Window, differs_from_next
+from perflat.analysis.intervals import Window, differs_from_next, without_seams
 
 
 class Occupancy:
     """A step function: `level[i]` intervals hold the time from `edges_ns[i]` to the next edge."""
 
     def __init__(self, window: Window, start_ns: Ints, end_ns: Ints) -> None:
-        # Most intervals begin where the one before them ends, which changes nothing.
-        seamless = start_ns[1:] == end_ns[:-1]
-        starts, ends = (
-            start_ns[np.append(True, ~seamless)[: len(start_ns)]],
-            end_ns[np.append(~seamless, True)[: len(end_ns)]],
-        )
+        starts, ends = without_seams(start_ns, end_ns)
         time_ns = np.concatenate([[window.start_ns], starts, ends])
         order = np.argsort(time_ns, kind="stable")
         level = np.cumsum(np.repeat(np.array([0, 1, -1], np.int32), [1, len(starts), len(ends)])[order])

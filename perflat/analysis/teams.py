@@ -10,7 +10,7 @@ import numpy as np
 
 from perflat.analysis.columns import Floats, Ints, Mask, evenly_spread, group_rows, ratio, sum_by
 from perflat.analysis.idle import SPIN_WAIT, idle_charges
-from perflat.analysis.intervals import Coverage, differs_from_previous
+from perflat.analysis.intervals import Coverage, differs_from_previous, without_seams
 from perflat.analysis.observed import Observed
 from perflat.analysis.occupancy import Occupancy
 from perflat.analysis.profile import Charges, Kind, Spans, State
@@ -108,12 +108,12 @@ def _earned_by_workers(timeline: Spans, calling: Ints, work: Charges, occupancy:
     helping = helping[np.argsort(work.owner[helping], kind="stable")]
     owner, thread = work.owner[helping], timeline.thread[calling]
     # On this axis every working CPU earns at the rate of one.
-    began, ended = (occupancy.share_until_ns(edge[helping]) for edge in (work.start_ns, work.end_ns))
     start, end = (occupancy.share_until_ns(edge[calling]) for edge in (timeline.start_ns, timeline.end_ns))
     earned = np.zeros(len(calling))
     for caller in thread[differs_from_previous(thread)]:
         spans, helpers = (slice(*np.searchsorted(column, [caller, caller + 1])) for column in (thread, owner))
-        edges = np.concatenate([began[helpers], ended[helpers]])
+        stretches = without_seams(work.start_ns[helping[helpers]], work.end_ns[helping[helpers]])
+        edges = occupancy.share_until_ns(np.concatenate(stretches))
         order = np.argsort(edges, kind="stable")
         active = np.cumsum(np.where(order < len(edges) // 2, 1, -1))
         total = np.append(0, np.cumsum(np.diff(edges[order]) * active[:-1]))
