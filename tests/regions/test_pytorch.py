@@ -180,6 +180,20 @@ def test_torch_compile_never_compiles_a_hand_over(perflat, record):
     assert by(perflat.json("regions")["rows"], "region")["compiled"]["calls"] == 3
 
 
+def test_a_region_inside_compiled_code_is_harmless_without_a_recorder():
+    program = """if True:
+        import perflat, torch
+
+        @torch.compile(backend="eager")
+        def model(values):
+            with perflat.region("inside"):
+                return values + 1
+
+        assert model(torch.ones(1)).item() == 2
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_it_makes_way_for_the_scripts_own_profiler(perflat, record):
     result = record(
         """
