@@ -23,7 +23,7 @@ _SECONDS_PER_UNIT = {"ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 _MAX_SECONDS = 366 * 86400
 
 
-class _Time(click.ParamType):
+class _Time(click.types.FloatParamType):
     name = "time"
 
     def __init__(self, default_unit: str, may_be_zero: bool) -> None:

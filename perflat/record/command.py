@@ -50,7 +50,9 @@ def command_environment() -> dict[str, str]:
     if environment.get("LC_CTYPE") in _COERCED_LOCALES:  # Our own interpreter sets it in the C locale.
         entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
         del environment["LC_CTYPE"]
-        environment.update(entry.split("=", 1) for entry in entries if entry.startswith("LC_CTYPE="))
+        for name, _, value in (entry.partition("=") for entry in entries):
+            if name == "LC_CTYPE":
+                environment[name] = value
     environment.setdefault("ONEDNN_JIT_PROFILE", "2")  # oneDNN then writes the names of its JIT code.
     return environment
 

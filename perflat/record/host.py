@@ -44,7 +44,8 @@ class CpuQuota:
         limits = [
             (cores, folder) for folder in _cpu_cgroups(membership, root) if (cores := _quota_cores(folder))
         ]
-        self.cores, self._folder = min(limits) if limits else (None, None)
+        self.cores: float | None = min(limits)[0] if limits else None
+        self._folder: Path | None = min(limits)[1] if limits else None
 
     @classmethod
     def of(cls, pid: int | str = "self") -> "CpuQuota":

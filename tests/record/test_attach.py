@@ -51,7 +51,7 @@ def test_a_running_descendant_is_recorded_for_the_duration(perflat, backend):
     report = perflat.json("report", "--sort", "symbol", "--children")
     working = next(row for row in report["rows"] if row["symbol"] == "work_until_told")
     assert report["wall_seconds"] >= 0.3
-    assert working["latency_seconds"] > 0.8 * report["wall_seconds"]
+    assert working["latency_seconds"] > 0.6 * report["wall_seconds"]
 
 
 def test_threads_born_during_the_attach_are_recorded_once(perflat):

@@ -155,10 +155,11 @@ def test_duration_ends_the_recording_and_not_the_command(perflat, backend):
 
 @pytest.mark.parametrize("backend", ["perf", "poll"])
 def test_delay_leaves_out_the_start(perflat, backend):
-    perflat.run("record", "--backend", backend, "-D", "200", "--", *OBEDIENT, input="work 500\n", check=False)
+    perflat.run("record", "--backend", backend, "-D", "200", "--", *OBEDIENT, input="work 700\n", check=False)
     recording = recording_of(perflat)
     start_ns = recording.meta["start_ns"]
-    assert start_ns - int(recording.table(tables.TASKS)["time_ns"].min()) == 200_000_000
+    tasks = recording.table(tables.TASKS)
+    assert start_ns - int(tasks["time_ns"][tasks["event"] == tables.TaskEvent.EXEC].min()) == 200_000_000
     assert (
         samples_from(recording, tables.Source.TIMER, tables.Source.POLLED)["time_ns"].min() >= start_ns - 2e6
     )

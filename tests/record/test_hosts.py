@@ -6,12 +6,14 @@ import os
 import pytest
 
 from perflat.record import doctor, host, permissions
+from perflat.recording.tables import Source
 from tests.record.target import (
     OBEDIENT,
     Target,
     cpu_seconds_by_function,
     flushed_meta,
     recording_of,
+    samples_from,
 )
 
 
@@ -72,11 +74,12 @@ def test_parked_threads_cost_the_tick_nothing(perflat, backend, reads_per_tick):
     with Target.recorded(perflat, "--backend", backend) as target:
         target.ask("park 200")
         target.ask("work_until_told")
-        for _ in range(2):  # Time to read each block once.
-            flushed_meta(perflat)
+        while len(set(samples_from(recording_of(perflat), Source.BLOCKED)["tid"])) < 200:
+            flushed_meta(perflat)  # Each block is read once.
+        flushed_meta(perflat)
         before, after = flushed_meta(perflat), flushed_meta(perflat)
     ticks, reads = (after[total] - before[total] for total in ("ticks", "tick_reads"))
-    assert ticks > 0 and before["tick_reads"] >= 200
+    assert ticks > 0
     assert reads <= (reads_per_tick + 1) * ticks
 
 
