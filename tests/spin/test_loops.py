@@ -27,14 +27,16 @@ def wrongly_judged(spin_shares):
 
 
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
-def test_a_stripped_programs_waits_are_spin_and_its_work_is_not(perflat, level):
-    perflat.run("record", "-F", "3000", "--", perflat.compile("loops.c", level, "-s"), 0.06, *LOOPS)
+@pytest.mark.parametrize("group", [("wait",), ("work", "pool")], ids=["waits", "work"])
+def test_a_stripped_programs_waits_are_spin_and_its_work_is_not(perflat, level, group):
+    names = [name for name in LOOPS if name.startswith(group)]
+    perflat.run("record", "-F", "3000", "--", perflat.compile("loops.c", level, "-s"), 0.06, *names)
     recording = read_recording(perflat.folder / "perflat.data")
     samples, is_spin = recording.table(tables.SAMPLES), spinning_samples(recording)[0]
     tids = {task["name"].decode(): task["tid"] for task in recording.table(tables.TASKS)}
     shares = {
         name: is_spin[(samples["tid"] == tids[name]) & (samples["source"] == Source.TIMER)].mean()
-        for name in LOOPS
+        for name in names
     }
     assert not np.isnan(list(shares.values())).any()
     assert wrongly_judged(shares) == {}
@@ -67,12 +69,11 @@ def test_the_same_on_aarch64(tmp_path, level):
     output("qemu-aarch64", *tracing, program, 0.025, *functions, env={**os.environ, "JOB_SIZE": "2000"})
     runs = Counter(int(address, 16) for address in re.findall(r"\[\w+/(\w+)/", trace.read_text()))
 
-    recording = recording_of(program, to_offsets(program, runs), sample_counts=list(runs.values()))
-    add_names(recording)
-    is_spin, addresses = spinning_samples(recording)[0], np.repeat(list(runs), list(runs.values()))
-    shares = {
-        name: is_spin[(span.start <= addresses) & (addresses < span.stop)].mean()
-        for name, span in functions.items()
-    }
-    assert not np.isnan(list(shares.values())).any()
+    shares = {}
+    for name, span in functions.items():  # One each, since only a recording's hottest addresses are examined.
+        own = {address: count for address, count in runs.items() if address in span}
+        assert own, name
+        recording = recording_of(program, to_offsets(program, own), sample_counts=list(own.values()))
+        add_names(recording)
+        shares[name] = spinning_samples(recording)[0].mean()
     assert wrongly_judged(shares) == {}
