@@ -120,8 +120,8 @@ static const char *prepare(const struct recording_plan *wanted) {
 static uint64_t await_exec_record(void) {
     uint64_t start_ns = now_ns();
     for (task_records_apply(); !task_records_first_exec_ns(); task_records_apply()) {
-        if (now_ns() - start_ns > EXEC_WAIT_NS) {
-            totals.escaped_processes++;
+        if (totals.escaped_processes || now_ns() - start_ns > EXEC_WAIT_NS) { // It is a set-user-ID program.
+            totals.escaped_processes = 1;
             discover_thread((struct task_id){plan.pids[0], plan.pids[0]}, TASK_PRESENT, start_ns);
             return start_ns;
         }
@@ -152,14 +152,8 @@ static void total_losses(void) {
 }
 
 static void tidy(void) {
-    struct buffer ended_pids = {0};
-    struct task_stat stat;
     total_losses();
-    tasks_expire(&ended_pids);
-    // A set-user-ID exec gives an exit record. Such a process is still there, and we may not look into it.
-    BUFFER_EACH(uint32_t, pid, &ended_pids)
-        totals.escaped_processes += proc_task_stat(*pid, *pid, &stat) && !stat.exiting && !stat.stack_address;
-    buffer_free(&ended_pids);
+    tasks_expire();
 }
 
 static void stop(void) {

@@ -235,7 +235,7 @@ static uint64_t start(void) {
 
 static void start_sampling(void) { sampling = true; }
 
-static void tidy(void) { tasks_expire(NULL); }
+static void tidy(void) { tasks_expire(); }
 
 static void stop(void) {
     ring_bell(&stop_request);

@@ -191,7 +191,7 @@ static void replay_records(void) {
         if (record.cpu != NO_CPU)
             replay.last_record_ns[record.cpu] = record.time_ns;
         if (record.time_ns > expired_ns + SECOND_NS) {
-            tasks_expire(NULL);
+            tasks_expire();
             expired_ns = record.time_ns;
         }
         if (record.type != PERF_RECORD_SAMPLE && record.type != PERF_RECORD_SWITCH)

@@ -1,6 +1,7 @@
 #include "task_records.h"
 
 #include "tasks.h"
+#include "totals.h"
 #include "writer.h"
 
 struct source {
@@ -20,6 +21,13 @@ void task_records_start(struct perf_events *opened) {
     sources = allocate(events->cpu_count * sizeof *sources);
 }
 
+// A set-user-ID exec gives an exit record, though the process goes on.
+static bool has_escaped(uint32_t pid) {
+    const struct process *process = tasks_find_process(pid, NEVER_NS);
+    struct task_stat stat;
+    return !(process && process->thread_count) && proc_task_stat(pid, pid, &stat) && !stat.exiting;
+}
+
 static void apply(struct source *source) {
     const struct perf_record *record = &source->oldest;
     if (record->type == PERF_RECORD_LOST) {
@@ -29,6 +37,8 @@ static void apply(struct source *source) {
         // It was on this CPU before it had events, or under another id, so the kernel gives no switch-in.
         writer_add(TABLE_SWITCHES, &(struct switch_record){record->time_ns, record->tid, source->cpu, SWITCH_IN, 0});
     }
+    if (record->type == PERF_RECORD_EXIT && record->tid == record->pid && has_escaped(record->pid))
+        totals.escaped_processes++;
     if (!first_exec_ns && record->type == PERF_RECORD_COMM)
         first_exec_ns = record->time_ns;
 }

@@ -224,11 +224,8 @@ void tasks_list_threads(struct buffer *ids) {
     }
 }
 
-void tasks_expire(struct buffer *ended_pids) {
+void tasks_expire(void) {
     pthread_mutex_lock(&lock);
-    BUFFER_EACH(struct task_link *, ended, &processes.ended_earlier)
-        if (ended_pids && tasks_find_process((*ended)->id, NEVER_NS) == (struct process *)*ended)
-            buffer_append(ended_pids, &(*ended)->id, sizeof (*ended)->id);
     table_expire(&threads, destroy_thread);
     table_expire(&processes, destroy_process);
     pthread_mutex_unlock(&lock);

@@ -95,5 +95,5 @@ bool tasks_apply(const struct perf_record *record);
 void tasks_list_processes(struct buffer *pids);
 // Appends a task_id for each live thread.
 void tasks_list_threads(struct buffer *ids);
-// Forgets what had ended before the previous call. Appends those processes' pids to `ended_pids`, unless NULL.
-void tasks_expire(struct buffer *ended_pids);
+// Forgets what had ended before the previous call.
+void tasks_expire(void);

@@ -2,11 +2,13 @@
 
 import errno
 import os
+import shutil
 
 import pytest
 
 from perflat.record import doctor, host, permissions
 from perflat.recording.tables import Source
+from tests.harness import Perflat
 from tests.record.target import (
     OBEDIENT,
     Target,
@@ -161,3 +163,12 @@ def test_the_tightest_cpu_quota_is_found(tmp_path, membership, files, cores, thr
         (tmp_path / name).write_text(text + "\n")
     quota = host.CpuQuota(membership, tmp_path)
     assert (quota.cores, quota.throttled_seconds()) == (cores, throttled_seconds)
+
+
+def test_a_program_that_the_kernel_shields_is_pointed_out(tmp_path):
+    """One that the user may run but not read loses its events, just as a set-user-ID program does."""
+    perflat = Perflat(tmp_path, "ordinary")
+    shutil.copy(shutil.which("sleep"), tmp_path / "sleep")
+    (tmp_path / "sleep").chmod(0o111)
+    without_right_to_read = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all", "env"]
+    assert "gained privileges" in perflat.run("record", "--", *without_right_to_read, "./sleep", "0.5").stderr
