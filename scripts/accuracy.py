@@ -85,9 +85,7 @@ def measure_perf(perflat: Perflat, script: Path, argument: str) -> PerfResult:
         "--",
         *workload,
     )
-    report = perf(
-        "report", "-i", "perf.data", "--latency", "--stdio", "--sort", "dso", "--time", window.read_text()
-    )
+    report = perf("report", "-i", "perf.data", "--latency", "--stdio", "--sort", "dso", "--time", window.read_text())
     rows = re.findall(r"^ *([\d.]+)% +([\d.]+)% +(?:lib)?python[\d.]*t?(?:\.so\S*)? *$", report, re.MULTILINE)
     if not rows or not re.search(r"# +Latency +Overhead", report):
         raise click.ClickException(f"perf's report has no latency for the interpreter:\n{report}")

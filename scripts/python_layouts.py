@@ -188,9 +188,7 @@ def minor_of(build: str) -> int:
 def wrapped(items: list[str], indent: int) -> str:
     # The placeholder keeps each item on one line.
     text = " ".join(item.replace(" ", "\0") + "," for item in items)
-    return textwrap.fill(text, 110, initial_indent=" " * indent, subsequent_indent=" " * indent).replace(
-        "\0", " "
-    )
+    return textwrap.fill(text, 110, initial_indent=" " * indent, subsequent_indent=" " * indent).replace("\0", " ")
 
 
 def table(compiler: str, pythons: Path, build: str) -> str:
@@ -213,9 +211,7 @@ def table(compiler: str, pythons: Path, build: str) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--cc", default="cc")
     arguments = parser.parse_args()

@@ -99,9 +99,7 @@ class Synthetic:
             return {"type": NodeType.MARKER, "owner": 0, "address": int(frame)}
         if "!" not in frame:
             file, _, function = frame.rpartition("|")
-            name, _, line = (
-                function.rpartition(":") if function.rpartition(":")[2].isdigit() else (function, 0, 1)
-            )
+            name, _, line = function.rpartition(":") if function.rpartition(":")[2].isdigit() else (function, 0, 1)
             flags = tables.CodeFlag.CALLS_FORK * (name == "calls_fork")
             code = self._intern(
                 tables.CODES,

@@ -48,9 +48,7 @@ def off_cpu_spans(observed: Observed, axis: CpuAxis, running: Spans) -> Spans:
     sample = np.where((read >= 0) | moved_on, read, lookup(running.sample, beside, -1)).astype(np.int32)
     reason = lookup(samples.reason, read, Reason.OTHER)
 
-    def spans(
-        rows: Mask, start_ns: Ints, end_ns: Ints, state: State, kind: Ints | Kind, stack: Ints
-    ) -> Spans:
+    def spans(rows: Mask, start_ns: Ints, end_ns: Ints, state: State, kind: Ints | Kind, stack: Ints) -> Spans:
         count, thread = int(rows.sum()), gaps.thread[rows].astype(np.int32)
         return Spans(
             thread=thread,
@@ -93,9 +91,7 @@ def wait_kind(reason: Ints) -> Ints:
 
 def _find_gaps(observed: Observed, axis: CpuAxis) -> _Gaps:
     runs, threads = axis.runs, observed.threads
-    next_start_ns = np.where(
-        differs_from_next(runs.thread), threads.end_ns[runs.thread], np.roll(runs.start_ns, -1)
-    )
+    next_start_ns = np.where(differs_from_next(runs.thread), threads.end_ns[runs.thread], np.roll(runs.start_ns, -1))
     first = differs_from_previous(runs.thread)
     first_run_ns = threads.end_ns.copy()
     first_run_ns[runs.thread[first]] = runs.start_ns[first]
@@ -131,9 +127,7 @@ def _reads(observed: Observed, gaps: _Gaps) -> tuple[Ints, Mask]:
     is_own = read >= 0
     length_ns = gaps.end_ns - gaps.start_ns
     short = np.flatnonzero((gaps.began_with == Switch.OUT_BLOCKED) & (length_ns < _SHORT_BLOCK_NS))
-    group = gaps.thread[short].astype(np.int64) * _LENGTH_CLASSES + (2 * np.log2(length_ns[short])).astype(
-        np.int64
-    )
+    group = gaps.thread[short].astype(np.int64) * _LENGTH_CLASSES + (2 * np.log2(length_ns[short])).astype(np.int64)
     order = np.argsort(group, kind="stable")
     short, group = short[order], group[order]
     found, missed = np.flatnonzero(is_own[short]), np.flatnonzero(~is_own[short])
@@ -171,9 +165,7 @@ def _queueing_after_wake_ns(observed: Observed, gaps: _Gaps) -> Ints:
     displaced_at_ns = displacements["time_ns"].astype(np.int64)
     displaced_thread = observed.census.finder.rows(displacements["tid"], displaced_at_ns)
     explained_ns = sum_by(reading, length_ns * (gaps.began_with == Switch.OUT_PREEMPTED), count)
-    explained_ns += sum_by(
-        reading_after(displaced_thread, displaced_at_ns), displacements["duration_ns"], count
-    )
+    explained_ns += sum_by(reading_after(displaced_thread, displaced_at_ns), displacements["duration_ns"], count)
     rest_ns = np.maximum(np.append(queued_ns, 0) - explained_ns, 0)
 
     room_ns = np.minimum(length_ns, rest_ns[reading]) * (gaps.began_with == Switch.OUT_BLOCKED)

@@ -40,9 +40,7 @@ def call_tree(profiles: Sequence[Profile], inverted: bool) -> pd.DataFrame:
     for name in WEIGHTS:
         own = sum_by(stack, np.concatenate([weights_of(profile)[name] for profile in profiles]), len(tree))
         rows[name] = tree.subtree_sums(own)
-    return with_cores(
-        rows[(rows["node"] != ROOT) & ((rows["latency_seconds"] > 0) | (rows["cpu_seconds"] > 0))]
-    )
+    return with_cores(rows[(rows["node"] != ROOT) & ((rows["latency_seconds"] > 0) | (rows["cpu_seconds"] > 0))])
 
 
 def _inverted(tree: StackTree, stacks: Ints) -> tuple[StackTree, Ints]:

@@ -121,9 +121,7 @@ def _spin_within_jobs(observed: Observed, spans: Spans, work: Ints) -> tuple[Int
     A job's function is one that holds much of the workers' work, and that their callers run too.
     """
     tree, frame_count = observed.stacks.tree, len(observed.stacks.frames)
-    work_ns = tree.subtree_sums(
-        sum_by(spans.stack[work], spans.end_ns[work] - spans.start_ns[work], len(tree))
-    )
+    work_ns = tree.subtree_sums(sum_by(spans.stack[work], spans.end_ns[work] - spans.start_ns[work], len(tree)))
     is_job = sum_by(tree.frame[1:], work_ns[1:], frame_count) > _JOB_SHARE * work_ns[ROOT]
     in_callers = np.flatnonzero(observed.stacks.python_part(np.arange(len(tree))))
     shared = np.intersect1d(tree.frame[in_callers], observed.stacks.library_frames)
@@ -131,9 +129,7 @@ def _spin_within_jobs(observed: Observed, spans: Spans, work: Ints) -> tuple[Int
     spin = np.flatnonzero(
         (spans.state == State.SPINNING) & observed.may_serve_python[spans.thread] & in_job[spans.stack]
     )
-    work_at, spin_at = (
-        observed.window.key(spans.thread[rows], spans.start_ns[rows]) for rows in (work, spin)
-    )
+    work_at, spin_at = (observed.window.key(spans.thread[rows], spans.start_ns[rows]) for rows in (work, spin))
     nearest = nearest_in_group(spans.thread[work], work_at, spans.thread[spin], spin_at)
     return spin[nearest >= 0], nearest[nearest >= 0]
 
@@ -157,9 +153,7 @@ def _read_beside(observed: Observed, libraries: Libraries, thread: Ints, time_ns
 def callers_at(observed: Observed, spans: Spans, rows: Ints, thread: Ints, time_ns: Ints) -> Candidates:
     """Pairs each (worker thread, time) with those of these spans, of its own process, that hold the time."""
     window, process = observed.window, observed.census.process
-    rows = rows[
-        observed.is_caller[spans.thread[rows]] & (observed.stacks.python_part(spans.stack[rows]) != ROOT)
-    ]
+    rows = rows[observed.is_caller[spans.thread[rows]] & (observed.stacks.python_part(spans.stack[rows]) != ROOT)]
     key = window.key(process[thread], time_ns)
     order = np.argsort(key, kind="stable")
     first, end = (
@@ -168,9 +162,7 @@ def callers_at(observed: Observed, spans: Spans, rows: Ints, thread: Ints, time_
     )
     span, offset = expand(end - first)
     stack = observed.stacks.python_part(spans.stack[rows])[span]
-    return Candidates(
-        order[first[span] + offset], spans.thread[rows][span], stack, np.ones(len(span), np.int8)
-    )
+    return Candidates(order[first[span] + offset], spans.thread[rows][span], stack, np.ones(len(span), np.int8))
 
 
 def choose(observed: Observed, candidates: Candidates, worker: Ints) -> Choice:

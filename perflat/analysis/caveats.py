@@ -57,6 +57,4 @@ def _late_reads(observed: Observed) -> list[str]:
     late = np.count_nonzero(flags & SampleFlag.LATE)
     if late <= max(_NOTABLE_LATE_SHARE * len(flags), 5):
         return []
-    return [
-        f"{late / len(flags):.0%} of the Python stacks were read late, and may be those of a moment later."
-    ]
+    return [f"{late / len(flags):.0%} of the Python stacks were read late, and may be those of a moment later."]

@@ -84,9 +84,7 @@ def compare(
         total |= {name: column.item() for name, column in fields.items()}
 
     rows = pd.DataFrame(list(numbers), columns=list(keys), dtype=object).assign(**columns)
-    order = np.lexsort(
-        (-rows["change_cpu_seconds"].abs(), -rows["change_seconds"].abs(), ~rows["significant"])
-    )
+    order = np.lexsort((-rows["change_cpu_seconds"].abs(), -rows["change_seconds"].abs(), ~rows["significant"]))
     return Comparison(
         before=runs[: len(before)],
         after=runs[len(before) :],
@@ -143,9 +141,7 @@ def _warnings(profiles: Sequence[Profile]) -> list[str]:
     for what, found in setups.items():
         if len(found := found - {None}) > 1:
             listed = ", ".join(sorted(map(str, found)))
-            warnings.append(
-                f"The recordings come from different {what} ({listed}), which may explain a change."
-            )
+            warnings.append(f"The recordings come from different {what} ({listed}), which may explain a change.")
     alike: defaultdict[str, dict[str, str]] = defaultdict(dict)  # The same sentence, but for its figures.
     for profile in profiles:
         texts = list(profile.warnings)

@@ -45,9 +45,7 @@ def cut_at(profile: Profile, thread: Ints, time_ns: Ints) -> Profile:
     charges, window = profile.charges, Window(profile.start_ns, profile.end_ns)
     edges = np.unique(window.key(thread, time_ns))
     waits = np.flatnonzero(charges.cpu_seconds == 0)
-    start, end = (
-        window.key(charges.owner[waits], edge[waits]) for edge in (charges.start_ns, charges.end_ns)
-    )
+    start, end = (window.key(charges.owner[waits], edge[waits]) for edge in (charges.start_ns, charges.end_ns))
     first = np.searchsorted(edges, start, "right")
     cuts = np.searchsorted(edges, end) - first
     if not (cuts > 0).any():
@@ -68,9 +66,7 @@ def during(profile: Profile, ranges: str) -> Profile:
     bounds = np.array(_time_ranges(ranges, profile), np.int64)
     _, starts, ends = without_overlap(*Window(profile.start_ns, profile.end_ns).clip(bounds).T)
     if not len(starts):
-        raise PerflatError(
-            f"--time {ranges} is outside the recording, which is {profile.wall_seconds:.3f} s long.", 2
-        )
+        raise PerflatError(f"--time {ranges} is outside the recording, which is {profile.wall_seconds:.3f} s long.", 2)
 
     def clipped(table: _Rows) -> _Rows:
         rows, _, start_ns, end_ns = overlaps(table.start_ns, table.end_ns, starts, ends)
@@ -103,9 +99,7 @@ def _time_ranges(text: str, profile: Profile) -> list[tuple[int, int]]:
                 f"--time cannot use {item!r}. Give START,STOP in seconds (1.5,3 or 1.5,) or shares (0%-10% or 10%/2).",
                 2,
             )
-        ranges.append(
-            (profile.start_ns + round(min(low, length_ns)), profile.start_ns + round(min(high, length_ns)))
-        )
+        ranges.append((profile.start_ns + round(min(low, length_ns)), profile.start_ns + round(min(high, length_ns))))
     return ranges
 
 

@@ -33,9 +33,7 @@ def findings(profile: Profile) -> list[str]:
         return []
     reader = _Reader(profile)
     found = [*reader.serial_work(), *reader.waits(), *reader.lack_of_cpus(), *reader.wasted_threads()]
-    ranked = sorted(
-        (finding for finding in found if finding[0] >= _WORTH_SAYING), key=lambda finding: -finding[0]
-    )
+    ranked = sorted((finding for finding in found if finding[0] >= _WORTH_SAYING), key=lambda finding: -finding[0])
     return [text for _, text in ranked[:MOST_FINDINGS]]
 
 
@@ -47,9 +45,7 @@ def margin_points(profile: Profile) -> float:
     charges = profile.charges
     total_seconds, period_seconds = charges.latency_seconds.sum(), profile.period_ns / 1e9
     instants = max(charges.latency_seconds[charges.cpu_seconds > 0].sum() / period_seconds, 1)
-    return (
-        min(float(98 * np.sqrt(instants) * period_seconds / total_seconds), 100) if total_seconds > 0 else 100
-    )
+    return min(float(98 * np.sqrt(instants) * period_seconds / total_seconds), 100) if total_seconds > 0 else 100
 
 
 class _Reader:
@@ -61,9 +57,7 @@ class _Reader:
         own = own_nodes(profile)
         self._blamed = np.where(own != ROOT, own, python_nodes(profile))
         is_import = [frame.file.startswith("<frozen importlib") for frame in profile.frames]
-        self._in_import = (tree.innermost(tree.per_node(np.array(is_import, bool))) != ROOT)[
-            self._charges.stack
-        ]
+        self._in_import = (tree.innermost(tree.per_node(np.array(is_import, bool))) != ROOT)[self._charges.stack]
 
     def _share(self, rows: Mask) -> float:
         return float(self._charges.latency_seconds[rows].sum()) / self._total_seconds
@@ -75,12 +69,8 @@ class _Reader:
         """Names the line of the user's own code with the most of this latency, or else the function."""
         profile = self._profile
         stack = self._charges.stack[rows]
-        is_marker = profile.tree.per_node(
-            np.array([frame.type == FrameType.MARKER for frame in profile.frames], bool)
-        )
-        node = np.where(
-            self._blamed[stack] != ROOT, self._blamed[stack], profile.tree.innermost(~is_marker)[stack]
-        )
+        is_marker = profile.tree.per_node(np.array([frame.type == FrameType.MARKER for frame in profile.frames], bool))
+        node = np.where(self._blamed[stack] != ROOT, self._blamed[stack], profile.tree.innermost(~is_marker)[stack])
         seconds = sum_by(profile.tree.frame[node] + 1, self._charges.latency_seconds[rows], 2)[1:]
         top = int(seconds.argmax())
         if seconds[top] < _WORTH_NAMING * self._total_seconds:
@@ -106,9 +96,7 @@ class _Reader:
         yield from self._about("Importing modules", apart)
         rest = " outside imports" if apart.any() else ""
         yield from self._about(f"Serial Python{rest}", (kind == Kind.PYTHON) & is_serial & ~apart, True)
-        yield from self._about(
-            f"Native code on one core{rest}", (kind == Kind.NATIVE) & is_serial & ~apart, True
-        )
+        yield from self._about(f"Native code on one core{rest}", (kind == Kind.NATIVE) & is_serial & ~apart, True)
         yield from self._about(f"Time in the kernel{rest}", (kind == Kind.KERNEL) & ~apart)
         parallel = np.isin(kind, [Kind.PYTHON, Kind.NATIVE]) & (self._charges.parallelism > 1)
         for share, text in self._about("Work that already runs on several cores", parallel):
@@ -123,9 +111,7 @@ class _Reader:
 
     def lack_of_cpus(self) -> Iterator[Finding]:
         profile, held_up = self._profile, self._charges.kind == Kind.RUNNABLE
-        shortage = find_shortage(
-            profile.recording.meta, Window(profile.start_ns, profile.end_ns), profile.timeline
-        )
+        shortage = find_shortage(profile.recording.meta, Window(profile.start_ns, profile.end_ns), profile.timeline)
         if shortage is None:
             return
         text = f"Threads were ready but lacked a CPU for {shortage.share:.0%} of the time, because {shortage.cause}."

@@ -111,8 +111,7 @@ class _Namer:
         # Where the Python frames cannot be read, the interpreter's C frames are all there is to show.
         self._interpreters = set(interpreters["module"][interpreters["status"] == InterpreterStatus.READABLE])
         self._modules = [
-            self._describe_module(number, module)
-            for number, module in enumerate(recording.table(tables.MODULES), 1)
+            self._describe_module(number, module) for number, module in enumerate(recording.table(tables.MODULES), 1)
         ]
 
     def _describe_module(self, number: int, module: Records) -> tuple[str, str, Role]:
@@ -120,9 +119,7 @@ class _Namer:
         special: dict[int, str] = {ModuleType.VDSO: "[vdso]", ModuleType.ANONYMOUS: "[jit]"}
         dso = special.get(int(module["type"])) or os.path.basename(path)
         # Builds differ in which standard modules they link in, so those count as the interpreter too.
-        if number in self._interpreters or (
-            self._interpreters and ("/lib-dynload/" in path or _LAUNCHER.match(dso))
-        ):
+        if number in self._interpreters or (self._interpreters and ("/lib-dynload/" in path or _LAUNCHER.match(dso))):
             return dso, path, Role.INTERPRETER
         return dso, path, Role.SYSTEM if _SYSTEM_LIBRARY.match(dso) else Role.LIBRARY
 

@@ -59,15 +59,12 @@ class IdleTime:
 
     def _split(self, waits: _Waits, spans: Ints, descend: bool = False) -> tuple[_Waits, _Waits]:
         """The parts of the waits that lie within these spans, moved to them, and the parts that do not."""
-        rows, span_start, span_end = without_overlap(
-            self._timeline.start_ns[spans], self._timeline.end_ns[spans]
-        )
+        rows, span_start, span_end = without_overlap(self._timeline.start_ns[spans], self._timeline.end_ns[spans])
         holes = np.append(self._window.start_ns, span_end), np.append(span_start, self._window.end_ns)
         inside = overlaps(waits.start_ns, waits.end_ns, span_start, span_end)
         outside = overlaps(waits.start_ns, waits.end_ns, *holes)
         moved, left = (
-            replace(waits.take(part.query), start_ns=part.start, end_ns=part.end)
-            for part in (inside, outside)
+            replace(waits.take(part.query), start_ns=part.start, end_ns=part.end) for part in (inside, outside)
         )
         if descend:
             self._descend(moved)
@@ -173,9 +170,7 @@ class IdleTime:
         ready = timeline.take(timeline.state == State.RUNNABLE)
         ready_in, waiting_in = process[ready.thread], process[spans.thread]
         starved = Coverage(window.key(ready_in, ready.start_ns), window.key(ready_in, ready.end_ns))
-        starved_ns = starved.within(
-            window.key(waiting_in, waits.start_ns), window.key(waiting_in, waits.end_ns)
-        )
+        starved_ns = starved.within(window.key(waiting_in, waits.start_ns), window.key(waiting_in, waits.end_ns))
         return np.where(spans.state == State.SPINNING, starved_ns, 0)
 
     def _after_exit(self, thread: int, start_ns: Ints, end_ns: Ints) -> Charges:

@@ -115,6 +115,4 @@ def nearest_in_group(groups: Ints, positions: Ints, group: Ints, position: Ints)
     far = np.iinfo(np.int64).max
     gap_before = np.where(lookup(groups, before, -1) == group, position - lookup(positions, before, 0), far)
     gap_after = np.where(lookup(groups, after, -1) == group, lookup(positions, after, 0) - position, far)
-    return np.where(
-        np.minimum(gap_before, gap_after) == far, -1, np.where(gap_before <= gap_after, before, after)
-    )
+    return np.where(np.minimum(gap_before, gap_after) == far, -1, np.where(gap_before <= gap_after, before, after))

@@ -33,9 +33,7 @@ def python_nodes(profile: Profile) -> Ints:
 
 def own_nodes(profile: Profile) -> Ints:
     """For each stack, its innermost node in the user's own Python code, or the root."""
-    return profile.tree.innermost(
-        profile.tree.per_node(np.array([is_own_code(f) for f in profile.frames], bool))
-    )
+    return profile.tree.innermost(profile.tree.per_node(np.array([is_own_code(f) for f in profile.frames], bool)))
 
 
 def frame_lines(profile: Profile) -> list[str]:
@@ -54,9 +52,7 @@ def stack_labels(profile: Profile, key: str) -> Labels:
     else:
         names = [frame.dso if key == "dso" else frame.symbol for frame in profile.frames]
     codes, values = labels_of([*names, NO_PYTHON if key in PYTHON_KEYS else "[unknown]"])
-    return Labels(
-        codes[profile.tree.frame[python_nodes(profile) if key in PYTHON_KEYS else slice(None)]], values
-    )
+    return Labels(codes[profile.tree.frame[python_nodes(profile) if key in PYTHON_KEYS else slice(None)]], values)
 
 
 def _source_line(profile: Profile) -> Labels:
@@ -69,9 +65,7 @@ def _source_line(profile: Profile) -> Labels:
     location = lookup(profile.leaf_location, charges.sample, -1)
     has_line = profile.tree.per_node(is_code)[charges.stack] & (location >= 0)
     merged = labels_of([*values, *profile.source_lines])
-    return Labels(
-        merged.codes[np.where(has_line, len(values) + location, codes[charges.stack])], merged.values
-    )
+    return Labels(merged.codes[np.where(has_line, len(values) + location, codes[charges.stack])], merged.values)
 
 
 def _comm(profile: Profile) -> Labels:
@@ -119,9 +113,7 @@ _CHARGE_KEYS: dict[str, Callable[[Profile], Labels]] = {
     "reason": lambda profile: Labels(profile.charges.reason, ["", *(r.name.lower() for r in Reason if r)]),
     "region": _region,
     "op": _operator,
-    "rank": lambda profile: Labels(
-        np.zeros(len(profile.charges), np.int8), [profile.recording.meta.get("rank") or 0]
-    ),
+    "rank": lambda profile: Labels(np.zeros(len(profile.charges), np.int8), [profile.recording.meta.get("rank") or 0]),
 }
 SORT_KEYS = tuple(dict.fromkeys([*STACK_KEYS, *_CHARGE_KEYS]))
 DEFAULT_KEYS = ("comm", "dso", "symbol")

@@ -102,9 +102,7 @@ class _PythonNames:
         frame = frame._replace(symbol=function[0], file=latest.file)
         if function in self._repeated or not frame.line:
             return frame
-        return frame._replace(
-            line=frame.line - frame.first_line + latest.first_line, first_line=latest.first_line
-        )
+        return frame._replace(line=frame.line - frame.first_line + latest.first_line, first_line=latest.first_line)
 
 
 def _path_end(path: str, depth: int) -> tuple[str, ...]:

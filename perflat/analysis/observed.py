@@ -62,9 +62,7 @@ class Observed:
         samples, window = self.samples, self.window
         wanted = np.isin(samples.source, sources) & (samples.time_ns <= window.end_ns) & (samples.thread >= 0)
         # One read serves a whole wait, which may have begun before the window.
-        wanted &= (samples.time_ns >= window.start_ns) | np.isin(
-            samples.source, [Source.BLOCKED, Source.AWAITING]
-        )
+        wanted &= (samples.time_ns >= window.start_ns) | np.isin(samples.source, [Source.BLOCKED, Source.AWAITING])
         rows = np.flatnonzero(wanted).astype(np.int32)
         rows = rows[np.argsort(samples.time_ns[rows], kind="stable")]
         thread = samples.thread[rows].astype(np.min_scalar_type(len(self.threads)))

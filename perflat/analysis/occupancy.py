@@ -14,9 +14,7 @@ class Occupancy:
         time_ns = np.concatenate([[window.start_ns], starts, ends])
         order = np.argsort(time_ns, kind="stable")
         level = np.cumsum(np.repeat(np.array([0, 1, -1], np.int32), [1, len(starts), len(ends)])[order])
-        settled = differs_from_next(time_ns[order]) & (
-            time_ns[order] < max(window.end_ns, window.start_ns + 1)
-        )
+        settled = differs_from_next(time_ns[order]) & (time_ns[order] < max(window.end_ns, window.start_ns + 1))
         time_ns, level = time_ns[order][settled], level[settled]
         changed = np.append(True, level[1:] != level[:-1])
         self.edges_ns = np.append(time_ns[changed], window.end_ns)

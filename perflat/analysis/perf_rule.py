@@ -27,9 +27,7 @@ def weigh_as_perf(observed: Observed, timeline: Spans) -> Charges:
         running = _perf_counter_at(recording, time_ns)
     else:  # The timeline gives the same count, and stays right after an attach or a lost record.
         on_cpu = timeline.state <= State.SPINNING
-        running = Occupancy(observed.window, timeline.start_ns[on_cpu], timeline.end_ns[on_cpu]).level_at(
-            time_ns
-        )
+        running = Occupancy(observed.window, timeline.start_ns[on_cpu], timeline.end_ns[on_cpu]).level_at(time_ns)
     parallelism = np.clip(running, 1, _highest_level(recording)).astype(np.int16)
     period_ns = _periods_ns(observed, rows)
     return Charges(

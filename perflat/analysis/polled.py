@@ -79,9 +79,7 @@ def _held_states(observed: Observed) -> Spans:
     native = ~blocked & ((samples.flags[rows] & SampleFlag.HOLDS_GIL == 0) | ~has_python)
     spans.instant_ns = np.where(blocked, (start_ns + end_ns) // 2, found_ns)
     spans.state[blocked], spans.reason[blocked] = State.BLOCKED, samples.reason[rows[blocked]]
-    spans.kind = np.where(
-        blocked, wait_kind(spans.reason), np.where(native, Kind.NATIVE, Kind.PYTHON)
-    ).astype(np.int8)
+    spans.kind = np.where(blocked, wait_kind(spans.reason), np.where(native, Kind.NATIVE, Kind.PYTHON)).astype(np.int8)
     return spans.take(end_ns > start_ns)
 
 
@@ -116,9 +114,7 @@ class _Readings:
 
         def growth(field: str) -> Ints:
             total = records[field][order].astype(np.int64)
-            grown: Ints = (
-                np.maximum(np.where(first, total * from_birth, total - np.roll(total, 1)), 0) * inside
-            )
+            grown: Ints = np.maximum(np.where(first, total * from_birth, total - np.roll(total, 1)), 0) * inside
             return grown
 
         self._run_ns, self._queued_ns = growth("run_ns"), growth("queued_ns")
@@ -129,14 +125,10 @@ class _Readings:
         """For each span, how much of the time that its thread was ready it had a CPU."""
         stretch = self._window.key(self._thread, self._time_ns) // _SMOOTHING_NS
         stretches, group = np.unique(stretch, return_inverse=True)
-        run_ns, queued_ns = (
-            sum_by(group, column, len(stretches)) for column in (self._run_ns, self._queued_ns)
-        )
+        run_ns, queued_ns = (sum_by(group, column, len(stretches)) for column in (self._run_ns, self._queued_ns))
         wanted = self._window.key(spans.thread, spans.start_ns) // _SMOOTHING_NS
         row = np.searchsorted(stretches, wanted, "right") - 1
-        share = lookup(
-            ratio(run_ns, run_ns + queued_ns, 1), np.where(lookup(stretches, row, -1) == wanted, row, -1), 1
-        )
+        share = lookup(ratio(run_ns, run_ns + queued_ns, 1), np.where(lookup(stretches, row, -1) == wanted, row, -1), 1)
         return np.where((share > _UNCONTENDED) | (spans.state == State.BLOCKED), 1, share)
 
 
@@ -153,9 +145,7 @@ def _take_turns(observed: Observed, spans: Spans, cpu_share: Floats) -> list[Spa
     turn = np.modf(before - before[np.searchsorted(ready.start_ns, ready.start_ns)])[0]
     wrapped = np.maximum(turn + share - 1, 0)
     edges = [np.zeros(len(turn)), wrapped, turn, np.minimum(turn + share, 1), np.ones(len(turn))]
-    edges_ns = [
-        ready.start_ns + np.round(edge * (ready.end_ns - ready.start_ns)).astype(np.int64) for edge in edges
-    ]
+    edges_ns = [ready.start_ns + np.round(edge * (ready.end_ns - ready.start_ns)).astype(np.int64) for edge in edges]
     parts = [spans.take(cpu_share >= 1)]
     for number in range(4):
         real = edges_ns[number + 1] > edges_ns[number]

@@ -11,24 +11,18 @@ class ThreadIntervals:
 
     def __init__(self, window: Window, thread: Ints, start_ns: Ints, end_ns: Ints) -> None:
         self._window = window
-        self._rows, self._starts, self._ends = without_overlap(
-            window.key(thread, start_ns), window.key(thread, end_ns)
-        )
+        self._rows, self._starts, self._ends = without_overlap(window.key(thread, start_ns), window.key(thread, end_ns))
 
     def row_at(self, thread: Ints, time_ns: Ints) -> Ints:
         """The interval that holds each instant, or -1."""
         keys = self._window.key(thread, time_ns)
         found = np.searchsorted(self._starts, keys, "right") - 1
-        return np.where(
-            (found >= 0) & (keys < lookup(self._ends, found, 0)), lookup(self._rows, found, -1), -1
-        )
+        return np.where((found >= 0) & (keys < lookup(self._ends, found, 0)), lookup(self._rows, found, -1), -1)
 
     def meet(self, thread: Ints, start_ns: Ints, end_ns: Ints) -> Overlaps:
         """Every overlap with the intervals asked about, in their order and then in order of time."""
         key = self._window.key
-        query, target, start, end = overlaps(
-            key(thread, start_ns), key(thread, end_ns), self._starts, self._ends
-        )
+        query, target, start, end = overlaps(key(thread, start_ns), key(thread, end_ns), self._starts, self._ends)
         origin_ns, stride = self._window.start_ns, self._window.stride
         return Overlaps(query, self._rows[target], origin_ns + start % stride, origin_ns + end % stride)
 

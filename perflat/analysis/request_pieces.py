@@ -61,9 +61,7 @@ def cut_legs(profile: Profile, timeline: ThreadIntervals, paths: Paths) -> Piece
 
 
 def _whole(legs: Legs, rows: Ints, part: Ints | Part) -> Pieces:
-    return Pieces(
-        rows, legs.start_ns[rows], legs.end_ns[rows], np.full(len(rows), part), np.full(len(rows), -1)
-    )
+    return Pieces(rows, legs.start_ns[rows], legs.end_ns[rows], np.full(len(rows), part), np.full(len(rows), -1))
 
 
 def _remainder(wholes: Pieces, whole_of_cut: Ints, cuts: Pieces) -> Pieces:
@@ -133,9 +131,7 @@ def _with_native_pools(profile: Profile, legs: Legs, pieces: Pieces) -> list[Pie
     return [pieces.take(~may_wait), helped, _remainder(waits, wait, helped)]
 
 
-def _without_timer_rounding(
-    profile: Profile, timeline: ThreadIntervals, legs: Legs, pieces: Pieces
-) -> list[Pieces]:
+def _without_timer_rounding(profile: Profile, timeline: ThreadIntervals, legs: Legs, pieces: Pieces) -> list[Pieces]:
     """A timer that is late only because the idle loop overslept has not been queued behind anything."""
     timers = np.flatnonzero(legs.leg[pieces.leg] == Leg.TIMER)
     late = pieces.take(timers)
@@ -143,8 +139,6 @@ def _without_timer_rounding(
     woken_ns = lookup(profile.timeline.end_ns, span, 0)
     overslept = lookup(profile.timeline.kind, span, Kind.UNKNOWN) == Kind.WAIT
     overslept &= woken_ns - late.start_ns <= _TIMER_ROUNDING_NS
-    late.end_ns = pieces.start_ns[timers] = np.where(
-        overslept, np.minimum(woken_ns, late.end_ns), late.start_ns
-    )
+    late.end_ns = pieces.start_ns[timers] = np.where(overslept, np.minimum(woken_ns, late.end_ns), late.start_ns)
     late.part[:] = Part.WAITING
     return [pieces, late]

@@ -118,9 +118,7 @@ def _marker(leg: Leg, part: Part) -> Frame:
     if leg == Leg.ON_THREAD and part == Part.RUNNING:
         return TOO_SHORT
     if part == Part.WAITING:
-        return {Leg.ON_THREAD: wait_marker(Reason.OTHER), Leg.BLOCKED: wait_marker(Reason.LOCK)}.get(
-            leg, _AWAIT
-        )
+        return {Leg.ON_THREAD: wait_marker(Reason.OTHER), Leg.BLOCKED: wait_marker(Reason.LOCK)}.get(leg, _AWAIT)
     others = {Part.GIL: wait_marker(Reason.GIL), Part.RUNNABLE: RUNNABLE, Part.RUNNING: UNSAMPLED}
     return others.get(part) or _QUEUE_MARKERS.get(leg, _LOOP)
 

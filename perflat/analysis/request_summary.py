@@ -133,8 +133,6 @@ class Explainer:
         groups, example = group_rows(*columns)
         totals: defaultdict[tuple[Any, ...], float] = defaultdict(float)
         values = (column[example].tolist() for column in columns)
-        for total, stack, *others in zip(
-            sum_by(groups, seconds, len(example)).tolist(), *values, strict=True
-        ):
+        for total, stack, *others in zip(sum_by(groups, seconds, len(example)).tolist(), *values, strict=True):
             totals[self._code.outline(stack), *others] += total
         return sorted((item for item in totals.items() if item[1] > 1e-12), key=lambda item: -item[1])

@@ -38,9 +38,7 @@ class RequestProfile:
         self.profile, self.stacks = attach_stacks(profile, self.paths, self.pieces)
         self.latency_seconds: Floats = (self.requests.end_ns - self.requests.start_ns) / 1e9
         request = self.paths.legs.request[self.pieces.leg]
-        cells = sum_by(
-            request * len(Part) + self.pieces.part, self.pieces.length_ns, len(self.requests) * len(Part)
-        )
+        cells = sum_by(request * len(Part) + self.pieces.part, self.pieces.length_ns, len(self.requests) * len(Part))
         self.part_seconds = cells.reshape(-1, len(Part)) / 1e9  # By request, then Part.
         self._first_piece = np.searchsorted(request, np.arange(len(self.requests) + 1))
         self._pool = self.requests.name[request] * len(Part) + self.pieces.part
@@ -103,9 +101,7 @@ class RequestProfile:
         if request_id is None:
             return rows
         if request_id - 1 not in rows:
-            raise PerflatError(
-                f"Request {request_id} does not pass the other request filters. Leave them out."
-            )
+            raise PerflatError(f"Request {request_id} does not pass the other request filters. Leave them out.")
         return np.array([request_id - 1])
 
 

@@ -31,9 +31,7 @@ def totals_of(profiles: Sequence[Profile]) -> Totals:
     return Totals(*np.sum(sums, axis=0).tolist())
 
 
-def tabulate(
-    profiles: Profile | Sequence[Profile], keys: Sequence[str], children: bool = False
-) -> pd.DataFrame:
+def tabulate(profiles: Profile | Sequence[Profile], keys: Sequence[str], children: bool = False) -> pd.DataFrame:
     """A row for each combination of the keys' values, the largest latency first.
 
     The columns are the keys, WEIGHTS and `cores`. With `children`, a row includes all that its frames called,
@@ -65,9 +63,7 @@ def _summed(labels: dict[str, Labels], weights: dict[str, Floats]) -> pd.DataFra
         key: pd.Series(np.array(values, object)[codes[example]], dtype=object)
         for key, (codes, values) in labels.items()
     }
-    return pd.DataFrame(
-        columns | {name: sum_by(groups, column, len(example)) for name, column in weights.items()}
-    )
+    return pd.DataFrame(columns | {name: sum_by(groups, column, len(example)) for name, column in weights.items()})
 
 
 def _exclusive(profile: Profile, keys: Sequence[str]) -> pd.DataFrame:
@@ -91,12 +87,9 @@ def _inclusive(profile: Profile, keys: Sequence[str]) -> pd.DataFrame:
         np.where(original == ROOT, 0, 1 + group_rows(*(c for c, _ in labels.values()))[0])
     )
     # These nodes are no frame that called anything, so they have only their own weight.
-    is_nothing = (
-        python_nodes(profile)[original] if set(stack_keys) <= set(PYTHON_KEYS) else original
-    ) == ROOT
+    is_nothing = (python_nodes(profile)[original] if set(stack_keys) <= set(PYTHON_KEYS) else original) == ROOT
     weights = {
-        name: np.where(is_nothing, column, forest.subtree_sums(column) * is_first)
-        for name, column in own.items()
+        name: np.where(is_nothing, column, forest.subtree_sums(column) * is_first) for name, column in own.items()
     }
     return _summed(labels, weights | {f"self_{name}": own[name] for name in WEIGHTS[:2]})
 

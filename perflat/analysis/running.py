@@ -205,14 +205,10 @@ def _neighbouring_samples(ticks: _Ticks, rows: Ints) -> tuple[Ints, Ints]:
     return own[0], own[1]
 
 
-def _cells(
-    observed: Observed, axis: CpuAxis, ticks: _Ticks, unexplained_ns: Floats, doubt: Mask
-) -> list[_Cells]:
+def _cells(observed: Observed, axis: CpuAxis, ticks: _Ticks, unexplained_ns: Floats, doubt: Mask) -> list[_Cells]:
     samples = observed.samples
     first, last = differs_from_previous(ticks.thread), differs_from_next(ticks.thread)
-    start = np.where(
-        first, axis.thread_start[ticks.thread], (ticks.position + np.roll(ticks.position, 1)) // 2
-    )
+    start = np.where(first, axis.thread_start[ticks.thread], (ticks.position + np.roll(ticks.position, 1)) // 2)
     end = np.where(last, axis.thread_end[ticks.thread], np.roll(start, -1))
     at_start, at_end, sure_before, sure_after = _uncovered_ns(observed, axis, ticks, unexplained_ns)
     stack, kind = samples.stack[ticks.sample], samples.kind[ticks.sample]
@@ -258,9 +254,7 @@ def _never_sampled(observed: Observed, axis: CpuAxis, ticks: _Ticks) -> _Cells:
     reads = observed.rows_from(Source.BLOCKED)
     read_thread = samples.thread[reads].astype(np.int64)
     read = lookup(reads, nearest_in_group(read_thread, read_thread, thread, thread), -1)
-    stack = observed.stacks.with_frame(
-        observed.stacks.python_part(lookup(samples.stack, read, ROOT)), UNSAMPLED
-    )
+    stack = observed.stacks.with_frame(observed.stacks.python_part(lookup(samples.stack, read, ROOT)), UNSAMPLED)
     none = np.full(len(thread), -1, np.int32)
     kind = np.full(len(thread), Kind.UNKNOWN, np.int8)
     return _Cells(axis.thread_start[thread], axis.thread_end[thread], none, stack, kind, none >= 0)

@@ -27,9 +27,7 @@ def find_runs(observed: Observed, ticks: Ints) -> Runs:
     runs = _tidied(observed, _from_switches(observed))
     samples = observed.samples
     run = observed.window.latest(runs.thread, runs.start_ns, samples.thread[ticks], samples.time_ns[ticks])
-    stray = (samples.time_ns[ticks] > lookup(runs.end_ns, run, 0)) & (
-        samples.source[ticks] == tables.Source.TIMER
-    )
+    stray = (samples.time_ns[ticks] > lookup(runs.end_ns, run, 0)) & (samples.source[ticks] == tables.Source.TIMER)
     if not stray.any():
         return runs
     # Their switch records were lost, or never asked for. The sample still proves a period on the CPU.
@@ -74,9 +72,7 @@ def _from_switches(observed: Observed) -> Runs:
     # The thread came on at its birth if this is its first record. Otherwise its samples must say when.
     first_record_ns = np.full(len(threads), np.iinfo(np.int64).max)
     np.minimum.at(first_record_ns, thread[thread >= 0], time_ns[thread >= 0])
-    from_birth = (first_record_ns[thread[outs]] == time_ns[outs]) & (
-        first[outs] | (event[outs - 1] != Switch.LOST)
-    )
+    from_birth = (first_record_ns[thread[outs]] == time_ns[outs]) & (first[outs] | (event[outs - 1] != Switch.LOST))
     free_since_ns = np.where(first[outs], window.start_ns, time_ns[outs - 1])
     start_ns = np.where(from_birth, free_since_ns, time_ns[outs] - 1)
     return Runs.concatenate([entered, Runs(thread[outs], start_ns, time_ns[outs], cpu[outs], event[outs])])

@@ -21,9 +21,7 @@ _TRUSTED_CORRECTION = 0.05
 _BLUR_PERIODS = 3
 
 
-def settle_teams(
-    observed: Observed, timeline: Spans, occupancy: Occupancy, work: Charges, idle: Charges
-) -> Charges:
+def settle_teams(observed: Observed, timeline: Spans, occupancy: Occupancy, work: Charges, idle: Charges) -> Charges:
     """Corrects `work` and `idle` in place. Returns charges for the waits that had passed for work."""
     has_team = np.zeros(len(observed.threads), bool)
     has_team[work.owner[(work.owner != work.thread) & (work.kind != Kind.SPIN)]] = True
@@ -46,9 +44,7 @@ def settle_teams(
 
     earned = _earned_by_workers(timeline, calling, work, occupancy)
     start_ns, end_ns = timeline.start_ns[calling], timeline.end_ns[calling]
-    while_working = sum_by(
-        calling_group, (earned + occupancy.share_ns(start_ns, end_ns) / 1e9) * is_working, count
-    )
+    while_working = sum_by(calling_group, (earned + occupancy.share_ns(start_ns, end_ns) / 1e9) * is_working, count)
     while_working += sum_by(member_group, _outliving_caller(observed, work, members, occupancy), count)
     while_waiting = sum_by(calling_group, earned * ~is_working, count)
     while_waiting += sum_by(blurred_group, idle.latency_seconds[blurred], count)
@@ -59,9 +55,7 @@ def settle_teams(
     worked_share = np.minimum(ratio(by_workers, while_waiting), 1)
     idle.latency_seconds[blurred] *= 1 - worked_share[blurred_group]
     _raise_level(work, idle.take(blurred[worked_share[blurred_group] > 0.5]))
-    _share_out(
-        work, members, member_group, while_working + while_waiting * worked_share, int(occupancy.level.max())
-    )
+    _share_out(work, members, member_group, while_working + while_waiting * worked_share, int(occupancy.level.max()))
 
     unearned = earned * ~is_working * (1 - worked_share[calling_group])
     return _waits(observed, timeline.take(calling[unearned > 1e-12]), unearned[unearned > 1e-12])
@@ -76,16 +70,12 @@ def _call_of(observed: Observed, stack: Ints, is_working: Mask | bool) -> Ints:
     return np.where((python == ROOT) & is_serial, stack, python)
 
 
-def _is_blurred(
-    observed: Observed, timeline: Spans, occupancy: Occupancy, idle: Charges, has_team: Mask
-) -> Mask:
+def _is_blurred(observed: Observed, timeline: Spans, occupancy: Occupancy, idle: Charges, has_team: Mask) -> Mask:
     """Moments in which a caller waits and its pool seems to spin: likely the pool's work, between samples."""
     window, process = observed.window, observed.census.process
     spin = np.flatnonzero((timeline.state == State.SPINNING) & ~observed.is_caller[timeline.thread])
     spin_in, idle_in = process[timeline.thread[spin]], process[idle.thread]
-    pool_spins = Coverage(
-        window.key(spin_in, timeline.start_ns[spin]), window.key(spin_in, timeline.end_ns[spin])
-    )
+    pool_spins = Coverage(window.key(spin_in, timeline.start_ns[spin]), window.key(spin_in, timeline.end_ns[spin]))
     spun_ns = pool_spins.within(window.key(idle_in, idle.start_ns), window.key(idle_in, idle.end_ns))
     stretch = np.searchsorted(occupancy.edges_ns, idle.start_ns, "right") - 1
     is_brief = np.diff(occupancy.edges_ns)[stretch] < _BLUR_PERIODS * observed.period_ns
@@ -97,9 +87,7 @@ def _is_blurred(
 def _raise_level(work: Charges, worked: Charges) -> None:
     """Spin in moments that turned out to hold work was not at level 0 after all."""
     rows = np.flatnonzero(work.parallelism == 0)
-    work.parallelism[rows] = (
-        Coverage(worked.start_ns, worked.end_ns).within(work.start_ns[rows], work.end_ns[rows]) > 0
-    )
+    work.parallelism[rows] = Coverage(worked.start_ns, worked.end_ns).within(work.start_ns[rows], work.end_ns[rows]) > 0
 
 
 def _earned_by_workers(timeline: Spans, calling: Ints, work: Charges, occupancy: Occupancy) -> Floats:
@@ -117,9 +105,7 @@ def _earned_by_workers(timeline: Spans, calling: Ints, work: Charges, occupancy:
         order = np.argsort(edges, kind="stable")
         active = np.cumsum(np.where(order < len(edges) // 2, 1, -1))
         total = np.append(0, np.cumsum(np.diff(edges[order]) * active[:-1]))
-        earned[spans] = np.interp(end[spans], edges[order], total) - np.interp(
-            start[spans], edges[order], total
-        )
+        earned[spans] = np.interp(end[spans], edges[order], total) - np.interp(start[spans], edges[order], total)
     return earned / 1e9
 
 
@@ -142,9 +128,7 @@ def _share_out(work: Charges, members: Ints, group: Ints, latency_seconds: Float
     is_noise = (np.abs(correction - 1) > _TRUSTED_CORRECTION)[group]
     members, group = members[is_noise], group[is_noise]
     seconds = (work.end_ns[members] - work.start_ns[members]) / 1e9
-    mean_level = np.clip(
-        ratio(sum_by(group, seconds, count), latency_seconds, most_cpus), 1, max(most_cpus, 1)
-    )[group]
+    mean_level = np.clip(ratio(sum_by(group, seconds, count), latency_seconds, most_cpus), 1, max(most_cpus, 1))[group]
     # The two whole levels around the mean, each for as much CPU time as gives that mean.
     level = np.floor(mean_level)
     level += evenly_spread(len(members)) < (mean_level - level) * (level + 1) / mean_level

@@ -15,14 +15,10 @@ def imbalance_seconds(profile: Profile) -> Floats:
     timeline, window = profile.timeline, Window(profile.start_ns, profile.end_ns)
     helping = np.flatnonzero((timeline.owner != timeline.thread) & (timeline.state == State.RUNNING))
     owner = timeline.owner[helping]
-    helped = Coverage(
-        window.key(owner, timeline.start_ns[helping]), window.key(owner, timeline.end_ns[helping])
-    )
+    helped = Coverage(window.key(owner, timeline.start_ns[helping]), window.key(owner, timeline.end_ns[helping]))
     spin = np.flatnonzero((timeline.state == State.SPINNING) & np.isin(timeline.thread, np.unique(owner)))
     thread = timeline.thread[spin]
-    spun_ns = helped.within(
-        window.key(thread, timeline.start_ns[spin]), window.key(thread, timeline.end_ns[spin])
-    )
+    spun_ns = helped.within(window.key(thread, timeline.start_ns[spin]), window.key(thread, timeline.end_ns[spin]))
     return sum_by(thread, spun_ns, len(profile.threads)) / 1e9
 
 

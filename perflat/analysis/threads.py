@@ -105,9 +105,7 @@ class Census:
 def take_census(recording: Recording, window: Window) -> Census:
     replay = _Replay(window)
     tasks = recording.table(tables.TASKS)
-    for time_ns, pid, tid, parent_tid, event, name in tasks[
-        np.argsort(tasks["time_ns"], kind="stable")
-    ].tolist():
+    for time_ns, pid, tid, parent_tid, event, name in tasks[np.argsort(tasks["time_ns"], kind="stable")].tolist():
         time_ns = min(max(time_ns, window.start_ns), window.end_ns)
         replay.apply(time_ns, pid, tid, parent_tid, event, decode_name(name.partition(b"\0")[0]))
     for table in (tables.SAMPLES, tables.SWITCHES):
@@ -126,9 +124,7 @@ def _tabulated(rows: list[_Thread], window: Window) -> Census:
     columns = np.array([(row.pid, row.tid, row.start_ns, row.end_ns, row.creator) for row in rows], np.int64)
     threads = Threads(*columns.T.copy())
     comms: dict[str, int] = {}
-    names = [
-        (row.row, since, comms.setdefault(name, len(comms))) for row in rows for since, name in row.names
-    ]
+    names = [(row.row, since, comms.setdefault(name, len(comms))) for row in rows for since, name in row.names]
     leaders: dict[int, int] = {}
     process = []
     for row in rows:

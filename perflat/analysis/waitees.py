@@ -18,9 +18,7 @@ class Waitees:
         self._observed, self._timeline = observed, timeline
         threads, window, process = observed.threads, observed.window, observed.census.process
         children = np.flatnonzero((threads.pid == threads.tid) & (threads.creator >= 0))
-        self._children = children[
-            np.argsort(window.key(process[threads.creator[children]], threads.end_ns[children]))
-        ]
+        self._children = children[np.argsort(window.key(process[threads.creator[children]], threads.end_ns[children]))]
 
         is_active = timeline.state != State.BLOCKED
         joins_previous = ~differs_from_previous(timeline.thread) & np.roll(is_active, 1)

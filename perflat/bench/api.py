@@ -55,7 +55,5 @@ def _values(name: str, given: Scalar | Iterable[Scalar]) -> list[Value]:
     items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     plain = [item.item() if hasattr(item, "item") else item for item in items]  # numpy's scalars.
     if not all(isinstance(item, Scalar) for item in plain):
-        raise PerflatError(
-            f"The values of {name} go to another process. Make them numbers, text or booleans."
-        )
+        raise PerflatError(f"The values of {name} go to another process. Make them numbers, text or booleans.")
     return [Value(item, str(item)) for item in plain]

@@ -97,9 +97,7 @@ def _print_point(console: Console, result: PointResult, row: Row) -> None:
     lines = [[f"in {unit}", "count", *_STATISTICS]]
     for name, phase in (("warm-up", row["warmup"]), ("measured", row)):
         values = (phase[f"{statistic}_seconds"] for statistic in _STATISTICS)
-        lines.append(
-            [name, str(phase["count"]), *(_number(value and value / unit_seconds) for value in values)]
-        )
+        lines.append([name, str(phase["count"]), *(_number(value and value / unit_seconds) for value in values)])
     # These are all numbers, so a narrow terminal must wrap them and never cut them.
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for label, *cells in lines:
@@ -148,9 +146,7 @@ def _print_summary(console: Console, results: Sequence[PointResult], rows: Seque
 def _print_scaling(console: Console, scaling: Sequence[Row]) -> None:
     tables: defaultdict[str, list[Row]] = defaultdict(list)
     for row in scaling:
-        tables[
-            " ".join([row["target"], *(f"{name}={value}" for name, value in row["params"].items())])
-        ].append(row)
+        tables[" ".join([row["target"], *(f"{name}={value}" for name, value in row["params"].items())])].append(row)
     for title, rows in tables.items():
         output.print_heading(console, f"Latency per run by thread count: {title}")
         counts = rows[0]["threads"]

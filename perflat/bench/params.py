@@ -50,9 +50,7 @@ def parse_params(params: Sequence[str], threads: str | None) -> dict[str, list[V
             cause = "has no `=`" if not equals else "needs a name of letters, digits and underscores"
             raise PerflatError(f"{flag} {cause}. Write NAME=VALUE,VALUE, as in tokens=8,16.")
         if name in parsed:
-            raise PerflatError(
-                f"--param {name} is given twice. List all its values in one, as in {name}=1,2."
-            )
+            raise PerflatError(f"--param {name} is given twice. List all its values in one, as in {name}=1,2.")
         if "=" in values and re.search(r",\s*\w+=", values) and "=" not in values.split(",")[0]:
             raise PerflatError(f"{flag} holds two parameters. Give each its own --param.")
         parsed[name] = _values(flag, values)
@@ -91,9 +89,7 @@ def layer_shapes(layers: str | None, shapes: str | None) -> list[str]:
         return []
     names, sizes = (layers or "").split(","), shapes.split(":")
     if len(names) != len(sizes):
-        raise PerflatError(
-            f"--input_layer_shape has {len(sizes)} shapes. Name as many inputs with --input_layer=A,B."
-        )
+        raise PerflatError(f"--input_layer_shape has {len(sizes)} shapes. Name as many inputs with --input_layer=A,B.")
     return [f"{name}={size}" for name, size in zip(names, sizes, strict=True)]
 
 

@@ -98,9 +98,7 @@ class Point:
         }
 
 
-def make_points(
-    targets: Sequence[Target], params: Mapping[str, Sequence[Value]], settings: Settings
-) -> list[Point]:
+def make_points(targets: Sequence[Target], params: Mapping[str, Sequence[Value]], settings: Settings) -> list[Point]:
     """Every combination. The targets vary fastest, so that those being compared run close together."""
     if not targets:
         raise PerflatError(
@@ -127,9 +125,7 @@ def round_order(point_count: int, round_index: int) -> range:
 
 def warmup_limits(settings: Settings, rounds: int) -> Limits:
     """Each process warms up in full, but the rounds share the maximum time."""
-    return Limits(
-        settings.warmup_runs, settings.warmup_min_secs, MAX_RUNS // rounds, settings.max_secs / rounds
-    )
+    return Limits(settings.warmup_runs, settings.warmup_min_secs, MAX_RUNS // rounds, settings.max_secs / rounds)
 
 
 def measured_limits(settings: Settings, rounds_left: int, runs_done: int, seconds_done: float) -> Limits:

@@ -53,9 +53,7 @@ def draw(rows: Sequence[Row]) -> "Figure":
     lines: defaultdict[tuple[str, str], dict[float, Row]] = defaultdict(dict)
     for row in timed:
         setting = "".join(f", {name}={row['params'][name]}" for name in varying[1:])
-        lines[row["target"], setting][positions[row["params"][axis_name] if axis_name else row["target"]]] = (
-            row
-        )
+        lines[row["target"], setting][positions[row["params"][axis_name] if axis_name else row["target"]]] = row
     targets, settings = (list(dict.fromkeys(key[part] for key in lines)) for part in (0, 1))
 
     figure = Figure(figsize=(7.2, 4.4), dpi=130, layout="constrained")
@@ -93,9 +91,7 @@ def draw(rows: Sequence[Row]) -> "Figure":
     axes.set_title("Median, with bars from the 10th to the 90th percentile", fontsize="medium", loc="left")
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(
-        handles, [_text(target + setting) for target, setting in lines], frameon=False, fontsize="small"
-    )
+    axes.legend(handles, [_text(target + setting) for target, setting in lines], frameon=False, fontsize="small")
     return figure
 
 

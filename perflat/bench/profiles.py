@@ -70,10 +70,7 @@ def _add_operators(result: PointResult, profile: Profile) -> None:
 def _file_names(results: Sequence[PointResult]) -> list[str]:
     names: dict[str, None] = {}
     for result in results:
-        stem = (
-            re.sub(r"[^\w.=]+", "-", result.point.title, flags=re.ASCII)[-_LONGEST_NAME:].strip("-.")
-            or "point"
-        )
+        stem = re.sub(r"[^\w.=]+", "-", result.point.title, flags=re.ASCII)[-_LONGEST_NAME:].strip("-.") or "point"
         name, copy = f"{stem}.data", 1
         while name in names:
             copy += 1
@@ -82,9 +79,7 @@ def _file_names(results: Sequence[PointResult]) -> list[str]:
     return list(names)
 
 
-def _record(
-    result: PointResult, settings: Settings, path: str, bar: Bar, with_operators: bool
-) -> Profile | None:
+def _record(result: PointResult, settings: Settings, path: str, bar: Bar, with_operators: bool) -> Profile | None:
     """A failure here is a warning: the point's timings still stand."""
     try:
         if result.error:

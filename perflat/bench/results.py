@@ -81,9 +81,7 @@ def summarise(phases: Sequence[Phase]) -> Row:
     if len(seconds):
         spread = seconds.std(ddof=1) if len(seconds) > 1 else 0.0
         extremes = (seconds[0], seconds[-1], seconds.min(), seconds.max())
-        values = list(
-            map(float, (*extremes, seconds.mean(), spread, *np.percentile(seconds, [10, 50, 90, 99])))
-        )
+        values = list(map(float, (*extremes, seconds.mean(), spread, *np.percentile(seconds, [10, 50, 90, 99]))))
     whole = [phase for phase in phases if phase.end_ns]
     whole_runs = sum(len(phase.durations_ns) for phase in whole)
     return {
@@ -106,8 +104,6 @@ def flatten(rows: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[Row]]:
                 fields[name] = " ".join(value)
             elif name not in ("params", "round_p50_seconds", "operators"):
                 fields[name] = value
-        params = {
-            (f"param_{name}" if name in fields else name): value for name, value in row["params"].items()
-        }
+        params = {(f"param_{name}" if name in fields else name): value for name, value in row["params"].items()}
         flat_rows.append({"target": fields["target"], **params, **fields})
     return list(dict.fromkeys(name for row in flat_rows for name in row)), flat_rows

@@ -61,9 +61,7 @@ def _time_round(result: PointResult, settings: Settings, rounds: int, round_inde
 def _caveats(result: PointResult, settings: Settings, interrupted: bool) -> list[str]:
     point, caveats = result.point, []
     if result.runs_done < settings.num_runs:
-        cause = (
-            "It was interrupted" if interrupted else f"The maximum time of {settings.max_secs:g} s ran out"
-        )
+        cause = "It was interrupted" if interrupted else f"The maximum time of {settings.max_secs:g} s ran out"
         caveats.append(f"{cause} after {result.runs_done:,} of {settings.num_runs:,} runs.")
     if 0 < result.seconds_done < result.runs_done * _CLOCK_MATTERS_SECONDS and not interrupted:
         caveats.append("A run is so short that reading the clock is a part of it. Do more work in each call.")

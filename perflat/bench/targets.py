@@ -110,9 +110,7 @@ def parse_target(text: str) -> Target:
             )
         return Target(label, "command", argv=(text,))
     if re.fullmatch(r"\S+\.py:\S*", text):
-        raise PerflatError(
-            f"{label} names no function. Write FILE.py:FUNCTION, and give arguments with --param."
-        )
+        raise PerflatError(f"{label} names no function. Write FILE.py:FUNCTION, and give arguments with --param.")
     try:
         words = shlex.split(text)
     except ValueError as error:

@@ -33,9 +33,7 @@ class _Option(click.Option):
         return {}  # The ranges only keep nonsense out, and would bury the help.
 
 
-def _option(
-    names: str, metavar: str | None, text: str, **attributes: Any
-) -> Callable[[_Function], _Function]:
+def _option(names: str, metavar: str | None, text: str, **attributes: Any) -> Callable[[_Function], _Function]:
     return click.option(*names.split(), cls=_Option, metavar=metavar, help=text, **attributes)
 
 

@@ -24,14 +24,10 @@ _SEPARATOR = "vs"
 
 @click.command("diff")
 @click.argument("paths", nargs=-1, metavar="BEFORE AFTER")
-@click.option(
-    "-s", "--sort", metavar="KEYS", help="The keys of `perflat report`.  [default: function,symbol]"
-)
+@click.option("-s", "--sort", metavar="KEYS", help="The keys of `perflat report`.  [default: function,symbol]")
 @click.option("--children", is_flag=True, help="Include in each row all that it calls.")
 @click.option("--region", metavar="NAME", help="Compare this region only, per call.")
-@click.option(
-    "--warmup", type=click.IntRange(0), default=0, metavar="N", help="Leave out the region's first N calls."
-)
+@click.option("--warmup", type=click.IntRange(0), default=0, metavar="N", help="Leave out the region's first N calls.")
 @click.option(
     "--fail-above", type=FiniteRange(0), metavar="PERCENT",
     help="Exit with 1 if the total latency grew by more than this, and significantly.",
@@ -119,9 +115,7 @@ def _files_of(side: Sequence[str]) -> list[str]:
             found = [path] if os.path.exists(path) else sorted(glob.glob(path))
             absence = "does not exist"
         if not found:
-            raise PerflatError(
-                f"{decode_argument(path)} {absence}. Make one with `perflat record -o FILE -- COMMAND`."
-            )
+            raise PerflatError(f"{decode_argument(path)} {absence}. Make one with `perflat record -o FILE -- COMMAND`.")
         files += found
     # A file counted twice would pass for two runs that agree.
     files = list({os.path.realpath(path): path for path in files}.values())

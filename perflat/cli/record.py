@@ -16,9 +16,7 @@ if TYPE_CHECKING:
 # Options stop at the command's name, so that its own need no `--`.
 CONTEXT_SETTINGS = {"allow_interspersed_args": False}
 
-_MAX_HZ = (
-    10_000  # A sample takes tens of microseconds, so beyond this the profile would be mostly of perflat.
-)
+_MAX_HZ = 10_000  # A sample takes tens of microseconds, so beyond this the profile would be mostly of perflat.
 _SECONDS_PER_UNIT = {"ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 _MAX_SECONDS = 366 * 86400
 
@@ -102,15 +100,11 @@ def make_recording(
     from perflat.record import session
 
     if not command_words and not pids:
-        raise click.UsageError(
-            "Name a command, as in `perflat record -- python infer.py`, or attach with -p PID."
-        )
+        raise click.UsageError("Name a command, as in `perflat record -- python infer.py`, or attach with -p PID.")
     if frequency_hz and period_ns:
         raise click.UsageError("-F and -c both set the rate. Give one of them.")
     if pids and settings["ops"]:
-        raise click.UsageError(
-            "--ops cannot reach into a running process. Launch it with perflat, or drop --ops."
-        )
+        raise click.UsageError("--ops cannot reach into a running process. Launch it with perflat, or drop --ops.")
     if frequency_hz or period_ns:
         settings["period_ns"] = round(1e9 / frequency_hz) if frequency_hz else period_ns
     options = session.RecordOptions(**settings)

@@ -40,16 +40,12 @@ if TYPE_CHECKING:
 @click.option("-g", "--tree", is_flag=True, help="Show the call tree.")
 @click.option("-G", "--inverted", is_flag=True, help="Show the call tree from the leaves up.")
 @click.option("-T", "--threads", is_flag=True, help="Show how each thread and process spent its time.")
-@click.option(
-    "--percent-limit", type=FiniteRange(0, 100), metavar="PERCENT", help="Hide smaller rows in text."
-)
+@click.option("--percent-limit", type=FiniteRange(0, 100), metavar="PERCENT", help="Hide smaller rows in text.")
 @format_option
 @click.option("--stdio", is_flag=True, help="Plain text, even on a terminal.")
 @time_option
 @click.option("--region", metavar="NAME", help="Only the time within this region.")
-@click.option(
-    "--warmup", type=click.IntRange(0), default=0, metavar="N", help="Leave out the region's first N calls."
-)
+@click.option("--warmup", type=click.IntRange(0), default=0, metavar="N", help="Leave out the region's first N calls.")
 @click.option("--request", "request_name", metavar="NAME", help="Only the critical paths of these requests.")
 @click.option("--request-id", type=int, metavar="ID", help="Only the critical path of this request.")
 @click.option(
@@ -58,9 +54,7 @@ if TYPE_CHECKING:
     metavar="PERCENTILE",
     help="Only the requests from this percentile up.",
 )
-@click.option(
-    "--parallelism", metavar="LIST", help="Only the time with this many CPUs at work, as in 1 or 1,64-128."
-)
+@click.option("--parallelism", metavar="LIST", help="Only the time with this many CPUs at work, as in 1 or 1,64-128.")
 @click.option("--kind", metavar="LIST", help="Only these kinds, as in python,wait.")
 @click.option("-c", "--comms", metavar="LIST", help="Only these command names.")
 @click.option("-d", "--dsos", metavar="LIST", help="Only these libraries.")
@@ -87,10 +81,7 @@ def command(**flags: Any) -> None:
     view = View(
         keys=checked_keys(sort),
         by_latency=flags["latency"] or "latency" in sort,
-        **{
-            name: flags[name]
-            for name in ("children", "hierarchy", "tree", "inverted", "threads", "percent_limit")
-        },
+        **{name: flags[name] for name in ("children", "hierarchy", "tree", "inverted", "threads", "percent_limit")},
     )
     if sum(map(bool, (view.keys or view.hierarchy, view.tree or view.inverted, view.threads))) > 1:
         raise PerflatError("--sort or --hierarchy, --tree and --threads are different views. Choose one.", 2)
@@ -132,9 +123,7 @@ def _filters(flags: dict[str, Any]) -> dict[str, Collection[str | int]]:
             try:
                 filters[key] = {int(item) for item in flags[key].split(",")}
             except ValueError:
-                raise PerflatError(
-                    f"--{key} takes numbers, as in 1234,1240. --threads lists them.", 2
-                ) from None
+                raise PerflatError(f"--{key} takes numbers, as in 1234,1240. --threads lists them.", 2) from None
     for key, lowest in (("parallelism", 1), ("cpu", 0)):
         if flags[key] is not None:
             filters[key] = number_list(flags[key], f"--{key}", lowest)
@@ -174,8 +163,7 @@ def _narrowed(profile: Profile, flags: dict[str, Any], keys: Collection[str]) ->
     if flags["region"] is not None:
         profile = only(profile, in_region(profile, flags["region"], flags["warmup"]))
         scopes.append(
-            f"region {flags['region']}"
-            + (f" after its first {flags['warmup']} calls" if flags["warmup"] else "")
+            f"region {flags['region']}" + (f" after its first {flags['warmup']} calls" if flags["warmup"] else "")
         )
     if flags["time_ranges"] is not None:
         profile = during(profile, flags["time_ranges"])

@@ -24,7 +24,5 @@ def command(context: click.Context, /, sort: str | None, output_format: str, **f
         checked_keys(split_list(sort))
     result = make_recording(**flags)
     if result.is_readable:
-        context.invoke(
-            report.command, paths=(str(result.path),), latency=True, sort=sort, output_format=output_format
-        )
+        context.invoke(report.command, paths=(str(result.path),), latency=True, sort=sort, output_format=output_format)
     exit_like(result.exit_code)

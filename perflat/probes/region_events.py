@@ -41,12 +41,14 @@ class EventStream(transport.Stream):
             return
         library.perflat_emit_function.restype = ctypes.py_object
         library.perflat_use_segment.argtypes = [ctypes.py_object, ctypes.c_void_p, ctypes.c_size_t]
-        self._address_of = lambda memory: ctypes.addressof(ctypes.c_char.from_buffer(memory))
         self._library, self.emit = library, library.perflat_emit_function()
 
     def emit_in_next_segment(self, kind: int, subject: int, link: int, name_id: int) -> None:
         if memory := self.next_segment():
-            self._library.perflat_use_segment(memory, self._address_of(memory), len(memory))
+            import ctypes
+
+            address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+            self._library.perflat_use_segment(memory, address, len(memory))
             self.emit(kind, subject, link, name_id)
 
     def _emit_in_python(self, kind: int, subject: int, link: int, name_id: int) -> None:

@@ -7,8 +7,9 @@ a task starts inside those that were open where it was made.
 
 from __future__ import annotations
 
+import sys
 from contextvars import Context, ContextVar
-from functools import wraps
+from functools import partial, wraps
 
 from . import loops, transport
 from .hooks import Hooks
@@ -30,7 +31,6 @@ _MAX_KEPT_REGIONS = 10_000
 _innermost: ContextVar[_Call | None] = ContextVar("perflat_region", default=None)
 _kept: dict[object, Region] = {}
 _kept_with_flops: dict[object, Region] = {}
-_instance_methods: dict[str, object] = {}  # The __dict__ of every region: see _switch.
 _events = EventStream()
 _try_emit = _events.emit
 # Gives None outside an event loop. It is replaced as asyncio is imported and then used, to stay as cheap as it can.
@@ -47,7 +47,7 @@ def _emit(kind: int, subject: int = 0, link: int = 0, name_id: int = 0) -> None:
 class Region:
     """A context manager and a decorator. It holds no state, so threads may share it and nest it."""
 
-    __slots__ = ("__dict__", "flops", "name")
+    __slots__ = ("flops", "name")
     name: str
     flops: int
 
@@ -177,7 +177,7 @@ def _make_region(name: Any, flops: float | None) -> Any:
     if flops is not None and not 0 <= flops <= _MAX_FLOPS:
         raise ValueError(f"flops must be a number from 0 to {_MAX_FLOPS:.1e}, not {flops}.")
     made = Region()
-    made.name, made.flops, made.__dict__ = name, int(flops or 0), _instance_methods
+    made.name, made.flops = name, int(flops or 0)
     kept = _kept if flops is None else _kept_with_flops
     if len(kept) < _MAX_KEPT_REGIONS:
         kept[name] = made
@@ -234,9 +234,11 @@ def _running_step() -> object:
     return loops._this_thread.step
 
 
-class _Idle:
-    def do_nothing(self, *arguments: object) -> None:
-        pass
+def _idle_method() -> object:
+    """A C function that takes any arguments and returns something false costs less than an empty method."""
+    method: Any = partial("".format)
+    method.__func__ = lambda *arguments: None  # torch.compile traces this, and fails without it.
+    return staticmethod(method) if sys.version_info >= (3, 13) else method  # There, a partial binds or warns.
 
 
 _RECORDING_METHODS = {"__enter__": Region.__enter__, "__exit__": Region.__exit__}
@@ -249,13 +251,8 @@ def _switch(is_recording: bool) -> None:
         _hooks.when_imported("asyncio", _watch_for_loops)
         _events.load_native_writer()
         _try_emit = _events.emit
-    # A C function that takes any arguments and returns something false costs less than an empty method.
     for name, method in _RECORDING_METHODS.items():
-        setattr(Region, name, method if is_recording else "".format)
-    # `with` looks at the class. torch.compile looks at the instance, and fails unless it finds Python methods.
-    _instance_methods.clear()
-    if not is_recording:
-        _instance_methods.update(__enter__=_Idle().do_nothing, __exit__=_Idle().do_nothing)
+        setattr(Region, name, method if is_recording else _idle_method())
 
 
 loops.listeners.append((_on_resume, _on_suspend))

@@ -117,9 +117,7 @@ def request(name: str) -> AbstractContextManager[None]:
     Its identity follows the work into threads, pools and asyncio tasks, and `perflat requests` shows where
     its latency went. Use few distinct names, such as routes. Unless perflat is recording, this does nothing.
     """
-    return (
-        _NOT_RECORDING if transport.folder is None else new_request(name if type(name) is str else str(name))
-    )
+    return _NOT_RECORDING if transport.folder is None else new_request(name if type(name) is str else str(name))
 
 
 class _Batch(tuple[events.Identity, ...]):

@@ -32,15 +32,11 @@ def exec_refusal(program: str, error: int) -> PerflatError:
     """With the exit status that a shell gives."""
     name = decode_argument(program)
     if error != errno.ENOENT:
-        return PerflatError(
-            f"Cannot run {name}: {os.strerror(error)}. Name a file that you may execute.", 126
-        )
+        return PerflatError(f"Cannot run {name}: {os.strerror(error)}. Name a file that you may execute.", 126)
     if shutil.which(program):
         return PerflatError(f"Cannot run {name}: its interpreter was not found. Check its #! line.", 127)
     advice = (
-        f"Write ./{name}, or name its interpreter first."
-        if os.path.isfile(program)
-        else "Check its name and PATH."
+        f"Write ./{name}, or name its interpreter first." if os.path.isfile(program) else "Check its name and PATH."
     )
     return PerflatError(f"Cannot run {name or repr('')}: command not found. {advice}", 127)
 

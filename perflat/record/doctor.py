@@ -80,10 +80,7 @@ def _paranoid_level(probe: dict[str, Any]) -> Check:
 def _seccomp(probe: dict[str, Any]) -> Check:
     if not permissions.has_seccomp_filter():
         return Check("seccomp", "ok", "No filter is set.")
-    if (
-        probe["perf_step"] == "open"
-        and permissions.perf_obstacle("open", probe["perf_errno"]) == permissions.SECCOMP
-    ):
+    if probe["perf_step"] == "open" and permissions.perf_obstacle("open", probe["perf_errno"]) == permissions.SECCOMP:
         return Check("seccomp", "problem", "A filter denies perf_event_open.", permissions.SECCOMP.command)
     return Check("seccomp", "ok", "A filter is set, and is not in the way.")
 
@@ -106,9 +103,7 @@ def _yama() -> Check:
 
 def _locked_memory(probe: dict[str, Any]) -> Check:
     limit, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
-    allowance = (
-        "There is no limit" if limit == resource.RLIM_INFINITY else f"The limit is {limit >> 10:,} KiB"
-    )
+    allowance = "There is no limit" if limit == resource.RLIM_INFINITY else f"The limit is {limit >> 10:,} KiB"
     ring_bytes = probe["sample_ring_bytes"]
     if probe["perf_step"] == "rings" or 0 < ring_bytes < _AMPLE_SAMPLE_RING_BYTES:
         finding = f"{allowance}, which leaves little room for ring buffers. Records may be lost."
@@ -130,9 +125,7 @@ def _cpu_quota() -> Check:
     cores, usable = CpuQuota.of().cores, len(os.sched_getaffinity(0))
     if cores is None or cores >= usable:
         return Check("CPU quota", "ok", f"No quota holds back the {usable} usable CPUs.")
-    finding = (
-        f"A cgroup allows {cores:g} of the {usable} usable CPUs. Pools sized for {usable} will be throttled."
-    )
+    finding = f"A cgroup allows {cores:g} of the {usable} usable CPUs. Pools sized for {usable} will be throttled."
     unit = read_text("/proc/self/cgroup").rpartition("/")[2]
     if in_container() or not unit.endswith((".service", ".scope")):
         return Check("CPU quota", "problem", finding, f"docker run --cpus {usable} ...")
@@ -142,7 +135,5 @@ def _cpu_quota() -> Check:
 def _scheduler(probe: dict[str, Any]) -> Check:
     if probe["prompt_wakeups"]:
         return Check("scheduler", "ok", "The helper can read each stack as soon as it is sampled.")
-    finding = (
-        "Before Linux 6.12, stacks are sometimes read late when all CPUs are busy. Reports say how often."
-    )
+    finding = "Before Linux 6.12, stacks are sometimes read late when all CPUs are busy. Reports say how often."
     return Check("scheduler", "note", finding, "sudo perflat record ...")

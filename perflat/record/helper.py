@@ -35,9 +35,7 @@ class Helper:
     With `environment`, it is to launch a command, which inherits that and this process's descriptors.
     """
 
-    def __init__(
-        self, output_fd: int, arguments: Sequence[str], environment: Mapping[str, str] | None
-    ) -> None:
+    def __init__(self, output_fd: int, arguments: Sequence[str], environment: Mapping[str, str] | None) -> None:
         self.messages: dict[str, list[str]] = {}
         self.has_left = False
         self._unfinished_line = b""
@@ -75,9 +73,7 @@ class Helper:
         return True
 
     def close(self) -> None:
-        with contextlib.suppress(
-            OSError
-        ):  # Unlike a close, this works though a fork of ours holds the socket.
+        with contextlib.suppress(OSError):  # Unlike a close, this works though a fork of ours holds the socket.
             self._socket.shutdown(socket.SHUT_WR)
         self.process.wait()
         self._socket.close()

@@ -30,10 +30,7 @@ def status_field(name: str, pid: int | str = "self") -> str:
 
 
 def in_container() -> bool:
-    return (
-        any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv")))
-        or "KUBERNETES_SERVICE_HOST" in os.environ
-    )
+    return any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv"))) or "KUBERNETES_SERVICE_HOST" in os.environ
 
 
 class CpuQuota:
@@ -41,9 +38,7 @@ class CpuQuota:
 
     def __init__(self, membership: str, root: Path = _CGROUP_ROOT) -> None:
         """`membership` is the text of /proc/PID/cgroup."""
-        limits = [
-            (cores, folder) for folder in _cpu_cgroups(membership, root) if (cores := _quota_cores(folder))
-        ]
+        limits = [(cores, folder) for folder in _cpu_cgroups(membership, root) if (cores := _quota_cores(folder))]
         self.cores: float | None = min(limits)[0] if limits else None
         self._folder: Path | None = min(limits)[1] if limits else None
 

@@ -153,10 +153,7 @@ def _replay(file: BinaryIO, name: str, plan: bytes) -> Recording:
         except OSError as error:
             raise cannot_run_helper(error) from None
         if run.returncode != 0:
-            cause = (
-                run.stderr.decode(errors="replace").strip()
-                or f"the helper ended with status {run.returncode}"
-            )
+            cause = run.stderr.decode(errors="replace").strip() or f"the helper ended with status {run.returncode}"
             raise PerflatError(f"Cannot convert {name}: {cause}. Check the file with `perf report --stats`.")
         converted.seek(0)
         return parse_recording(converted, name)
@@ -230,8 +227,6 @@ def _kernel_is_at(text_address: int) -> bool:
     """The kernel moves with each boot, and a copied file's date does not tell which boot it is from."""
     try:
         with KALLSYMS.open("rb") as symbols:
-            return any(
-                int(line.split()[0], 16) == text_address for line in symbols if line.endswith(b" _text\n")
-            )
+            return any(int(line.split()[0], 16) == text_address for line in symbols if line.endswith(b" _text\n"))
     except OSError:
         return False

@@ -138,9 +138,7 @@ def read_header(file: BinaryIO, name: str) -> Header:
     if int.from_bytes(start[8:16], "little") == _PIPE_HEADER_BYTES:
         raise unsupported(name, "pipe")
     try:
-        _, _, event_bytes, events_offset, events_bytes, data_offset, data_bytes, bits = _FILE_HEADER.unpack(
-            start
-        )
+        _, _, event_bytes, events_offset, events_bytes, data_offset, data_bytes, bits = _FILE_HEADER.unpack(start)
         features = [bit for bit in range(8 * len(bits)) if bits[bit // 8] >> bit % 8 & 1]
         for feature, variant in _UNSUPPORTED_FEATURES.items():
             if feature in features:
@@ -209,8 +207,6 @@ def _read_feature(header: Header, feature: Feature, fields: _Fields) -> None:
                 fields.take(8 * id_count)
         case Feature.BUILD_ID:
             while fields:
-                misc, entry_bytes, _, build_id, id_bytes = _BUILD_ID_ENTRY.unpack(
-                    fields.take(_BUILD_ID_ENTRY.size)
-                )
+                misc, entry_bytes, _, build_id, id_bytes = _BUILD_ID_ENTRY.unpack(fields.take(_BUILD_ID_ENTRY.size))
                 path = fields.take(entry_bytes - _BUILD_ID_ENTRY.size).partition(b"\0")[0]
                 header.build_ids[path] = build_id[:id_bytes] if misc & _MISC_HAS_BUILD_ID_SIZE else build_id

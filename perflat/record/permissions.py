@@ -49,17 +49,13 @@ def perf_obstacle(step: str, error: int) -> Obstacle:
     """Why perf events failed at one of the helper's steps: open, rings or follow."""
     paranoid = sysctl("kernel.perf_event_paranoid")
     if error in (errno.EMFILE, errno.ENFILE):
-        return Obstacle(
-            "there are too few file descriptors for every thread on every CPU", more_descriptors()
-        )
+        return Obstacle("there are too few file descriptors for every thread on every CPU", more_descriptors())
     if step == "rings":
         return Obstacle("there is too little locked memory for the ring buffers", more_locked_memory())
     if error != errno.EACCES and has_seccomp_filter() and paranoid is not None:
         return SECCOMP
     if paranoid is not None and paranoid > 2:
-        return Obstacle(
-            f"kernel.perf_event_paranoid is {paranoid}", "sudo sysctl kernel.perf_event_paranoid=2"
-        )
+        return Obstacle(f"kernel.perf_event_paranoid is {paranoid}", "sudo sysctl kernel.perf_event_paranoid=2")
     if error in (errno.EACCES, errno.EPERM):
         return Obstacle("a security policy denies perf_event_open", "sudo perflat record ...")
     return Obstacle(f"this kernel offers no perf events ({os.strerror(error)})", "")
@@ -71,14 +67,10 @@ def memory_obstacle() -> Obstacle:
     if scope == 3:
         return Obstacle("kernel.yama.ptrace_scope is 3, which only a reboot lowers", "")
     if in_container() or (has_seccomp_filter() and not scope):
-        return Obstacle(
-            "the container may not read other processes' memory", "docker run --cap-add SYS_PTRACE ..."
-        )
+        return Obstacle("the container may not read other processes' memory", "docker run --cap-add SYS_PTRACE ...")
     if scope:
         return Obstacle(f"kernel.yama.ptrace_scope is {scope}", "sudo sysctl kernel.yama.ptrace_scope=0")
-    return Obstacle(
-        "the process is not dumpable, or a security policy protects it", "sudo perflat record ..."
-    )
+    return Obstacle("the process is not dumpable, or a security policy protects it", "sudo perflat record ...")
 
 
 def check_attachable(pid: int) -> list[str]:
@@ -93,9 +85,7 @@ def check_attachable(pid: int) -> list[str]:
     try:
         os.readlink(f"/proc/{pid}/ns/pid")  # The check that perf_event_open makes, too.
     except OSError:
-        raise PerflatError(
-            f"Cannot attach to process {pid}: permission denied. {_denial_advice(pid)}"
-        ) from None
+        raise PerflatError(f"Cannot attach to process {pid}: permission denied. {_denial_advice(pid)}") from None
     try:
         with open(f"/proc/{pid}/syscall", "rb") as file:  # The stricter check that reading memory gets.
             file.read()

@@ -132,9 +132,7 @@ class Recorder:
             status = os.fstat(self._output.fd)
             self.result.size_bytes, self.result.is_readable = status.st_size, status.st_nlink > 0
             if not self.result.is_readable:
-                self.result.warnings.append(
-                    "The recording was removed while it was made. Name a safer place with -o."
-                )
+                self.result.warnings.append("The recording was removed while it was made. Name a safer place with -o.")
         self._output.close()
         return self.result
 
@@ -166,9 +164,7 @@ class Recorder:
         if "no-perf" in messages:
             why = self._why_no_perf("To mend that")
             return PerflatError(f"Cannot use the perf backend: {why}\nOr record with: --backend poll")
-        return PerflatError(
-            "The helper ended before it began to record. Check this host with `perflat doctor`."
-        )
+        return PerflatError("The helper ended before it began to record. Check this host with `perflat doctor`.")
 
     def _read_back(self) -> "Recording":
         from perflat.recording.file import parse_recording
@@ -201,14 +197,10 @@ class Recorder:
 
         recording = self._read_back()
         meta, sources = recording.meta, recording.table(SAMPLES)["source"]
-        self.result.sample_count = int(
-            sum((sources == source).sum() for source in (Source.TIMER, Source.POLLED))
-        )
+        self.result.sample_count = int(sum((sources == source).sum() for source in (Source.TIMER, Source.POLLED)))
         self.result.wall_seconds = (meta.get("end_ns", 0) - meta.get("start_ns", 0)) / 1e9
         if self._options.delay_seconds and not self.result.wall_seconds:
-            self.warn(
-                "The target ended before --delay was over, so nothing was recorded. Give a shorter delay."
-            )
+            self.warn("The target ended before --delay was over, so nothing was recorded. Give a shorter delay.")
         for total, sentence in _TOTALS_WARNINGS.items():
             if meta.get(total):
                 self.warn(sentence.format(meta[total]))

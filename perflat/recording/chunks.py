@@ -35,9 +35,7 @@ def encode_chunks(tag: bytes, record_bytes: int, payload: bytes, compress: bool 
     """Frame whole records, in as many chunks as their size needs."""
     step = MAX_CHUNK_BYTES - MAX_CHUNK_BYTES % record_bytes if record_bytes else MAX_CHUNK_BYTES
     if not record_bytes and len(payload) > step:
-        raise PerflatError(
-            f"The recording's {tag.decode()} part is over {step >> 20} MiB. Record a shorter run."
-        )
+        raise PerflatError(f"The recording's {tag.decode()} part is over {step >> 20} MiB. Record a shorter run.")
     for offset in range(0, len(payload), step):
         raw = payload[offset : offset + step]
         stored = zlib.compress(raw, 1) if compress else raw

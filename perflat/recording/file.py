@@ -79,9 +79,7 @@ class Recording:
                 raise self.damaged(f"its metadata has an impossible {key}")
             if value is not None and key != "warnings":
                 self.meta[key] = value
-        self.warnings += [
-            text for text in map(str, document.get("warnings", [])) if text not in self.warnings
-        ]
+        self.warnings += [text for text in map(str, document.get("warnings", [])) if text not in self.warnings]
 
     def damaged(self, cause: str) -> PerflatError:
         return PerflatError(f"{self.name} is damaged: {cause}. Record it again.")
@@ -123,6 +121,4 @@ def read_recording(path: str | os.PathLike[str]) -> Recording:
             f"{name} does not exist. Make it with `perflat record -- COMMAND`, or name another file with -i."
         ) from None
     except OSError as error:
-        raise PerflatError(
-            f"Cannot read {name}: {error.strerror}. Name a recording that you may read."
-        ) from None
+        raise PerflatError(f"Cannot read {name}: {error.strerror}. Name a recording that you may read.") from None

@@ -23,9 +23,7 @@ def print_call_tree(console: Console, layout: Layout, rows: pd.DataFrame) -> Non
         row, level, is_branch = pending.pop()
         is_bare = row["file"].startswith("[") or row["symbol"].startswith(row["file"])
         name = row["symbol"] if is_bare else f"{row['symbol']}  {row['file']}"
-        lines.append(
-            Line(row, ["  " * (min(level, _DEEPEST_INDENT) - 1) + ("+ " if is_branch else "  ") + name])
-        )
+        lines.append(Line(row, ["  " * (min(level, _DEEPEST_INDENT) - 1) + ("+ " if is_branch else "  ") + name]))
         below = children.get(row["node"], [])
         pending += [(child, level + (len(below) > 1), len(below) > 1) for child in reversed(below)]
     print_lines(console, layout, ["Calls (+ starts a branch)"], lines)

@@ -77,11 +77,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
     shown = rows[wanted].head(2 * _MOST_ROWS).to_dict("records")
     if shown:
         _print_rows(console, comparison.keys, shown)
-    marks = (
-        "* marks a change larger than its uncertainty."
-        if stands_out.any()
-        else "No row stands out from the noise."
-    )
+    marks = "* marks a change larger than its uncertainty." if stands_out.any() else "No row stands out from the noise."
     hidden = f" --format csv has all {len(rows):,} rows." if len(rows) > len(shown) else ""
     print_text(console, f"Times are per {comparison.unit}. {marks}{hidden}", "dim")
 
@@ -98,11 +94,7 @@ def _print_rows(console: Console, keys: list[str], rows: list[dict[Any, Any]]) -
             _signed(row["change_seconds"]) + ("*" if row["significant"] else " "),
             format_duration(row["uncertainty_seconds"]),
             _signed(row["change_cpu_seconds"]) + ("*" if row["cpu_significant"] else " "),
-            *(
-                [" > ".join(name for name in dict.fromkeys(names) if name != NO_PYTHON)]
-                if is_joined
-                else names
-            ),
+            *([" > ".join(name for name in dict.fromkeys(names) if name != NO_PYTHON)] if is_joined else names),
         ]
 
     numbers = ["Before", "After", "Change ", "+/-", "CPU "]

@@ -73,9 +73,7 @@ def print_table(
     spare = console.width - _GAP_COLUMNS * (len(headers) - 1) - sum(widths)
     while spare < 0 and names:
         # The last name is the most telling, so it may be half as wide again as the others.
-        widest = max(
-            names, key=lambda index: (widths[index] - _NARROWEST_NAME) / (1 + (index == names[-1]) / 2)
-        )
+        widest = max(names, key=lambda index: (widths[index] - _NARROWEST_NAME) / (1 + (index == names[-1]) / 2))
         if widths[widest] <= _NARROWEST_NAME:
             break
         widths[widest] -= 1

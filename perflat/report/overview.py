@@ -51,12 +51,8 @@ def print_overview(console: Console, layout: Layout, selection: Selection) -> No
 
 
 def _python_lines(layout: Layout, rows: pd.DataFrame) -> Iterator[Line]:
-    outside = rows["kind"].map(
-        lambda kind: "[idle pool threads]" if kind == "spin" else "[outside any Python line]"
-    )
-    rows = rows.assign(
-        title=(rows["function"] + "  " + rows["line"]).where(rows["line"] != NO_PYTHON, outside)
-    )
+    outside = rows["kind"].map(lambda kind: "[idle pool threads]" if kind == "spin" else "[outside any Python line]")
+    rows = rows.assign(title=(rows["function"] + "  " + rows["line"]).where(rows["line"] != NO_PYTHON, outside))
     for line in layout.shown(summed_by(rows, ["title"])).head(_TOP_LINES).to_dict("records"):
         yield Line(line, [line["title"]], "bold")
         own = rows[(rows["title"] == line["title"]) & (rows["dso"] != "[python]")]
@@ -72,9 +68,7 @@ def _print_own_lines(console: Console, layout: Layout, profile: Profile) -> None
     in_library = ((own != ROOT) & (own != python_nodes(profile)))[charges.stack]
     if charges.latency_seconds[in_library].sum() < _LIBRARY_SHARE * layout.totals.latency_seconds:
         return
-    rows = tabulate(
-        replace(profile, charges=replace(charges, stack=own[charges.stack])), ["line", "function"]
-    )
+    rows = tabulate(replace(profile, charges=replace(charges, stack=own[charges.stack])), ["line", "function"])
     top = layout.shown(rows[rows["line"] != NO_PYTHON]).head(_TOP_OWN_LINES)
     print_heading(console, "Your own lines, with the libraries that they call")
     lines = [Line(row, [f"{row['function']}  {row['line']}"]) for row in top.to_dict("records")]
@@ -91,6 +85,4 @@ def _levels(layout: Layout, profile: Profile) -> list[Line]:
         names = {}
     names[0] = "0 (waiting)"
     rows = layout._replace(percent_limit=0.05).shown(rows).sort_values("parallelism")
-    return [
-        Line(row, [names.get(row["parallelism"], str(row["parallelism"]))]) for row in rows.to_dict("records")
-    ]
+    return [Line(row, [names.get(row["parallelism"], str(row["parallelism"]))]) for row in rows.to_dict("records")]

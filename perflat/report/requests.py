@@ -23,9 +23,7 @@ _SMALLEST_SHARE = 0.01
 _CSV_COLUMNS = ["id", "name", "status", "error", "pid", "start_seconds", "latency_seconds"]
 
 
-def write_requests(
-    profile: Profile, name: str | None, request_id: int | None, tail: float, output_format: str
-) -> None:
+def write_requests(profile: Profile, name: str | None, request_id: int | None, tail: float, output_format: str) -> None:
     followed = RequestProfile(profile)
     warnings = [*profile.warnings, *followed.paths.warnings]
     if len(followed.requests) or name is not None or request_id is not None:
@@ -36,8 +34,7 @@ def write_requests(
     groups = followed.by_name(rows)
     if output_format == "csv":
         flat = (
-            {**row, **{f"{part}_seconds": row["parts"][part] for part in PARTS}}
-            for row in request_rows(followed, rows)
+            {**row, **{f"{part}_seconds": row["parts"][part] for part in PARTS}} for row in request_rows(followed, rows)
         )
         output.write_csv([*_CSV_COLUMNS, *(f"{part}_seconds" for part in PARTS)], flat)
         return
@@ -103,9 +100,7 @@ def _print_names(console: Console, names: list[Row]) -> None:
     ]
     print_table(console, ["count", *times, *unusual, "name"], cells)
     print_heading(console, "Average split")
-    cells = [
-        [format_duration(row["avg_seconds"]), *_split(row, row["avg_seconds"]), row["name"]] for row in listed
-    ]
+    cells = [[format_duration(row["avg_seconds"]), *_split(row, row["avg_seconds"]), row["name"]] for row in listed]
     print_table(console, ["average", *PARTS, "name"], cells)
     if len(names) > len(listed):
         print_text(console, f"{len(names) - len(listed):,} more names are in --format json.", "dim")
@@ -115,9 +110,7 @@ def _print_tail(console: Console, summary: Row) -> None:
     tail = summary["tail"]
     print_heading(console, f"Tail of {summary['name']}: the slowest against the median")
     if tail is None:
-        print_text(
-            console, f"There is no tail: that takes {FEWEST_REQUESTS} requests, of different latencies."
-        )
+        print_text(console, f"There is no tail: that takes {FEWEST_REQUESTS} requests, of different latencies.")
         return
     cells = [
         [

@@ -24,9 +24,7 @@ class Selection:
         if len(self.profiles) == 1:
             return self.profiles[0].warnings
         return [
-            f"Rank {profile.recording.meta['rank']}: {text}"
-            for profile in self.profiles
-            for text in profile.warnings
+            f"Rank {profile.recording.meta['rank']}: {text}" for profile in self.profiles for text in profile.warnings
         ]
 
     def findings(self) -> list[str]:

@@ -42,9 +42,7 @@ def print_header(console: Console, selection: Selection) -> None:
         command = command[: _LONGEST_COMMAND - 3] + "..."
     print_text(console, command, "bold")
     if len(selection.profiles) > 1:
-        print_text(
-            console, f"{len(selection.profiles)} recordings, each weighed on its own. Times are their sums."
-        )
+        print_text(console, f"{len(selection.profiles)} recordings, each weighed on its own. Times are their sums.")
     if selection.scope:
         print_text(console, f"Only {selection.scope}.")
     times = {"Wall": selection.wall_seconds, "CPU": totals.cpu_seconds, "Spin": totals.spin_seconds}
@@ -104,9 +102,7 @@ def summed_by(rows: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     return with_cores(rows.groupby(list(keys), sort=False, as_index=False)[list(WEIGHTS)].sum())
 
 
-def print_hierarchy(
-    console: Console, layout: Layout, levels: Sequence[pd.DataFrame], keys: Sequence[str]
-) -> None:
+def print_hierarchy(console: Console, layout: Layout, levels: Sequence[pd.DataFrame], keys: Sequence[str]) -> None:
     """`levels` holds the rows for the first key, for the first two, and so on."""
     beneath: dict[tuple[Any, ...], list[Mapping[Any, Any]]] = {}
     for depth, rows in enumerate(levels):

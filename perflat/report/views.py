@@ -31,9 +31,7 @@ class View:
 
     @property
     def is_overview(self) -> bool:
-        return not (
-            self.keys or self.children or self.hierarchy or self.tree or self.inverted or self.threads
-        )
+        return not (self.keys or self.children or self.hierarchy or self.tree or self.inverted or self.threads)
 
     @property
     def sort_keys(self) -> Sequence[str]:
@@ -72,9 +70,7 @@ def print_report(console: Console, selection: Selection, view: View) -> None:
     print_header(console, selection)
     if not any(len(profile.charges) for profile in selection.profiles):
         console.line()
-        print_text(
-            console, "Nothing in the recording matches." if selection.is_filtered else "Nothing was recorded."
-        )
+        print_text(console, "Nothing in the recording matches." if selection.is_filtered else "Nothing was recorded.")
     elif view.is_overview and len(selection.profiles) > 1:
         from perflat.report.ranks import print_comparison
 
@@ -93,9 +89,7 @@ def _print_rows(console: Console, layout: Layout, selection: Selection, view: Vi
     elif view.tree or view.inverted:
         print_call_tree(console, layout, report_rows(selection, view))
     elif view.hierarchy:
-        levels = [
-            tabulate(selection.profiles, keys[: depth + 1], view.children) for depth in range(len(keys))
-        ]
+        levels = [tabulate(selection.profiles, keys[: depth + 1], view.children) for depth in range(len(keys))]
         print_hierarchy(console, layout, levels, keys)
     else:
         print_flat(console, layout, report_rows(selection, view), keys)

@@ -58,9 +58,7 @@ def demangle(symbol: str) -> str | None:
     references = _CXX_BACK_REFERENCE.finditer(symbol) if symbol.startswith("_Z") else iter(())
     if excess := next(itertools.islice(references, MAX_BACK_REFERENCES, None), None):
         # The later ones stand in arguments, which are dropped anyway: make each refer to something small.
-        tail = _CXX_BACK_REFERENCE.sub(
-            lambda match: "S_" if match[0][0] == "S" else "1T", symbol[excess.start() :]
-        )
+        tail = _CXX_BACK_REFERENCE.sub(lambda match: "S_" if match[0][0] == "S" else "1T", symbol[excess.start() :])
         symbol = symbol[: excess.start()] + tail
     try:
         full_name: str | None = pycxxfilt.demangle(symbol)

@@ -62,6 +62,4 @@ def location_rows(nodes: Records, locations: Records) -> Records:
 
 
 def _key(address_rank: Records, rows: Records) -> Records:
-    return np.asarray(
-        address_rank.astype(np.int64) << 35 | rows["owner"].astype(np.int64) << 3 | rows["type"] & 7
-    )
+    return np.asarray(address_rank.astype(np.int64) << 35 | rows["owner"].astype(np.int64) << 3 | rows["type"] & 7)

@@ -105,9 +105,7 @@ class _Naming:
             function or Function(address, b"")
             for function, address in zip(binary.functions_at(addresses), addresses, strict=True)
         ]
-        names = {
-            f: short_name(f.name, self._like_perf) or f"{file_name}+{f.start:#x}" for f in set(functions)
-        }
+        names = {f: short_name(f.name, self._like_perf) or f"{file_name}+{f.start:#x}" for f in set(functions)}
         self._set_names(rows, [names[function] for function in functions])
 
         is_leaf = self.locations["type"][rows] == NodeType.NATIVE
@@ -115,9 +113,7 @@ class _Naming:
             binary.elf.read(offset, _INSTRUCTION_BYTES).ljust(_INSTRUCTION_BYTES, b"\0")
             for offset in self.locations["address"][rows[is_leaf]].tolist()
         )
-        self.locations["instruction"][rows[is_leaf]] = np.frombuffer(code, np.uint8).reshape(
-            -1, _INSTRUCTION_BYTES
-        )
+        self.locations["instruction"][rows[is_leaf]] = np.frombuffer(code, np.uint8).reshape(-1, _INSTRUCTION_BYTES)
         counts, is_hot = self._heat.sample_counts[rows].tolist(), self._heat.is_hot[rows].tolist()
         sites = list(map(Site, addresses, (~is_leaf).tolist(), functions, counts, is_hot))
         self.locations["evidence"][rows] = file_evidence(binary, sites, is_vdso)

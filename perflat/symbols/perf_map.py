@@ -35,9 +35,7 @@ def jit_names(pid: int, addresses: list[int], written_after: float | None) -> di
     names: dict[int, bytes] = {}
     for entry in _ENTRY.finditer(text):
         start = int(entry[1], 16)
-        covered = wanted[
-            bisect.bisect_left(wanted, start) : bisect.bisect_left(wanted, start + int(entry[2], 16))
-        ]
+        covered = wanted[bisect.bisect_left(wanted, start) : bisect.bisect_left(wanted, start + int(entry[2], 16))]
         names.update(dict.fromkeys(covered, entry[3].rstrip()))
     return {address: short_name(_ONEDNN_COPY.sub(rb"\1", name)) for address, name in names.items()}
 

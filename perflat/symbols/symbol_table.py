@@ -26,9 +26,7 @@ class SymbolTable:
     def __init__(self, elf: Elf, section: Section, like_perf: bool) -> None:
         self._elf, self._like_perf = elf, like_perf
         self._names_offset = elf.sections[section.link].offset if section.link < len(elf.sections) else -1
-        self._rows = elf.records(
-            section.offset, section.size_bytes, _SYMBOL_64 if elf.is_64_bit else _SYMBOL_32
-        )
+        self._rows = elf.records(section.offset, section.size_bytes, _SYMBOL_64 if elf.is_64_bit else _SYMBOL_32)
         self.lists_locals = section.type == "SHT_SYMTAB"
 
         in_code = np.zeros(1 << 16, bool)

@@ -38,8 +38,7 @@ def recording_size(rounds: int, seconds: float = 60) -> Iterator[Figure]:
         ours.append(os.path.getsize("perflat.data") / int((sources == tables.Source.TIMER).sum()))
         _run([*perf(*DEFAULT_PERIOD, "--call-graph", "dwarf"), *_inference(seconds)])
         theirs.append(
-            os.path.getsize("perf.data")
-            / _run([PERF, "script", "-i", "perf.data", "-F", "tid", "-G"]).count(b"\n")
+            os.path.getsize("perf.data") / _run([PERF, "script", "-i", "perf.data", "-F", "tid", "-G"]).count(b"\n")
         )
         os.unlink("perf.data")
     yield Figure("Recording size per sample, torch ResNet-18", ours, "bytes")

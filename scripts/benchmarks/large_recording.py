@@ -50,9 +50,7 @@ def _stack_tables(rng: np.random.Generator) -> dict[Table, Records]:
     )
     sites = np.unique(address)
     text = b"/lib/libmodel.so/src/model.py" + b"".join(b"fn_%05d" % number for number in range(_FUNCTIONS))
-    codes = _records(
-        tables.CODES, _FUNCTIONS, file=(16, 13), name=[(29 + 8 * n, 8) for n in range(_FUNCTIONS)]
-    )
+    codes = _records(tables.CODES, _FUNCTIONS, file=(16, 13), name=[(29 + 8 * n, 8) for n in range(_FUNCTIONS)])
     evidence = Evidence.AT_PAUSE * (sites == 0)
     return {
         tables.TEXT: np.frombuffer(text, tables.TEXT.dtype),
@@ -73,9 +71,7 @@ def _thread_tables(rng: np.random.Generator, cpu: int, caller_stack: Records) ->
     is_parallel = tick // _TICKS_PER_PHASE % 2 == 1
     pool_first, spin = _PYTHON_NODES + _NATIVE_NODES // 2 + 1, _PYTHON_NODES + _NATIVE_NODES + 1
     # Each call has some kernels of its own.
-    kernel = pool_first + (caller_stack * 7 + rng.integers(_KERNELS_PER_CALL, size=count)) % (
-        spin - pool_first
-    )
+    kernel = pool_first + (caller_stack * 7 + rng.integers(_KERNELS_PER_CALL, size=count)) % (spin - pool_first)
     stack = np.where(is_parallel, kernel, spin) if cpu else caller_stack
     on_ns = START_NS + tick[::_TICKS_PER_RUN] * PERIOD_NS
     off_ns = on_ns + _TICKS_PER_RUN * PERIOD_NS - rng.integers(20_000, 200_000, len(on_ns))
@@ -108,9 +104,7 @@ def write_large_recording(path: Path, sample_count: int, cpus: int) -> None:
     rng = np.random.default_rng(0)
     ticks = sample_count // cpus
     is_parallel = np.arange(ticks) // _TICKS_PER_PHASE % 2 == 1
-    in_native = rng.integers(
-        _PYTHON_NODES + 1, _PYTHON_NODES + _NATIVE_NODES // 2, ticks // _TICKS_PER_PHASE + 1
-    )
+    in_native = rng.integers(_PYTHON_NODES + 1, _PYTHON_NODES + _NATIVE_NODES // 2, ticks // _TICKS_PER_PHASE + 1)
     caller_stack = np.where(
         is_parallel, in_native[np.arange(ticks) // _TICKS_PER_PHASE], rng.integers(1, _PYTHON_NODES, ticks)
     )
@@ -121,15 +115,11 @@ def write_large_recording(path: Path, sample_count: int, cpus: int) -> None:
     meta = {"backend": "perf", "period_ns": PERIOD_NS, "root_pid": ROOT_PID, "cpus": cpus, "complete": True}
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     os.write(fd, chunks.FILE_HEADER)
-    chunks.append_document(
-        fd, chunks.META_TAG, meta | {"start_ns": START_NS, "end_ns": START_NS + ticks * PERIOD_NS}
-    )
+    chunks.append_document(fd, chunks.META_TAG, meta | {"start_ns": START_NS, "end_ns": START_NS + ticks * PERIOD_NS})
     chunks.append_document(fd, tables.NAMES_TAG, [f"kernel_{number}" for number in range(_FUNCTIONS)])
     for cpu in range(-1, cpus):
         parts = (
-            _thread_tables(rng, cpu, caller_stack)
-            if cpu >= 0
-            else [*_stack_tables(rng).items(), (tables.TASKS, tasks)]
+            _thread_tables(rng, cpu, caller_stack) if cpu >= 0 else [*_stack_tables(rng).items(), (tables.TASKS, tasks)]
         )
         for table, records in parts:
             chunks.append_records(fd, table.tag, table.dtype.itemsize, records.tobytes())

@@ -31,9 +31,7 @@ def _stolen_percent(launchers: dict[str, list[str]], rounds: int) -> dict[str, S
 
 def _gap_figures(prefixes: dict[str, list[str]], limit: float, rounds: int) -> Iterator[Figure]:
     """The first is perflat, and the second the peer that it must beat."""
-    stolen = _stolen_percent(
-        {name: [*prefix, PYTHON] for name, prefix in {"": [], **prefixes}.items()}, rounds
-    )
+    stolen = _stolen_percent({name: [*prefix, PYTHON] for name, prefix in {"": [], **prefixes}.items()}, rounds)
     ours, rival = list(prefixes)[:2]
     for name in prefixes:
         yield Figure(
@@ -76,9 +74,7 @@ def parked_threads(rounds: int) -> Iterator[Figure]:
     launchers = {"one": one, "many": many, "one recorded": perflat() + one, "many recorded": perflat() + many}
     stolen = _stolen_percent(launchers, rounds)
     taken = {name: differences(stolen[f"{name} recorded"], stolen[name]) for name in ("one", "many")}
-    yield Figure(
-        "More time taken with 200 parked threads", differences(taken["many"], taken["one"]), "points", 0.5
-    )
+    yield Figure("More time taken with 200 parked threads", differences(taken["many"], taken["one"]), "points", 0.5)
 
 
 def _seconds(prefix: list[str], name: str, repeats: int) -> float:
@@ -110,9 +106,7 @@ def ping_pong(rounds: int) -> Iterator[Figure]:
         return seconds
 
     under_perf = partial(measure, perf(*DEFAULT_PERIOD, "--latency"))
-    seconds = interleave(
-        {"alone": partial(measure, []), "perflat": measure_perflat, "perf": under_perf}, rounds
-    )
+    seconds = interleave({"alone": partial(measure, []), "perflat": measure_perflat, "perf": under_perf}, rounds)
     yield Figure("Pipe ping-pong: perflat over alone", ratios(seconds["perflat"], seconds["alone"]), "times")
     yield Figure(
         "Pipe ping-pong: perflat over perf --latency",

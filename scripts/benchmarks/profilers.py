@@ -53,9 +53,7 @@ def workload(name: str, *arguments: object) -> list[str]:
 
 def printed_values(argv: list[str], field: str) -> list[float]:
     """The values of a JSON field in the workload's output, among whatever the profiler printed."""
-    result = subprocess.run(
-        argv, capture_output=True, text=True, check=False
-    )  # Some peers fail after a good run.
+    result = subprocess.run(argv, capture_output=True, text=True, check=False)  # Some peers fail after a good run.
     values = re.findall(rf'"{field}": ([-+.\de]+)', result.stdout)
     if not values:
         raise SystemExit(f"{' '.join(argv)} failed:\n{result.stderr}")

@@ -21,11 +21,7 @@ class Figure:
     def line(self) -> str:
         median, (low, high) = statistics.median(self.values), median_interval(self.values)
         interval = f"{low:.3g} to {high:.3g}" if len(self.values) > 1 else ""
-        verdict = (
-            ""
-            if self.limit is None
-            else f"at most {self.limit:g}: {'met' if median <= self.limit else 'MISSED'}"
-        )
+        verdict = "" if self.limit is None else f"at most {self.limit:g}: {'met' if median <= self.limit else 'MISSED'}"
         return f"| {self.label} | {median:.3g} {self.unit} | {interval} | {len(self.values)} | {verdict} |"
 
 

@@ -31,9 +31,7 @@ def job(*shapes, params=None, ranges=None, seed=0):
 def test_each_way_of_giving_a_shape_reaches_the_inputs_that_share_it(given):
     shapes, notes = choose_shapes(INPUTS, given)
     assert shapes == {"ids": [2, 16], "attention_mask": [2, 16], "image:0": [1, 8, 8], "scale": [3]}
-    assert notes == [
-        "These dynamic dimensions were set to 1: axis 0 of image:0. Choose their sizes with --shape."
-    ]
+    assert notes == ["These dynamic dimensions were set to 1: axis 0 of image:0. Choose their sizes with --shape."]
 
 
 @pytest.mark.parametrize(

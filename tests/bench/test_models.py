@@ -66,9 +66,7 @@ def test_benchmark_models_command_line_runs_a_tflite_model(bench):
 
 def test_a_tflite_input_is_resized(bench):
     model = write_mobilenet_tflite(bench.folder / "m.tflite")
-    result = bench.run(
-        model, "--param=channels=3,5", "--shape=2x224x224x{channels}", "--format=json", check=False
-    )
+    result = bench.run(model, "--param=channels=3,5", "--shape=2x224x224x{channels}", "--format=json", check=False)
     fits, fails = json.loads(result.stdout)["rows"]
     assert fits["count"] == 3
     assert "[2, 224, 224, 5]" in fails["error"]

@@ -29,9 +29,7 @@ def test_rounds_are_interleaved_and_each_is_a_fresh_process(bench):
         ("a", 2),
         ("b", 2),
     ]
-    assert {(row["count"], row["warmup"]["count"], len(row["round_p50_seconds"])) for row in rows} == {
-        (5, 2, 2)
-    }
+    assert {(row["count"], row["warmup"]["count"], len(row["round_p50_seconds"])) for row in rows} == {(5, 2, 2)}
 
 
 def test_threads_reach_the_environment_the_function_and_the_command(bench):
@@ -125,9 +123,7 @@ def test_csv_has_a_column_for_each_parameter(bench):
 def test_a_terminal_gets_a_progress_bar(bench):
     controller, terminal = os.openpty()
     argv = bench.perflat.argv("bench", "true", "--num_runs=1", "--min_secs=0", "--warmup_min_secs=0")
-    subprocess.run(
-        argv, stdout=subprocess.PIPE, stderr=terminal, env={**os.environ, "TERM": "xterm"}, check=True
-    )
+    subprocess.run(argv, stdout=subprocess.PIPE, stderr=terminal, env={**os.environ, "TERM": "xterm"}, check=True)
     os.close(terminal)
     drawn = b""
     with contextlib.suppress(OSError), open(controller, "rb", buffering=0) as screen:

@@ -103,9 +103,7 @@ def test_a_file_may_use_its_package_the_workers_names_and_a_process_pool(bench):
 def test_commands_fill_in_placeholders_as_typed(bench):
     bench.write("script.py", "import sys, log; log.log('script' + sys.argv[1])")
     once = ["--num_runs=1", "--warmup_runs=0", "--param=v=3.10"]
-    rows = bench.rows(
-        *once, "echo shell{v}{x} >> log", "script.py {v}", "--", "sh", "-c", "echo words{v} >> log"
-    )
+    rows = bench.rows(*once, "echo shell{v}{x} >> log", "script.py {v}", "--", "sh", "-c", "echo words{v} >> log")
     assert bench.log() == ["shell3.10{x}", "script3.10", "words3.10"]
     assert rows[2]["target"] == "sh -c 'echo words{v} >> log'"
 

@@ -25,9 +25,7 @@ class Clock:
 def measure(run, limits, clock, delay_seconds=0, phase="measured", **prepared):
     result = Round()
     target = Prepared(run, 0, 0, **prepared)
-    time_phase(
-        phase, target, limits, delay_seconds, lambda event, **f: result.take({"event": event, **f}), clock
-    )
+    time_phase(phase, target, limits, delay_seconds, lambda event, **f: result.take({"event": event, **f}), clock)
     return summarise([getattr(result, phase)])
 
 
@@ -104,9 +102,7 @@ def mock_frameworks(gpu, in_use):
             test=SimpleNamespace(experimental=SimpleNamespace(sync_devices=gpu.wait)),
         ),
         "cupy": SimpleNamespace(
-            cuda=SimpleNamespace(
-                is_available=lambda: in_use, runtime=SimpleNamespace(deviceSynchronize=gpu.wait)
-            )
+            cuda=SimpleNamespace(is_available=lambda: in_use, runtime=SimpleNamespace(deviceSynchronize=gpu.wait))
         ),
         "jax": SimpleNamespace(block_until_ready=gpu.wait),
     }

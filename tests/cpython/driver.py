@@ -20,9 +20,7 @@ def build(program, folder, flags=()):
     """The program sees every read of the target's memory, as __wrap_target_read_spans."""
     output = folder / Path(program).stem
     sources = [HERE / program, *READER_SOURCES]
-    subprocess.run(
-        ["cc", *C_FLAGS, *flags, "-Wl,--wrap=target_read_spans", "-o", output, *sources], check=True
-    )
+    subprocess.run(["cc", *C_FLAGS, *flags, "-Wl,--wrap=target_read_spans", "-o", output, *sources], check=True)
     return output
 
 

@@ -40,9 +40,7 @@ def link_shared(version, folder):
     (folder / "lib" / f"python{version}").symlink_to(prefix / "lib" / f"python{version}")
     subprocess.run(["strip", "-o", folder / "lib" / library, prefix / "lib" / library], check=True)
     flags = [f"-L{folder}/lib", f"-l:{library}", f"-Wl,--disable-new-dtags,-rpath,{folder}/lib:{prefix}/lib"]
-    subprocess.run(
-        ["cc", "-o", folder / "bin/python", "-xc", "-", *flags], input=LAUNCHER, text=True, check=True
-    )
+    subprocess.run(["cc", "-o", folder / "bin/python", "-xc", "-", *flags], input=LAUNCHER, text=True, check=True)
     return folder / "bin/python"
 
 

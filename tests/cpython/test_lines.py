@@ -48,7 +48,5 @@ def test_every_instruction_has_its_line(decoder, python):
     assert len(codes) > 200
     for minor, first_line, table, expected in codes:
         lines = (ctypes.c_uint64 * 2)()
-        decoder.python_lines_decode(
-            lines, minor, first_line, bytes.fromhex(table), ctypes.c_size_t(len(table) // 2)
-        )
+        decoder.python_lines_decode(lines, minor, first_line, bytes.fromhex(table), ctypes.c_size_t(len(table) // 2))
         assert [[unit, decoder.python_line_at(lines, unit)] for unit, _ in expected] == expected

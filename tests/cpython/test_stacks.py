@@ -44,9 +44,7 @@ def test_frames_can_be_placed_on_the_c_stack(stage):
     if message["hexversion"] < 0x030A0000:
         assert reader.interpreter["eval_bytes"] > 10_000
         return
-    stack = next(
-        line for line in Path(f"/proc/{target.pid}/maps").read_text().splitlines() if "[stack]" in line
-    )
+    stack = next(line for line in Path(f"/proc/{target.pid}/maps").read_text().splitlines() if "[stack]" in line)
     low, high = (int(bound, 16) for bound in stack.split()[0].split("-"))
     assert addresses == sorted(addresses)
     assert low <= addresses[0] < addresses[-1] < high
@@ -121,9 +119,7 @@ def test_a_subinterpreter_runs_inside_its_caller(stage):
     assert_reads_traceback(reader, target.ask())
 
 
-@pytest.mark.parametrize(
-    "python", heavy(["3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]), indirect=True
-)
+@pytest.mark.parametrize("python", heavy(["3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]), indirect=True)
 def test_the_gil_has_a_holder_and_a_futex(stage):
     target, message, reader = stage("contention")
     waiter = message["waiter"]

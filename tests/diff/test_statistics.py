@@ -25,8 +25,7 @@ def noisy_run(random, noise=0.03, **slowdowns):
     """The whole run drifts, and so does each function."""
     drift = random.lognormal(0, noise)
     phases = [
-        (name, ms * drift * random.lognormal(0, noise) * slowdowns.get(name, 1))
-        for name, ms in PHASES_MS.items()
+        (name, ms * drift * random.lognormal(0, noise) * slowdowns.get(name, 1)) for name, ms in PHASES_MS.items()
     ]
     return sampled(phases, random)
 

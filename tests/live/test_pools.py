@@ -63,9 +63,7 @@ def test_a_c_thread_that_python_joins_has_the_latency(perflat_as_each_user):
 
 def test_threads_pinned_to_one_cpu(perflat_as_each_user):
     perflat = perflat_as_each_user
-    perflat.run(
-        "record", "--", sys.executable, SCENES, "pinned", perflat.compile("c_threads.c", "-shared", "-fPIC")
-    )
+    perflat.run("record", "--", sys.executable, SCENES, "pinned", perflat.compile("c_threads.c", "-shared", "-fPIC"))
     assert set(rows_by(perflat, "parallelism", "--symbols", "hash_for", "--kind", "native")) == {"1"}
     report = perflat.json("report", "--threads")
     assert "lacked a CPU" in " ".join(report["warnings"])
@@ -74,9 +72,7 @@ def test_threads_pinned_to_one_cpu(perflat_as_each_user):
 
 @contextlib.contextmanager
 def other_load():
-    loop = (
-        "import os; parent = os.getppid(); print(flush=True)\nwhile os.getppid() == parent: sum(range(9999))"
-    )
+    loop = "import os; parent = os.getppid(); print(flush=True)\nwhile os.getppid() == parent: sum(range(9999))"
     with subprocess.Popen([sys.executable, "-c", loop], stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         try:
@@ -98,9 +94,7 @@ def test_a_matmul_beside_another_busy_program(perflat_as_each_user, two_cpus):
     with other_load():
         truth = perflat.record_timed(sys.executable, SCENES, "matmuls")
     assert_matches_stopwatch(perflat, truth)
-    assert (
-        rows_by(perflat, "function,kind")["multiply,runnable"]["latency_seconds"] > 0.05 * truth["multiply"]
-    )
+    assert rows_by(perflat, "function,kind")["multiply,runnable"]["latency_seconds"] > 0.05 * truth["multiply"]
     assert any("other load" in finding for finding in perflat.json("report")["findings"])
 
 
@@ -110,9 +104,7 @@ def test_python_pools(perflat_as_each_user, mode):
     truth = perflat.record_timed(sys.executable, WORKLOADS / "pools.py", mode)
     assert_matches_stopwatch(perflat, truth)
     levels = rows_by(perflat, "function,parallelism", "--kind", "python")
-    busiest = max(
-        (name for name in levels if name.startswith("crunch")), key=lambda name: levels[name]["cpu_seconds"]
-    )
+    busiest = max((name for name in levels if name.startswith("crunch")), key=lambda name: levels[name]["cpu_seconds"])
     assert busiest == ("crunch,1" if mode == "threads" else "crunch,2")
     if mode == "threads":
         threads = perflat.json("report", "--threads")["rows"]

@@ -27,12 +27,8 @@ def test_every_second_of_waits_has_its_stack(perflat_as_each_user):
 @pytest.mark.parametrize("backend", ["perf", "poll"])
 def test_each_wait_has_its_reason(perflat_as_each_user, backend):
     perflat = perflat_as_each_user
-    perflat.record_timed(
-        sys.executable, SCENES, "wait_for_each", perflat.folder, flags=["--backend", backend]
-    )
-    rows = perflat.json("report", "--latency", "--children", "--sort", "function,reason", "--kind", "wait")[
-        "rows"
-    ]
+    perflat.record_timed(sys.executable, SCENES, "wait_for_each", perflat.folder, flags=["--backend", backend])
+    rows = perflat.json("report", "--latency", "--children", "--sort", "function,reason", "--kind", "wait")["rows"]
     longest = {row["function"].rpartition(".")[2]: row["reason"] for row in reversed(rows)}
     expected = {
         "on_socket": "socket",
@@ -77,18 +73,13 @@ def test_a_parallel_build_shows_its_serial_link_step(perflat_as_each_user):
     rules = "all: a b c d e f\n\t./linker 600\na b c d e f:\n\t./compiler 150\n"
     (perflat.folder / "Makefile").write_text(rules)
     perflat.run("record", "--", "make", "-j2", env={"MAKEFLAGS": ""})
-    rows = {
-        row["comm"]: row
-        for row in perflat.json("report", "--sort", "comm", "--kind", "native,kernel")["rows"]
-    }
+    rows = {row["comm"]: row for row in perflat.json("report", "--sort", "comm", "--kind", "native,kernel")["rows"]}
     assert rows["compiler"]["cpu_seconds"] > rows["linker"]["cpu_seconds"]
     assert rows["linker"]["cores"] <= 1.01 < rows["compiler"]["cores"]
 
 
 def test_run_records_reports_and_ends_as_the_command_did(perflat):
-    result = perflat.run(
-        "run", "--", sys.executable, "-c", "import time; time.sleep(0.3); exit(3)", check=False
-    )
+    result = perflat.run("run", "--", sys.executable, "-c", "import time; time.sleep(0.3); exit(3)", check=False)
     assert result.returncode == 3
     assert "[wait: sleep]" in result.stdout
     assert "no sort key" in perflat.refusal("run", "--sort", "nonsense", "--", "touch", "started")

@@ -47,15 +47,12 @@ def assert_latency_adds_up(profile):
     assert profile.charges.latency_seconds.min(initial=0) >= -1e-12
     assert profile.charges.latency_seconds.sum() == pytest.approx(profile.wall_seconds, rel=1e-9)
     assert (
-        tabulate(profile, ["symbol", "tid"], children=True)["latency_seconds"].max()
-        <= profile.wall_seconds * 1.000001
+        tabulate(profile, ["symbol", "tid"], children=True)["latency_seconds"].max() <= profile.wall_seconds * 1.000001
     )
     tree = call_tree([profile], inverted=True)
     assert tree["latency_seconds"][tree["parent"] == 0].sum() == pytest.approx(profile.wall_seconds)
     lives = ((profile.threads.end_ns - profile.threads.start_ns) / 1e9).tolist()
-    assert thread_rows(profile)[list(STATE_COLUMNS)].sum(axis=1).tolist() == pytest.approx(
-        [t for t in lives if t]
-    )
+    assert thread_rows(profile)[list(STATE_COLUMNS)].sum(axis=1).tolist() == pytest.approx([t for t in lives if t])
     assert len(findings(profile)) <= 3
 
 
@@ -83,7 +80,5 @@ def test_latency_adds_up_when_records_are_missing_or_make_no_sense(seed, backend
         spent = {"run_ns": int(rng.integers(5e7)), "queued_ns": int(rng.integers(5e7))}
         run.add(tables.SCHEDSTATS, time_ns=ns(time), tid=tid, **spent)
         if rng.random() < 0.2:
-            run.add(
-                tables.TASKS, time_ns=ns(time), pid=MAIN, tid=tid, parent_tid=MAIN, event=int(rng.integers(5))
-            )
+            run.add(tables.TASKS, time_ns=ns(time), pid=MAIN, tid=tid, parent_tid=MAIN, event=int(rng.integers(5)))
     assert_latency_adds_up(run.profile())

@@ -20,9 +20,7 @@ def test_a_pools_work_is_under_its_caller_and_its_spin_is_not(cpus):
     for cpu in range(1, cpus):
         run.run(run.thread(MAIN + cpu), 0, 60, [IDLE], cpu, caller=["preprocess"])
         run.run(MAIN + cpu, 60, 100, [GEMM], cpu, caller=["forward"])
-    rows = tabulate(run.profile(), ["function"]).set_index("function")[
-        ["latency_seconds", "cpu_seconds", "cores"]
-    ]
+    rows = tabulate(run.profile(), ["function"]).set_index("function")[["latency_seconds", "cpu_seconds", "cores"]]
     assert rows.loc["preprocess"].tolist() == exactly([0.06, 0.06, 1])
     assert rows.loc["forward"].tolist() == exactly([0.04, 0.04 * cpus, cpus])
     assert rows.loc["[no Python frame]"].tolist() == exactly([0, 0.06 * (cpus - 1), 0])
@@ -151,13 +149,9 @@ def polled(*threads):
 
 
 def test_polling_tells_a_pools_work_from_spin_by_the_gil():
-    profile = polled(
-        (MAIN, [(60, ["preprocess"], True), (100, ["forward"], False)], 1), (101, [(100, [], False)], 1)
-    )
+    profile = polled((MAIN, [(60, ["preprocess"], True), (100, ["forward"], False)], 1), (101, [(100, [], False)], 1))
     assert milliseconds(profile, "function,kind") == exactly({"preprocess,python": 60, "forward,native": 40})
-    assert milliseconds(profile, "kind", "cpu_seconds") == exactly(
-        {"python": 59.4, "native": 79.2, "spin": 59.4}
-    )
+    assert milliseconds(profile, "kind", "cpu_seconds") == exactly({"python": 59.4, "native": 79.2, "spin": 59.4})
     assert "poll backend" in profile.warnings[0]
 
 

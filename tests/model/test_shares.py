@@ -25,9 +25,7 @@ def serial_then_parallel(cpus):
 def test_nine_serial_seconds_and_one_parallel(cpus, model):
     profile = serial_then_parallel(cpus).profile(model=model)
     assert milliseconds(profile, "symbol") == exactly({"serial": 9000, "parallel": 1000})
-    assert milliseconds(profile, "symbol", "cpu_seconds") == exactly(
-        {"serial": 9000, "parallel": 1000 * cpus}
-    )
+    assert milliseconds(profile, "symbol", "cpu_seconds") == exactly({"serial": 9000, "parallel": 1000 * cpus})
     assert milliseconds(profile, "parallelism") == exactly({"1": 9000, str(cpus): 1000})
 
 
@@ -86,9 +84,7 @@ def test_dropped_ticks_are_kernel_time_under_the_line_that_was_read_then():
     run.run(MAIN, 20, 30, ["compute"])
     for time in range(10, 20):
         run.sample(MAIN, time + 0.5, ["read_file"], Source.MISSED_TICK)
-    assert milliseconds(run.profile(), "function,kind") == exactly(
-        {"compute,python": 20, "read_file,kernel": 10}
-    )
+    assert milliseconds(run.profile(), "function,kind") == exactly({"compute,python": 20, "read_file,kernel": 10})
 
 
 @pytest.mark.parametrize(("sees_kernel", "kind"), [(False, "kernel"), (True, "unknown")])
@@ -167,9 +163,7 @@ def test_a_reused_thread_id_is_two_threads():
     run = Synthetic(20)
     run.run(run.thread(200, 0, 10, pid=200, name="cc1"), 0, 10, ["cc1!compile"])
     run.run(run.thread(200, 12, 20, pid=200, name="ld"), 12, 20, ["ld!link"])
-    assert milliseconds(run.profile(), "comm,symbol", "cpu_seconds") == exactly(
-        {"cc1,compile": 10, "ld,link": 8}
-    )
+    assert milliseconds(run.profile(), "comm,symbol", "cpu_seconds") == exactly({"cc1,compile": 10, "ld,link": 8})
 
 
 def test_a_stack_that_could_not_be_read_keeps_its_weight():

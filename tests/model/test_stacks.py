@@ -78,9 +78,7 @@ def test_tree_operations_agree_with_plain_lists(seed):
 
     keep = rng.random(count) < 0.7
     rebuilt, renumbered = tree.rebuilt(keep)
-    assert [frames(rebuilt, node) for node in renumbered] == [
-        frames(tree, node, keep) for node in range(count)
-    ]
+    assert [frames(rebuilt, node) for node in renumbered] == [frames(tree, node, keep) for node in range(count)]
     assert len({tuple(frames(rebuilt, node)) for node in range(len(rebuilt))}) == len(rebuilt)
 
     outer, inner = rng.integers(count, size=(2, 30))

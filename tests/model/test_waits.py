@@ -85,9 +85,7 @@ def test_short_blocks_borrow_from_short_ones_that_were_read():
     for start in range(100, 200, 2):
         run.run(MAIN, start, start + 1, ["compute"])
     run.blocked(MAIN, 191.5, ["receive"], Reason.SOCKET)
-    assert milliseconds(run.profile(), "function") == exactly(
-        {"long_sleep": 100, "compute": 50, "receive": 50}
-    )
+    assert milliseconds(run.profile(), "function") == exactly({"long_sleep": 100, "compute": 50, "receive": 50})
 
 
 def test_a_caller_that_spins_alone_waits():

@@ -50,9 +50,7 @@ def test_rules_match_pyelftools(builder, libc):
     answers = ask_about(builder, libc.stream.name, [row["pc"] for row, _ in rows])
     for (row, return_column), answer in zip(rows, answers, strict=True):
         if return_column in row and row[return_column].type != RegisterRule.OFFSET:
-            assert answer["table"] == (
-                "outermost" if row[return_column].type == RegisterRule.UNDEFINED else None
-            )
+            assert answer["table"] == ("outermost" if row[return_column].type == RegisterRule.UNDEFINED else None)
             continue
         assert answer["table"]["cfa"] == [names[row["cfa"].reg], row["cfa"].offset]
         for column, name in {**names, return_column: "return"}.items():
@@ -103,9 +101,7 @@ def test_spin_hints_are_recognised(builder, tmp_path):
     library = compile_library(builder, tmp_path, source, "-nostdlib")
     instructions = disassemble(builder, library)
     answers = ask_about(builder, library, [address for address, _, _ in instructions])
-    hints = [
-        text.strip() for (_, _, text), one in zip(instructions, answers, strict=True) if one["is_spin_hint"]
-    ]
+    hints = [text.strip() for (_, _, text), one in zip(instructions, answers, strict=True) if one["is_spin_hint"]]
     assert hints in (["pause"], ["yield", "wfe", "isb"])
 
 
@@ -115,9 +111,7 @@ def test_symbols_sections_and_build_id_match_pyelftools(host, tmp_path, hash_sty
     source = "".join(f"int {name}[{size}];" for size, name in enumerate(exported, 1))
     source += "static volatile int private_one; int imported(void);"
     source += "int f(void) { return private_one + imported(); }"
-    library = compile_library(
-        host, tmp_path, source, f"-Wl,--hash-style={hash_style}", "-Wl,--build-id=0xc0ffee"
-    )
+    library = compile_library(host, tmp_path, source, f"-Wl,--hash-style={hash_style}", "-Wl,--build-id=0xc0ffee")
     with library.open("rb") as file:
         elf = ELFFile(file)
         symbols = elf.get_section_by_name(".symtab").iter_symbols()

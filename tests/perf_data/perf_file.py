@@ -62,9 +62,7 @@ class PerfFile:
 
     def _identity(self, event, time, tid, cpu):
         values = {TID: MAIN | tid << 32, TIME: _EPOCH_NS + round(time * 1e6), ID: event + 1, CPU: cpu}
-        return b"".join(
-            struct.pack("<Q", value) for bit, value in values.items() if self.events[event].fields & bit
-        )
+        return b"".join(struct.pack("<Q", value) for bit, value in values.items() if self.events[event].fields & bit)
 
     def _identifier(self, event):
         return struct.pack("<Q", event + 1) if self.events[event].fields & IDENTIFIER else b""
@@ -83,9 +81,7 @@ class PerfFile:
         self._sideband(3, struct.pack("<II", MAIN, tid) + _padded(name), time, tid, is_exec << 13)
 
     def _task(self, type, time, tid):
-        self._sideband(
-            type, struct.pack("<IIIIQ", MAIN, MAIN, tid, MAIN, _EPOCH_NS + round(time * 1e6)), time
-        )
+        self._sideband(type, struct.pack("<IIIIQ", MAIN, MAIN, tid, MAIN, _EPOCH_NS + round(time * 1e6)), time)
 
     def fork(self, time, tid):
         self._task(7, time, tid)
@@ -100,16 +96,12 @@ class PerfFile:
         self._sideband(2, struct.pack("<QQ", 1, count), time)
 
     def map(self, time, path, start, size, build_id=b"", inode=0):
-        identity = (
-            struct.pack("<B3x20s", len(build_id), build_id) if build_id else struct.pack("<8xQ8x", inode)
-        )
+        identity = struct.pack("<B3x20s", len(build_id), build_id) if build_id else struct.pack("<8xQ8x", inode)
         body = struct.pack("<IIQQQ", MAIN, MAIN, start, size, 0) + identity + struct.pack("<II", 5, 2)
         self._sideband(10, body + _padded(path), time, misc=2 | bool(build_id) << 14)
 
     def map_kernel(self, start):
-        self._sideband(
-            1, struct.pack("<iIQQQ", -1, 0, start, 1 << 24, start) + _padded("[kernel.kallsyms]_text"), 0
-        )
+        self._sideband(1, struct.pack("<iIQQQ", -1, 0, start, 1 << 24, start) + _padded("[kernel.kallsyms]_text"), 0)
 
     def list_build_id(self, path, build_id):
         entry = struct.pack("<i20sB3x", -1, build_id, len(build_id)) + _padded(path)

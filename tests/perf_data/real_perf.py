@@ -19,9 +19,7 @@ def perf(folder, version, *arguments, **options):
     """`version` is "newest", or "system" for the distribution's, which may know nothing of latency."""
     command = [tool("perf/perf") if version == "newest" else "perf", *map(str, arguments)]
     environment = {**os.environ, "HOME": str(folder), "DEBUGINFOD_URLS": ""}
-    return subprocess.run(
-        command, cwd=folder, env=environment, check=True, capture_output=True, **options
-    ).stdout
+    return subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True, **options).stdout
 
 
 def record(folder, version, flags, *command):

@@ -24,8 +24,7 @@ def program(perflat):
 def percentages(profile, key, children=False):
     table = tabulate([profile], [key], children)
     shares = [
-        100 * table[column] / getattr(profile.charges, column).sum()
-        for column in ("latency_seconds", "cpu_seconds")
+        100 * table[column] / getattr(profile.charges, column).sum() for column in ("latency_seconds", "cpu_seconds")
     ]
     return dict(zip(map(str, table[key]), zip(*shares, strict=True), strict=True))
 
@@ -104,9 +103,7 @@ def test_a_rebuilt_program_keeps_its_names_through_perfs_cache(perflat, program,
     record(perflat.folder, version, flags, program)
     program.unlink()
     perflat.compile("process_tree.c", "-Dserial_work=renamed")
-    output = perflat.run(
-        "report", "-i", "perf.data", "--sort", "symbol", env={"HOME": str(perflat.folder)}
-    ).stdout
+    output = perflat.run("report", "-i", "perf.data", "--sort", "symbol", env={"HOME": str(perflat.folder)}).stdout
     assert "serial_work" in output
     assert "renamed" not in output
 

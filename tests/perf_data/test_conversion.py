@@ -31,11 +31,7 @@ LOAD_ADDRESS = 0x7F0000000000
 
 def milliseconds(profile, key, column="latency_seconds"):
     table = tabulate([profile], [key])
-    return {
-        name: round(1000 * seconds, 6)
-        for name, seconds in zip(table[key], table[column], strict=True)
-        if seconds
-    }
+    return {name: round(1000 * seconds, 6) for name, seconds in zip(table[key], table[column], strict=True) if seconds}
 
 
 def warning_about(profile, words):

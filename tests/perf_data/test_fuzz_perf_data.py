@@ -73,9 +73,7 @@ def under_sanitizers(sanitized_helper, monkeypatch):
 def made_up_stacks(rng):
     """A call chain, registers and a copy of the stack, whose words point into the code or the stack."""
     stack = 0x7FFF0000
-    words = [
-        rng.choice([CODE + rng.randrange(0x2000, 0x6000), stack + 8 * rng.randrange(16)]) for _ in range(16)
-    ]
+    words = [rng.choice([CODE + rng.randrange(0x2000, 0x6000), stack + 8 * rng.randrange(16)]) for _ in range(16)]
     registers = [words[0] if number in (8, 32) else stack for number in range(REGISTER_COUNT)]
     chain = [-128, -4096, -512, *words[:3]]  # A kernel frame and user frames, each after its mark.
     fields = [len(chain), *chain, 2, *registers, 8 * len(words), *words, 8 * len(words)]

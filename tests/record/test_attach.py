@@ -65,9 +65,7 @@ def test_threads_born_during_the_attach_are_recorded_once(perflat):
     switches = recording_of(perflat).table(tables.SWITCHES)
     assert woken and woken <= set(switches["tid"])
     for cpu in set(switches["cpu"]):
-        rows = switches[
-            (switches["cpu"] == cpu) & (switches["time_ns"] > recording_of(perflat).meta["start_ns"])
-        ]
+        rows = switches[(switches["cpu"] == cpu) & (switches["time_ns"] > recording_of(perflat).meta["start_ns"])]
         rows = rows[rows["time_ns"].argsort(kind="stable")]
         assert not ((rows["tid"][1:] == rows["tid"][:-1]) & (rows["event"][1:] == rows["event"][:-1])).any()
 

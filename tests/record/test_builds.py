@@ -35,9 +35,7 @@ def sanitized_helper(tmp_path_factory):
 
 
 @pytest.mark.parametrize("backend", ["perf", "poll"])
-def test_a_restless_process_tree_under_the_sanitizers(
-    sanitized_helper, tmp_path, monkeypatch, capfd, backend
-):
+def test_a_restless_process_tree_under_the_sanitizers(sanitized_helper, tmp_path, monkeypatch, capfd, backend):
     monkeypatch.setattr(helper, "HELPER_PATH", sanitized_helper)
     orders = r"park 20\nchurn_threads\nping_pong 5000\nwork 300\nend_churn\n"
     script = f'for round in 1 2; do printf "{orders}" | "$@" & done; for round in $(seq 300); do env true; done; wait'

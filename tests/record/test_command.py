@@ -24,9 +24,7 @@ from tests.record.target import (
 @pytest.mark.parametrize("backend", ["perf", "poll"])
 @pytest.mark.parametrize(("script", "status"), [("exit 3", 3), ("kill -SEGV $$", -signal.SIGSEGV)])
 def test_record_ends_as_the_command_did(perflat, backend, script, status):
-    result = perflat.run(
-        "record", "--backend", backend, "--", "sh", "-c", f"ulimit -c 0; {script}", check=False
-    )
+    result = perflat.run("record", "--backend", backend, "--", "sh", "-c", f"ulimit -c 0; {script}", check=False)
     assert result.returncode == status
     meta = recording_of(perflat).meta
     assert (meta["exit_status"], meta["complete"], meta["backend"]) == (status, True, backend)
@@ -126,9 +124,7 @@ def test_python_is_found_behind_uv_run(perflat):
 
 def test_a_thread_other_than_the_first_may_call_exec(perflat):
     script = "import os, sys, threading; threading.Thread(target=os.execv, args=[sys.argv[1], sys.argv[1:]]).start()"
-    result = perflat.run(
-        "record", "--", sys.executable, "-c", script, *OBEDIENT, input="work 200\n", check=False
-    )
+    result = perflat.run("record", "--", sys.executable, "-c", script, *OBEDIENT, input="work 200\n", check=False)
     assert result.returncode == OBEDIENT_STATUS
     assert cpu_seconds_by_function(perflat)["work"] > 0.1
 
@@ -160,9 +156,7 @@ def test_delay_leaves_out_the_start(perflat, backend):
     start_ns = recording.meta["start_ns"]
     tasks = recording.table(tables.TASKS)
     assert start_ns - int(tasks["time_ns"][tasks["event"] == tables.TaskEvent.EXEC].min()) == 200_000_000
-    assert (
-        samples_from(recording, tables.Source.TIMER, tables.Source.POLLED)["time_ns"].min() >= start_ns - 2e6
-    )
+    assert samples_from(recording, tables.Source.TIMER, tables.Source.POLLED)["time_ns"].min() >= start_ns - 2e6
 
 
 def test_a_command_that_ends_within_the_delay_is_pointed_out(perflat):

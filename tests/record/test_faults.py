@@ -87,9 +87,7 @@ def test_lost_records_are_counted_and_parallelism_recovers(perflat_as_each_user,
     assert tables.Switch.LOST in recording.table(tables.SWITCHES)["event"]
     assert any("dropped" in warning for warning in perflat.json("report")["warnings"])
     rows = perflat.json("report", "--sort", "parallelism,symbol", "--children")["rows"]
-    recovered = {
-        int(row["parallelism"]): row["cpu_seconds"] for row in rows if row["symbol"] == "recovered_work"
-    }
+    recovered = {int(row["parallelism"]): row["cpu_seconds"] for row in rows if row["symbol"] == "recovered_work"}
     assert recovered[1] > 0.1 and max(recovered) == 1
 
 

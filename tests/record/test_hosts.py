@@ -56,9 +56,7 @@ def test_too_few_descriptors_to_attach_give_the_poll_backend(perflat):
     with Target.alone(perflat) as target:
         target.ask("park 200")
         limit = 60 + 5 * os.cpu_count()
-        result = wrapped(perflat, "prlimit", f"--nofile={limit}").run(
-            "record", "-p", target.pid, "--duration", "0.1"
-        )
+        result = wrapped(perflat, "prlimit", f"--nofile={limit}").run("record", "-p", target.pid, "--duration", "0.1")
     assert "too few file descriptors" in result.stderr and "nofile" in result.stderr
     assert recording_of(perflat).meta["backend"] == "poll"
 

@@ -87,10 +87,7 @@ def test_flipped_bytes_are_noticed(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_garbage_under_a_right_checksum_gives_no_traceback(seed):
     rng = np.random.default_rng(seed)
-    parts = [
-        (chunk.tag, chunk.record_bytes, bytearray(chunk.payload))
-        for chunk in chunks_of(VERSION_1.read_bytes())
-    ]
+    parts = [(chunk.tag, chunk.record_bytes, bytearray(chunk.payload)) for chunk in chunks_of(VERSION_1.read_bytes())]
     for _ in range(rng.integers(1, 12)):
         _, record_bytes, payload = parts[rng.integers(len(parts))]
         if record_bytes:
@@ -100,9 +97,7 @@ def test_garbage_under_a_right_checksum_gives_no_traceback(seed):
 
 
 @pytest.mark.parametrize("value", ["null", '"x"', "-1", "1e400", "[[]]", "{}"])
-@pytest.mark.parametrize(
-    "key", ["period_ns", "start_ns", "root_pid", "command", "lost_samples", "rank", "cpu_quota"]
-)
+@pytest.mark.parametrize("key", ["period_ns", "start_ns", "root_pid", "command", "lost_samples", "rank", "cpu_quota"])
 def test_metadata_of_the_wrong_type_is_refused_or_ignored(key, value):
     extra = joined([(chunks.META_TAG, 0, f'{{"{key}": {value}}}'.encode())])[len(chunks.FILE_HEADER) :]
     assert opened(VERSION_1.read_bytes() + extra) in (None, [])

@@ -59,9 +59,7 @@ def test_the_default_view(path):
     words = " ".join(text.split())
     assert "Wall 1.00 s CPU 1.80 s Spin 570 ms" in words
     assert "1,800 samples at 1000 Hz (perf backend), margin of error 2.9 points, 0 lost" in words
-    assert (
-        "Serial Python is 57% of the wall clock but 32% of the CPU. It is in preprocess (app.py:17)." in words
-    )
+    assert "Serial Python is 57% of the wall clock but 32% of the CPU. It is in preprocess (app.py:17)." in words
     assert "57.0% 0.570 31.7% 0.570 1.0 python" in words
     assert "0.0% 0.000 31.7% 0.570 - spin" in words
     assert "2.0 forward nn/ops.py:22 33.0% 0.330 36.7% 0.660 2.0 gemm" in words
@@ -76,9 +74,7 @@ def test_latency_or_cpu_decides_the_order(path):
 
 def test_json_has_the_fixed_fields_and_every_row(path):
     document = json.loads(report(path, "--format", "json", "--percent-limit", "50"))
-    assert [document[key] for key in ("wall_seconds", "cpu_seconds", "spin_seconds")] == pytest.approx(
-        [1, 1.8, 0.57]
-    )
+    assert [document[key] for key in ("wall_seconds", "cpu_seconds", "spin_seconds")] == pytest.approx([1, 1.8, 0.57])
     assert (document["backend"], document["warnings"]) == ("perf", [])
     assert len(document["rows"]) == 5
     assert {"comm", "dso", "symbol", "latency_seconds", "cpu_seconds"} <= set(document["rows"][0])
@@ -142,9 +138,7 @@ def test_a_filter_leaves_the_shares_as_they_were(path):
 def names(text):
     table = text[text.index("Cores") :].splitlines()
     column = text.splitlines()[-len(table)].index("Cores") + len("Cores  ")
-    return [
-        line[column:] for line in table[1:] if line[:column].strip()[:1].isdigit() and "more row" not in line
-    ]
+    return [line[column:] for line in table[1:] if line[:column].strip()[:1].isdigit() and "more row" not in line]
 
 
 def test_hierarchy(path):
@@ -193,8 +187,7 @@ def test_names_stay_exact(odd_path):
     assert all(name in text for name in ["функция", "函数", "𝒇🔥", "[bold red]x[/]", "\\x1b[2Jwipe\\x07"])
     assert "\\xff.py:1" in latency_ms(odd_path, "line")
     cells = {
-        row["function"]
-        for row in csv.DictReader(io.StringIO(report(odd_path, "-s", "function", "--format", "csv")))
+        row["function"] for row in csv.DictReader(io.StringIO(report(odd_path, "-s", "function", "--format", "csv")))
     }
     assert {"'=cmdcalc", "函数"} <= cells
 
@@ -220,15 +213,10 @@ def test_bad_flags_name_the_cause(path, flags, message):
 
 def test_a_terminal_gets_styles_and_a_closed_pipe_no_traceback(perflat, path):
     ours, theirs = pty.openpty()
-    subprocess.run(
-        perflat.argv("report", "-i", path, "-s", "kind"), stdout=theirs, check=True, env={"TERM": "xterm"}
-    )
+    subprocess.run(perflat.argv("report", "-i", path, "-s", "kind"), stdout=theirs, check=True, env={"TERM": "xterm"})
     assert b"\x1b[1m" in os.read(ours, 4096)
     reading, writing = os.pipe()
     os.close(reading)
-    assert (
-        subprocess.run(perflat.argv("report", "-i", path), stdout=writing, stderr=subprocess.PIPE).stderr
-        == b""
-    )
+    assert subprocess.run(perflat.argv("report", "-i", path), stdout=writing, stderr=subprocess.PIPE).stderr == b""
     for descriptor in (ours, theirs, writing):
         os.close(descriptor)

@@ -24,9 +24,7 @@ class Scenario(Synthetic):
             for piece, offset in enumerate(range(0, len(raw), 53)):
                 part = raw[offset : offset + 53]
                 letters = list(part.ljust(53, b"\0"))
-                self.add(
-                    TEXT_PIECES, id=self._texts[text], text=letters, length=len(part), piece=piece, written=1
-                )
+                self.add(TEXT_PIECES, id=self._texts[text], text=letters, length=len(part), piece=piece, written=1)
         return self._texts[text]
 
     def event(self, kind, time, tid, request=0, first=0, second=0, detail=0):

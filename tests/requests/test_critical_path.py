@@ -160,9 +160,7 @@ def test_a_task_is_not_queued_behind_its_own_request():
 
 
 @pytest.mark.parametrize("is_open", [False, True])
-@pytest.mark.parametrize(
-    ("job_start", "expected"), [(30, {"queued": 30, "running": 20}), (None, {"queued": 50})]
-)
+@pytest.mark.parametrize(("job_start", "expected"), [(30, {"queued": 30, "running": 20}), (None, {"queued": 50})])
 def test_a_wait_that_is_cut_short_goes_to_the_unfinished_job(is_open, job_start, expected):
     run = Scenario(50 if is_open else 100)
     worker = run.thread(101)

@@ -79,9 +79,7 @@ def test_a_queue_is_shared_among_what_kept_the_workers_busy():
     run.begin(0).through_pool(0, second, 40, 50)
     (summary,) = explain(run, "get")["names"]
 
-    assert {
-        (row["waited_for"], row["ran_for"], *row["stack"]): row["seconds"] for row in summary["instead"]
-    } == {
+    assert {(row["waited_for"], row["ran_for"], *row["stack"]): row["seconds"] for row in summary["instead"]} == {
         ("pool", "train", "train"): pytest.approx(0.02),
         ("pool", None, "backup", "[wait: sleep]"): pytest.approx(0.02),
     }
@@ -120,9 +118,7 @@ def test_text_shows_names_then_the_tail_then_single_requests(perflat):
     serial_server(["handle", "slow_path"]).write(perflat.folder / "perflat.data")
     text = perflat.run("requests").stdout
 
-    places = [
-        text.index(word) for word in ("p99", "Average split", "Tail of get", "slow_path", "Slowest requests")
-    ]
+    places = [text.index(word) for word in ("p99", "Average split", "Tail of get", "slow_path", "Slowest requests")]
     assert places == sorted(places)
     assert max(map(len, text.splitlines())) <= 80
     one = perflat.run("requests", "--request-id", 8).stdout

@@ -46,9 +46,7 @@ def x86_number(name):
         return int(name[1:].rstrip("bwd"))
     if name[1:3] == "mm":
         return x86_64.XMM0 + int(name[3:])
-    return next(
-        n for n, stem in enumerate(X86_REGISTERS) if stem in name or name in (stem[0] + "l", stem[0] + "h")
-    )
+    return next(n for n, stem in enumerate(X86_REGISTERS) if stem in name or name in (stem[0] + "l", stem[0] + "h"))
 
 
 def test_x86_64_agrees_with_capstone(tmp_path):
@@ -71,9 +69,7 @@ def test_x86_64_agrees_with_capstone(tmp_path):
             continue
         assert ours.size_bytes == theirs.size, text
         if ours.target and not ours.through_slot:
-            assert ours.target == theirs.operands[0].imm % 2**64 or ours.target == theirs.operands[0].imm, (
-                text
-            )
+            assert ours.target == theirs.operands[0].imm % 2**64 or ours.target == theirs.operands[0].imm, text
         if ours.effect is not Effect.NONE or ours.flow is not Flow.NEXT or not theirs.operands:
             continue
         quiet_count += 1

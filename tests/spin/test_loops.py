@@ -35,8 +35,7 @@ def test_a_stripped_programs_waits_are_spin_and_its_work_is_not(perflat, level, 
     samples, is_spin = recording.table(tables.SAMPLES), spinning_samples(recording)[0]
     tids = {task["name"].decode(): task["tid"] for task in recording.table(tables.TASKS)}
     shares = {
-        name: is_spin[(samples["tid"] == tids[name]) & (samples["source"] == Source.TIMER)].mean()
-        for name in names
+        name: is_spin[(samples["tid"] == tids[name]) & (samples["source"] == Source.TIMER)].mean() for name in names
     }
     assert not np.isnan(list(shares.values())).any()
     assert wrongly_judged(shares) == {}
@@ -60,9 +59,7 @@ def test_the_same_on_aarch64(tmp_path, level):
         "wait_exchange",
         "wait_deadline",
     )
-    functions = {
-        name: span for name, span in functions_of(program).items() if name in set(LOOPS) - set(needs_stacks)
-    }
+    functions = {name: span for name, span in functions_of(program).items() if name in set(LOOPS) - set(needs_stacks)}
     assert len(functions) == len(LOOPS) - len(needs_stacks)
     ranges = ",".join(f"{span.start:#x}+{len(span)}" for span in functions.values())
     tracing = ["-singlestep", "-d", "exec,nochain", "-dfilter", ranges, "-D", trace]

@@ -98,9 +98,7 @@ def test_the_spin_flag_moves_a_function_out_of_the_latency(perflat):
     assert perflat.json("report")["spin_seconds"] == 0
     report = perflat.json("report", "--spin", "libpool.so:poll", "--sort", "kind")
     assert report["spin_seconds"] == pytest.approx(0.1)
-    assert {row["kind"]: row["latency_seconds"] for row in report["rows"]} == pytest.approx(
-        {"python": 0.1, "spin": 0}
-    )
+    assert {row["kind"]: row["latency_seconds"] for row in report["rows"]} == pytest.approx({"python": 0.1, "spin": 0})
 
 
 def test_ids_that_point_nowhere_are_not_spin():

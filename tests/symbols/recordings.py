@@ -14,9 +14,7 @@ from perflat.symbols.locations import location_rows
 
 
 def output(*command, **options):
-    return subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, check=True, **options
-    ).stdout
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True, **options).stdout
 
 
 def build(target, source, *flags, compiler="cc", language="c"):
@@ -26,23 +24,17 @@ def build(target, source, *flags, compiler="cc", language="c"):
 
 def functions_of(path):
     """name -> range of addresses, by readelf."""
-    rows = re.findall(
-        r"^ *\d+: (\w+) +(\w+) FUNC +\w+ +\w+ +\d+ ([^@\s]+)", output("readelf", "-sW", path), re.M
-    )
+    rows = re.findall(r"^ *\d+: (\w+) +(\w+) FUNC +\w+ +\w+ +\d+ ([^@\s]+)", output("readelf", "-sW", path), re.M)
     return {name: range(int(start, 16), int(start, 16) + int(size, 0)) for start, size, name in rows}
 
 
 def to_offsets(path, addresses):
     loads = re.findall(r"LOAD +(\w+) (\w+) \w+ (\w+)", output("readelf", "-lW", path))
     loads = [[int(field, 16) for field in load] for load in loads]
-    return [
-        next(a - start + offset for offset, start, size in loads if 0 <= a - start < size) for a in addresses
-    ]
+    return [next(a - start + offset for offset, start, size in loads if 0 <= a - start < size) for a in addresses]
 
 
-def recording_of(
-    path, offsets, node_type=NodeType.NATIVE, module_type=ModuleType.FILE, pid=0, sample_counts=3, **meta
-):
+def recording_of(path, offsets, node_type=NodeType.NATIVE, module_type=ModuleType.FILE, pid=0, sample_counts=3, **meta):
     """A few samples at each offset in the file, as it is now."""
     recording = Recording("test")
     recording.add_document(b"META", meta)

@@ -43,9 +43,7 @@ def test_a_damaged_file_is_survived(program, tmp_path, damaged):
         data = bytearray(intact)
         for _ in range(chance.choice([1, 10, 100])):
             position, size = chance.choice(parts[chance.choice(damaged)]), chance.choice([1, 4, 8])
-            data[position : position + size] = chance.choice(
-                [chance.randbytes(size), b"\xff" * size, bytes(size)]
-            )
+            data[position : position + size] = chance.choice([chance.randbytes(size), b"\xff" * size, bytes(size)])
         (tmp_path / "damaged").write_bytes(data if seed % 10 else data[: chance.randrange(len(data))])
         offsets = [*chance.sample(parts[".text"], 30), *chance.sample(parts[".plt"], 3), 0, 2**64 - 1]
         recording = recording_of(tmp_path / "damaged", offsets, NodeType(seed % 2))

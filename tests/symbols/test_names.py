@@ -67,8 +67,7 @@ def test_stripped_code_is_grouped_by_function_and_not_named_after_its_neighbour(
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
 def test_stripped_code_without_unwind_tables_is_still_grouped(tmp_path, level):
     source = "".join(
-        f"static volatile int v{n}; __attribute__((used)) static void f{n}(void) {{ v{n} = 7; }}"
-        for n in range(4)
+        f"static volatile int v{n}; __attribute__((used)) static void f{n}(void) {{ v{n} = 7; }}" for n in range(4)
     )
     path = build(tmp_path / "demo", source, level, "-shared", "-fPIC", "-fno-asynchronous-unwind-tables")
     functions = functions_of(path)
@@ -94,9 +93,7 @@ def test_a_return_address_past_the_end_belongs_to_the_caller(library):
 
 def test_the_best_known_alias_names_a_function(tmp_path):
     aliases = 'int __a(void) { return 1; } int grab(void) __attribute__((weak, alias("__a")));'
-    path = build(
-        tmp_path / "demo", aliases + 'static int b(void) __attribute__((used, alias("__a")));', "-shared"
-    )
+    path = build(tmp_path / "demo", aliases + 'static int b(void) __attribute__((used, alias("__a")));', "-shared")
     assert names_at(path, [functions_of(path)["__a"].start]) == ["grab"]
     assert names_at(path, [functions_of(path)["__a"].start], origin="perf.data") == ["__a"]
 
@@ -151,9 +148,7 @@ def test_minidebuginfo_names_local_functions(library, tmp_path):
 @pytest.mark.parametrize("change", ["deleted", "replaced", "overwritten", "fifo", "gone"])
 def test_a_file_that_is_not_the_one_mapped_gives_offsets(library, tmp_path, change):
     (offset,) = to_offsets(library, [functions_of(library)["hidden"].start])
-    recording = recording_of(
-        library, [offset], module_type=ModuleType.GONE if change == "gone" else ModuleType.FILE
-    )
+    recording = recording_of(library, [offset], module_type=ModuleType.GONE if change == "gone" else ModuleType.FILE)
     if change == "overwritten":  # The same inode and size.
         library.write_bytes(library.read_bytes().replace(b"hidden", b"others"))
         os.utime(library, (1, 1))
@@ -227,8 +222,7 @@ def test_source_lines_agree_with_addr2line(tmp_path, version):
     functions = functions_of(path)
     addresses = [address for name in (*OURS, "more") for address in functions[name]]
     expected = [
-        Path(line.split()[0]).name
-        for line in output("addr2line", "-e", path, *map(hex, addresses)).splitlines()
+        Path(line.split()[0]).name for line in output("addr2line", "-e", path, *map(hex, addresses)).splitlines()
     ]
     recording = recording_of(path, to_offsets(path, [*addresses, functions["_start"].start]))
     add_names(recording)

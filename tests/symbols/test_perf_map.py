@@ -50,9 +50,7 @@ def test_onednns_copies_of_a_kernel_share_a_name(map_path):
 
 @pytest.mark.parametrize("execs", [False, True])
 def test_a_forked_child_has_its_parents_names_until_it_execs(map_path, execs):
-    tasks = [(PID, 0, TaskEvent.PRESENT), (PID + 1, PID, TaskEvent.FORK)] + [
-        (PID + 1, 0, TaskEvent.EXEC)
-    ] * execs
+    tasks = [(PID, 0, TaskEvent.PRESENT), (PID + 1, PID, TaskEvent.FORK)] + [(PID + 1, 0, TaskEvent.EXEC)] * execs
     assert names_of(jit_recording(pid=PID + 1, tasks=tasks)) == [UNNAMED_JIT_CODE if execs else "kernel"]
 
 
@@ -81,9 +79,7 @@ def test_another_users_map_is_refused_with_a_warning(map_path, monkeypatch):
     assert "belongs to another user" in recording.warnings[0]
 
 
-@pytest.mark.parametrize(
-    ("event", "name"), [(TaskEvent.EXEC, UNNAMED_JIT_CODE), (TaskEvent.PRESENT, "kernel")]
-)
+@pytest.mark.parametrize(("event", "name"), [(TaskEvent.EXEC, UNNAMED_JIT_CODE), (TaskEvent.PRESENT, "kernel")])
 def test_a_map_older_than_its_process_is_stale(map_path, event, name):
     os.utime(map_path, (1000, 1000))
     recording = jit_recording(tasks=[(PID, 0, event)], started_at=datetime.now(UTC).isoformat())

@@ -112,9 +112,7 @@ def _choose_arguments(
     parameters = _parameters(function)
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     named = {parameter.name for parameter in parameters if parameter.kind in _NAMED}
-    arguments = {
-        key: value for key, value in params.items() if key in named or (takes_any and key not in used)
-    }
+    arguments = {key: value for key, value in params.items() if key in named or (takes_any and key not in used)}
     if missing := [key for key in _required(function) if key not in arguments]:
         flags = " ".join(f"--param {key}=VALUE" for key in missing)
         raise TargetError(f"{name}() needs a value for {', '.join(missing)}. Give it with {flags}.")

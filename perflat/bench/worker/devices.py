@@ -35,9 +35,7 @@ _FINDERS = {"torch": _torch_waits, "tensorflow": _tensorflow_waits, "cupy": _cup
 
 def device_waits() -> list[Wait]:
     """One wait for each device in use. No framework is imported or started on this account."""
-    return [
-        wait for name, find in _FINDERS.items() if sys.modules.get(name) for wait in find(sys.modules[name])
-    ]
+    return [wait for name, find in _FINDERS.items() if sys.modules.get(name) for wait in find(sys.modules[name])]
 
 
 def finish(result: object) -> None:

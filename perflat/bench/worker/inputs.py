@@ -46,9 +46,7 @@ def choose_shapes(inputs: list[Input], job: dict[str, Any]) -> tuple[dict[str, l
         same_rank = [item for item in inputs if len(item.dimensions) == len(given[""])]
         takers = [item for item in same_rank if item.is_dynamic] or same_rank
         if not takers:
-            raise TargetError(
-                f"No input has the {len(given[''])} dimensions of --shape. They are: {listing}."
-            )
+            raise TargetError(f"No input has the {len(given[''])} dimensions of --shape. They are: {listing}.")
         shapes = {**{item.name: given[""] for item in takers}, **shapes}
     for item in inputs:  # Sizing input_ids also sizes the mask that shares its dimensions' names.
         for symbol, size in zip(item.dimensions, shapes.get(item.name, [])):
@@ -58,16 +56,12 @@ def choose_shapes(inputs: list[Input], job: dict[str, Any]) -> tuple[dict[str, l
     assumed = []
     for item in inputs:
         if item.name not in shapes:
-            known = [
-                sizes.get(size, [None])[0] if isinstance(size, str) else size for size in item.dimensions
-            ]
+            known = [sizes.get(size, [None])[0] if isinstance(size, str) else size for size in item.dimensions]
             shapes[item.name] = [1 if size is None else size for size in known]
             unknown = [axis for axis, size in enumerate(known) if size is None]
             assumed += [str(item.dimensions[axis] or f"axis {axis} of {item.name}") for axis in unknown]
         if math.prod(shapes[item.name]) > MAX_INPUT_ELEMENTS:
-            raise TargetError(
-                f"{item.name} would have over {MAX_INPUT_ELEMENTS:,} elements. Make it smaller."
-            )
+            raise TargetError(f"{item.name} would have over {MAX_INPUT_ELEMENTS:,} elements. Make it smaller.")
 
     notes = [
         f"The model has no dimension {name}, so --param {name} changes nothing. Its inputs are: {listing}."

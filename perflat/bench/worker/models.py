@@ -91,9 +91,7 @@ def load_tflite(job: dict[str, Any]) -> Prepared:
         )
         details = interpreter.get_input_details()
     inputs = [
-        Input(
-            item["name"], [None if size < 0 else int(size) for size in item["shape_signature"]], item["dtype"]
-        )
+        Input(item["name"], [None if size < 0 else int(size) for size in item["shape_signature"]], item["dtype"])
         for item in details
     ]
     shapes, notes = choose_shapes(inputs, job)

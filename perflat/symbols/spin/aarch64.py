@@ -119,11 +119,7 @@ def _load_or_store(word: int, has_frame_pointer: Callable[[], bool]) -> Instruct
 
     in_frame = not indexes and (base == SP or (base == FRAME_POINTER and has_frame_pointer()))
     if not (is_load or in_frame):
-        return (
-            Instruction(4, effect=Effect.CLEAR)
-            if set(values) == {SP} and not (indexes or writes_back)
-            else None
-        )
+        return Instruction(4, effect=Effect.CLEAR) if set(values) == {SP} and not (indexes or writes_back) else None
     assignments = [Assignment(base, (base,))] if writes_back and base != SP else []
     for position, register in enumerate(values):
         place: Variable = (base, offset + position * width_bytes) if in_frame else MEMORY

@@ -44,9 +44,7 @@ def file_evidence(binary: Binary, sites: list[Site], is_vdso: bool) -> list[int]
     read = binary.elf.read_memory
     for row, site in enumerate(sites):
         if not site.is_return:
-            evidence[row] |= hint_evidence(
-                binary.elf.machine, read(site.address - 12, 12), read(site.address, 8)
-            )
+            evidence[row] |= hint_evidence(binary.elf.machine, read(site.address - 12, 12), read(site.address, 8))
     if any(site.is_hot for site in sites) or any(flags & Evidence.AT_PAUSE for flags in evidence):
         _add_loop_evidence(ControlFlow(binary, architecture), sites, evidence)
     return evidence
@@ -59,9 +57,7 @@ def _is_quiet_by_name(name: bytes) -> bool:
 def _add_loop_evidence(flow: ControlFlow, sites: list[Site], evidence: list[int]) -> None:
     code = QuietCode(flow)
     leaves = {site.address: row for row, site in enumerate(sites) if site.sample_count and not site.is_return}
-    returns = {
-        site.address + 1: row for row, site in enumerate(sites) if site.sample_count and site.is_return
-    }
+    returns = {site.address + 1: row for row, site in enumerate(sites) if site.sample_count and site.is_return}
     loops = IdleLoops(
         code,
         *(Counter({at: sites[row].sample_count for at, row in rows.items()}) for rows in (leaves, returns)),
@@ -82,11 +78,7 @@ def _add_loop_evidence(flow: ControlFlow, sites: list[Site], evidence: list[int]
     idle = loops.find([address for address, row in leaves.items() if sites[row].is_hot], after_hints)
     for address in idle.union(*map(code.beneath, idle)):
         # What follows a call may be reached without it, so a return address is judged by its call.
-        rows = [
-            row
-            for row in (leaves.get(address), returns.get(flow.return_address(address) or 0))
-            if row is not None
-        ]
+        rows = [row for row in (leaves.get(address), returns.get(flow.return_address(address) or 0)) if row is not None]
         if address in idle:
             flags = Evidence.IDLE_LOOP | Evidence.AT_YIELD * (code[address].effect is Effect.YIELD)
         else:

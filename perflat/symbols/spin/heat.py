@@ -40,9 +40,7 @@ def measure_heat(recording: Recording, locations: Records, node_location: Record
 def _innermost_frames(recording: Recording, node_location: Records) -> Iterator[tuple[Records, Records]]:
     """From the leaf outwards: each sampled stack's row of LOCATIONS, or -1, and its count of samples."""
     nodes, samples = recording.table(NODES), recording.table(SAMPLES)
-    counts = np.bincount(
-        samples["stack"][(samples["source"] == Source.TIMER) & (samples["stack"] <= len(nodes))]
-    )
+    counts = np.bincount(samples["stack"][(samples["source"] == Source.TIMER) & (samples["stack"] <= len(nodes))])
     stacks = np.flatnonzero(counts)
     weights = counts[stacks]
     # By node id, where 0 is the empty stack.

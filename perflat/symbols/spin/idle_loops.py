@@ -35,9 +35,7 @@ class IdleLoops:
         """The sampled instructions of the waiting loops around these addresses."""
         idle: set[int] = set()
         examined: set[int] = set()
-        for seed in sorted(
-            {*hot, *after_hints}, key=lambda seed: -self._own_samples[seed] - self._call_samples[seed]
-        ):
+        for seed in sorted({*hot, *after_hints}, key=lambda seed: -self._own_samples[seed] - self._call_samples[seed]):
             if seed not in examined and self._is_idle(seed):
                 new = self._around(seed) - examined
                 examined |= new
@@ -92,11 +90,7 @@ class IdleLoops:
     def _hints_before(self, address: int) -> list[int]:
         """The hint that a sample or a return at this address comes from."""
         ahead = self._code.search(address, _ALMOST_QUIET)
-        return [
-            step
-            for step in ahead
-            if self._code[step].effect in _HINTS and address in self._code.successors(step)
-        ]
+        return [step for step in ahead if self._code[step].effect in _HINTS and address in self._code.successors(step)]
 
     def _around(self, address: int, allowed: Collection[Effect] = ()) -> set[int]:
         """All that lies on some quiet trip through the address."""
@@ -118,9 +112,7 @@ class IdleLoops:
             return self._hint_share(loop) > MIN_HINT_SHARE or self._hints_on_other_trips(loop)
         # Nothing changes from trip to trip, so only another thread can end the loop. One that watches the
         # clock alone is left as work: programs use such a loop to stand for computation.
-        is_bare = (
-            trip.polls and not trip.counts and not trip.takes_timestamp and Effect.CLOCK_CALL not in effects
-        )
+        is_bare = trip.polls and not trip.counts and not trip.takes_timestamp and Effect.CLOCK_CALL not in effects
         if is_bare and len(loop) <= MAX_SHORT_LOOP_INSTRUCTIONS and self._is_usual_trip(loop):
             return True
         # A loop that pauses on some trips only. Its counter, if it has one, does nothing but say when.
@@ -151,10 +143,7 @@ class IdleLoops:
         return _total(after_exits, self._own_samples) <= MAX_EXIT_SHARE * self._total_with_calls(quiet)
 
     def _total_with_calls(self, steps: Iterable[int]) -> int:
-        return sum(
-            self._own_samples[step] + self._call_samples[self._flow.return_address(step) or 0]
-            for step in steps
-        )
+        return sum(self._own_samples[step] + self._call_samples[self._flow.return_address(step) or 0] for step in steps)
 
     def _nearby(self, address: int) -> Collection[int]:
         return search(address, self._flow.successors, _NEARBY_INSTRUCTIONS)

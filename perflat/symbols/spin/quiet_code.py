@@ -56,9 +56,7 @@ class QuietCode:
     def successors(self, address: int) -> tuple[int, ...]:
         return following(address, self[address])
 
-    def search(
-        self, start: int, allowed: Collection[Effect] = (), avoiding: Collection[int] = ()
-    ) -> dict[int, int]:
+    def search(self, start: int, allowed: Collection[Effect] = (), avoiding: Collection[int] = ()) -> dict[int, int]:
         def passes(address: int) -> bool:
             effect = self[address].effect
             return (effect not in NOT_QUIET or effect in allowed) and address not in avoiding
@@ -72,9 +70,7 @@ class QuietCode:
         address = self.flow.call_before(return_address)
         call = None if address is None else self.flow.at(address)
         target = self._called(address, call) if address and call else None
-        return bool(
-            target and (target.address in hinting_functions or library_effect(target.name) is Effect.YIELD)
-        )
+        return bool(target and (target.address in hinting_functions or library_effect(target.name) is Effect.YIELD))
 
     def _beneath(self, address: int) -> set[int]:
         """The quiet addresses of the function that is called here, and of those that it calls."""
@@ -108,9 +104,7 @@ class QuietCode:
             call = None if (callee := self._function(call.target)) is None else callee.as_instruction
             if callee:
                 self._callees[address] = callee
-        call = call or Instruction(
-            0, (Assignment(self.flow.architecture.result_register),), effect=Effect.OPAQUE
-        )
+        call = call or Instruction(0, (Assignment(self.flow.architecture.result_register),), effect=Effect.OPAQUE)
         return call._replace(size_bytes=instruction.size_bytes, flow=Flow.NEXT)
 
     def _called(self, address: int, call: Instruction) -> Import | None:
@@ -154,14 +148,10 @@ class QuietCode:
         shortest = [] if returns[0] == entry else path_to(returns[0], entry, came_from)
         # The shortest way may skip the function's computation, so take the inputs of the rest too.
         data = Dataflow(self[address] for address in [*shortest, *sorted(quiet.difference(shortest))])
-        inputs = tuple(
-            v for v in (*self.flow.architecture.argument_registers, MEMORY, CLOCK) if v in data.read
-        )
+        inputs = tuple(v for v in (*self.flow.architecture.argument_registers, MEMORY, CLOCK) if v in data.read)
         mixes = tuple(variable for variable in inputs if variable in data.mixed)
         result = Assignment(self.flow.architecture.result_register, inputs, mixes)
 
         effects = {Effect.PAUSE if self[step].effect is Effect.YIELD else self[step].effect for step in quiet}
-        effect = next(
-            (e for e in (Effect.EXCHANGE, Effect.PAUSE, Effect.CLOCK_CALL) if e in effects), Effect.NONE
-        )
+        effect = next((e for e in (Effect.EXCHANGE, Effect.PAUSE, Effect.CLOCK_CALL) if e in effects), Effect.NONE)
         return _Function(entry, Instruction(0, (result,), effect=effect), quiet)

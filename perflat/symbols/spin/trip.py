@@ -70,9 +70,7 @@ def describe_trip(loop: list[Instruction]) -> Trip:
     return Trip(
         accumulates=any(pasts[variable][variable] for variable in carried),
         counts=bool(carried),
-        computes_from_counter=not carried.isdisjoint(
-            flow.over_earlier_trips(dict.fromkeys(flow.mixed, True))
-        ),
+        computes_from_counter=not carried.isdisjoint(flow.over_earlier_trips(dict.fromkeys(flow.mixed, True))),
         tests_counter=any(not carried.isdisjoint(test) for test in tests),
         polls=bool(polled),
         polls_outside_frame=MEMORY in polled,

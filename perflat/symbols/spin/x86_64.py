@@ -124,19 +124,14 @@ class _Meaning:
             self.compute(self.other(is_byte), self.other(is_byte))
         elif opcode == 0x99:  # cdq
             self.assign(_RDX, _RAX)
-        elif not (
-            0x50 <= opcode <= 0x57 or opcode in (0x98, 0xC9) or (opcode == 0x90 and self.other() == _RAX)
-        ):
+        elif not (0x50 <= opcode <= 0x57 or opcode in (0x98, 0xC9) or (opcode == 0x90 and self.other() == _RAX)):
             self.effect = Effect.WORK  # Those left out are push, cdqe, leave and nop.
 
     def arithmetic(self, operation: int, target: _Operand, source: _Operand | None) -> None:
         if operation == _CMP:
             self.assign(_FLAGS, target, source)
         elif (
-            LOCK in self.encoding.prefixes
-            and target.variable != MEMORY
-            and not self.encoding.immediate
-            and not source
+            LOCK in self.encoding.prefixes and target.variable != MEMORY and not self.encoding.immediate and not source
         ):
             self.assign(_FLAGS)  # A fence.
         elif operation in (_XOR, _SUB) and source == target:
@@ -220,9 +215,7 @@ def _transfer(encoding: Encoding, address: int) -> Instruction | None:
     if 0xE0 <= opcode <= 0xE3:  # loop, jrcxz
         return Instruction(size_bytes, (), Flow.BRANCH, following + encoding.immediate, Effect.WORK)
     if opcode in (0xE8, 0xE9, 0xEB):
-        return Instruction(
-            size_bytes, (), Flow.CALL if opcode == 0xE8 else Flow.JUMP, following + encoding.immediate
-        )
+        return Instruction(size_bytes, (), Flow.CALL if opcode == 0xE8 else Flow.JUMP, following + encoding.immediate)
     if opcode in (0xC2, 0xC3):
         return Instruction(size_bytes, flow=Flow.RETURN)
     if opcode == 0xFF and encoding.field & 7 in (2, 4):
