@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TOOLS := .cache
 
-.PHONY: demo test test-all lint format helper tools accuracy bench install-check clean
+.PHONY: demo test test-all lint format helper tools accuracy bench bench-features install-check clean
 
 demo: helper
 	$(BIN)/perflat record -- $(BIN)/python examples/infer.py
@@ -29,11 +29,16 @@ accuracy: helper tools
 bench: helper tools
 	$(BIN)/python -m scripts.benchmarks $(BENCH_FLAGS)
 
+bench-features: helper tools
+	for name in region_cost request_cost operator_cost page_cost; do $(BIN)/python scripts/benchmarks/$$name.py || exit; done
+
 install-check: .venv/installed
 	scripts/check-install $(BIN)/python
 
+# An installed wheel has its bytecode, and an editable install must not be slower to start.
 helper: .venv/installed
 	$(MAKE) -s -C native all WERROR=$(WERROR)
+	$(BIN)/python -m compileall -q perflat
 
 # docs/architecture.md lists the system packages that these and the heavy tests need.
 tools: .venv/frameworks-installed

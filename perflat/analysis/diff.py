@@ -133,7 +133,7 @@ def _test(
 
 def _warnings(profiles: Sequence[Profile]) -> list[str]:
     warnings = [SAMPLING_NOISE_ONLY] if len(profiles) == 2 else []
-    setups = {
+    setups: dict[str, set[object]] = {
         "backends": {profile.backend for profile in profiles},
         "hosts": {profile.recording.meta.get("host") for profile in profiles},
         "numbers of usable CPUs": {profile.recording.meta.get("usable_cpus") for profile in profiles},

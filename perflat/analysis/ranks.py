@@ -94,7 +94,8 @@ class _Rank:
         )
         in_native = (profile.tree.innermost(is_native) != ROOT)[profile.charges.stack]
         waits_in_backward = self._in_python_file(_BACKWARD_FILE) & (profile.charges.kind == Kind.WAIT)
-        return in_native | self._in_python_file(_COLLECTIVE_FILE) | waits_in_backward
+        found: Mask = in_native | self._in_python_file(_COLLECTIVE_FILE) | waits_in_backward
+        return found
 
     def waits_for(self, *reasons: Reason) -> Mask:
         charges = self.profile.charges

@@ -55,10 +55,7 @@ class Walk:
         for _ in range(8 * len(self._history.runs)):
             if self._now_ns <= self._begin_ns:
                 return
-            if run.end_ns < self._now_ns:
-                run = self._cross_pause(run, is_interrupted=True)
-            else:
-                run = self._cross_run(run)
+            run = self._cross_pause(run, is_interrupted=True) if run.end_ns < self._now_ns else self._cross_run(run)
         self._add(self._begin_ns, Leg.AWAITING)
 
     def _add(self, start_ns: int, leg: int, tid: int = 0, pool: int = 0) -> None:

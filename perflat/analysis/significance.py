@@ -18,7 +18,8 @@ def share_allowance(false_alarm_rate: float, sizes: Floats) -> Floats:
     """
     even = np.full(len(sizes), 1 / max(len(sizes), 1))
     by_size = sizes / sizes.sum() if sizes.sum() > 0 else even
-    return false_alarm_rate * (_EVEN_PART * even + (1 - _EVEN_PART) * by_size)
+    rates: Floats = false_alarm_rate * (_EVEN_PART * even + (1 - _EVEN_PART) * by_size)
+    return rates
 
 
 def margins(before: Floats, after: Floats, sampling_variance: Floats, false_alarm_rates: Floats) -> Floats:
@@ -35,7 +36,8 @@ def margins(before: Floats, after: Floats, sampling_variance: Floats, false_alar
     squares = len(before) * before.var(axis=0) + len(after) * after.var(axis=0)
     error = np.sqrt(squares / freedom * (1 / len(before) + 1 / len(after)))
     # A few runs can agree by luck, but never more closely than sampling allows.
-    return np.maximum(student_threshold(false_alarm_rates, freedom) * error, by_sampling)
+    margin: Floats = np.maximum(student_threshold(false_alarm_rates, freedom) * error, by_sampling)
+    return margin
 
 
 def student_threshold(tail: Floats, freedom: int) -> Floats:

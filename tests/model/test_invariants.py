@@ -1,5 +1,7 @@
 """Whatever the events, latency adds up to the wall time and CPU time to the time on a CPU."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -28,7 +30,7 @@ def random_program(rng):
     tids = [MAIN, *(run.thread(MAIN + n, pid=MAIN + n * (n % 3 == 0)) for n in range(1, rng.integers(1, 7)))]
     cpus, on_cpu_ns = int(rng.integers(1, 4)), 0
     edges = np.sort(np.round(rng.uniform(0, WALL_MS, rng.integers(2, 40)), 3))
-    for start, end in zip(edges[:-1], edges[1:], strict=True):
+    for start, end in pairwise(edges):
         working = rng.permutation(tids)[: rng.integers(cpus + 1)].tolist()
         for cpu, tid in enumerate(working):
             choices = POOL_STACKS if tid % 2 else PYTHON_STACKS
