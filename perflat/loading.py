@@ -3,7 +3,10 @@
 import os
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from perflat.analysis.build import build_profile
+from perflat.analysis.keys import shown_locations
 from perflat.analysis.profile import Profile
 from perflat.recording import tables
 from perflat.recording.file import Recording, read_recording
@@ -56,7 +59,7 @@ def add_source_lines(profile: Profile) -> None:
     """Native lines are too slow to find for every recording, so they are read from the files on demand."""
     from perflat.symbols import source_lines
 
-    profile.source_lines = source_lines(profile.recording)
+    profile.source_lines = source_lines(profile.recording, set(np.unique(shown_locations(profile)).tolist()))
 
 
 def _is_perf_data(path: str | os.PathLike[str]) -> bool:

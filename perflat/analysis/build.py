@@ -62,7 +62,7 @@ def build_profile(
         charges=charges,
         leaf_location=observed.stacks.location[recording.table(tables.SAMPLES)["stack"]],
         sample_count=observed.count_of(Source.TIMER, Source.MISSED_TICK, Source.POLLED),
-        overhead_seconds=0.0 if is_polled else max(float(on_cpu_ns / 1e9 - timeline.cpu_seconds.sum()), 0.0),
+        overhead_seconds=0.0 if is_polled else max(round(on_cpu_ns / 1e9 - timeline.cpu_seconds.sum(), 9), 0.0),
         model=model,
         warnings=warnings,
     )

@@ -15,6 +15,7 @@ from perflat.recording.tables import Reason
 
 MOST_FINDINGS = 3
 _WORTH_SAYING = 0.1
+_FEWEST_PERIODS = 20
 _WORTH_NAMING = 0.01
 _WAITING_FOR = {
     Reason.SLEEP: "Sleeping",
@@ -29,7 +30,7 @@ Finding = tuple[float, str]
 
 
 def findings(profile: Profile) -> list[str]:
-    if profile.charges.latency_seconds.sum() <= 0:
+    if profile.charges.latency_seconds.sum() < _FEWEST_PERIODS * profile.period_ns / 1e9:
         return []
     reader = _Reader(profile)
     found = [*reader.serial_work(), *reader.waits(), *reader.lack_of_cpus(), *reader.wasted_threads()]

@@ -175,11 +175,14 @@ class IdleTime:
 
     def _after_exit(self, thread: int, start_ns: Ints, end_ns: Ints) -> Charges:
         """The kernel frees a process's memory after its last record, and before its parent hears of it."""
+        frame, kind = marker("[process exit]", "[kernel]"), Kind.KERNEL
+        meta = self._observed.recording.meta
+        # Gaining privileges looks like an exit, and polling cannot tell.
+        if meta.get("escaped_processes") or meta.get("backend") == "poll":
+            frame, kind = marker("[not recorded]"), Kind.UNKNOWN
         count = len(start_ns)
-        stack = self._stacks.with_frame(np.zeros(count, np.int32), marker("[process exit]", "[kernel]"))
-        return idle_charges(
-            np.full(count, thread, np.int32), start_ns, end_ns, stack, np.full(count, Kind.KERNEL, np.int8)
-        )
+        stack = self._stacks.with_frame(np.zeros(count, np.int32), frame)
+        return idle_charges(np.full(count, thread, np.int32), start_ns, end_ns, stack, np.full(count, kind, np.int8))
 
 
 def idle_charges(thread: Ints, start_ns: Ints, end_ns: Ints, stack: Ints, kind: Ints) -> Charges:

@@ -55,17 +55,23 @@ def stack_labels(profile: Profile, key: str) -> Labels:
     return Labels(codes[profile.tree.frame[python_nodes(profile) if key in PYTHON_KEYS else slice(None)]], values)
 
 
+def shown_locations(profile: Profile) -> Ints:
+    """Per charge whose innermost frame is machine code, that sample's row of LOCATIONS. Otherwise -1."""
+    charges = profile.charges
+    is_code = np.array([frame.type in (FrameType.NATIVE, FrameType.KERNEL) for frame in profile.frames], bool)
+    return np.where(
+        profile.tree.per_node(is_code)[charges.stack], lookup(profile.leaf_location, charges.sample, -1), -1
+    )
+
+
 def _source_line(profile: Profile) -> Labels:
     """A sample's own address gives a native line. Its callers' frames are known by function only."""
-    charges = profile.charges
     codes, values = stack_labels(profile, "srcline")
+    codes = codes[profile.charges.stack]
     if not profile.source_lines:
-        return Labels(codes[charges.stack], values)
-    is_code = np.array([frame.type in (FrameType.NATIVE, FrameType.KERNEL) for frame in profile.frames], bool)
-    location = lookup(profile.leaf_location, charges.sample, -1)
-    has_line = profile.tree.per_node(is_code)[charges.stack] & (location >= 0)
-    merged = labels_of([*values, *profile.source_lines])
-    return Labels(merged.codes[np.where(has_line, len(values) + location, codes[charges.stack])], merged.values)
+        return Labels(codes, values)
+    location, merged = shown_locations(profile), labels_of([*values, *profile.source_lines])
+    return Labels(merged.codes[np.where(location >= 0, len(values) + location, codes)], merged.values)
 
 
 def _comm(profile: Profile) -> Labels:

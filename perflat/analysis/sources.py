@@ -6,12 +6,13 @@ from collections.abc import Iterable
 
 from perflat.analysis.profile import Frame, FrameType
 
+_TYPED_IN = re.compile(r"<(string|stdin|python-input|ipython-input)")
 _INSTALLED = re.compile(r".*/(?:(?:site|dist)-packages|lib(?:64)?/python\d\.\d+t?)/")
 
 
 def is_own_code(frame: Frame) -> bool:
     """Python that is neither the standard library nor an installed package."""
-    is_generated = frame.file.startswith("<") and frame.file not in ("<string>", "<stdin>")
+    is_generated = frame.file.startswith("<") and not _TYPED_IN.match(frame.file)
     return frame.type == FrameType.PYTHON and not is_generated and not _INSTALLED.match(frame.file)
 
 

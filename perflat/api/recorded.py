@@ -182,8 +182,11 @@ class Recorded:
             raise PerflatError(f"{name} is no regular file, so it cannot be saved. Copy it yourself.")
         self._source.file.seek(0)
         content = self._source.file.read()  # Whole, since the path may name that very file.
-        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(content)
+        try:
+            with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(content)
+        except OSError as error:
+            raise PerflatError(f"Cannot write {os.fspath(path)}: {error.strerror}. Name another file.") from None
 
     def __str__(self) -> str:
         """What `perflat report` prints."""

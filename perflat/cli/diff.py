@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from perflat.cli.options import FiniteRange, format_option, split_list
+from perflat.cli.options import FiniteRange, format_option, spin_option, split_list
 from perflat.errors import PerflatError
 from perflat.text import decode_argument, printable
 
@@ -33,6 +33,7 @@ _SEPARATOR = "vs"
     help="Exit with 1 if the total latency grew by more than this, and significantly.",
 )  # fmt: skip
 @click.option("--html", metavar="FILE", help="Also write a page with a differential flame graph.")
+@spin_option
 @format_option
 def command(
     paths: tuple[str, ...],
@@ -42,6 +43,7 @@ def command(
     warmup: int,
     fail_above: float | None,
     html: str | None,
+    spin: tuple[str, ...],
     output_format: str,
 ) -> None:
     """Compare recordings from before and after a change.
@@ -66,7 +68,10 @@ def command(
         raise PerflatError("--warmup counts the calls of a region. Name it with --region.", 2)
     before, after = map(_files_of, _sides(paths))
     with analysis_progress([*before, *after]) as step_done:
-        profiles = [load_profile(path, step_done=step_done) for path in (*before, *after)]
+        profiles = [load_profile(path, spin_rules=spin, step_done=step_done) for path in (*before, *after)]
+    for profile in profiles:
+        if not profile.wall_seconds:
+            raise PerflatError(f"{profile.recording.name} holds no time to compare. Record it again.")
     if "srcline" in keys:
         for profile in profiles:
             add_source_lines(profile)

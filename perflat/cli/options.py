@@ -1,6 +1,8 @@
 """Options that several commands share, so that they agree in spelling and meaning."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -18,10 +20,22 @@ class FiniteRange(click.FloatRange):
         return number
 
 
-input_option = click.option(
-    "-i", "--input", "path", default=DEFAULT_RECORDING, show_default=True, metavar="FILE",
-    help="The recording to read.",
-)  # fmt: skip
+_input_flag = click.option(
+    "-i", "--input", "path", metavar="FILE", help=f"The recording to read.  [default: {DEFAULT_RECORDING}]"
+)
+
+
+def input_option(function: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command its `path`, which may be typed with or without -i."""
+
+    @functools.wraps(function)
+    def with_path(path: str | None, bare_path: str | None, **flags: Any) -> None:
+        if path and bare_path:
+            raise click.UsageError("This command reads one recording.")
+        function(path=path or bare_path or DEFAULT_RECORDING, **flags)
+
+    return _input_flag(click.argument("bare_path", required=False, metavar="[FILE]")(with_path))
+
 
 inputs_option = click.option(
     "-i", "--input", "paths", multiple=True, metavar="FILE",

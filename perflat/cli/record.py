@@ -69,7 +69,7 @@ _OPTIONS = [
         "-D", "--delay", "delay_seconds", type=_Time("ms", may_be_zero=True), default="0", metavar="MS",
         help="Leave out this many milliseconds at the start, or a time with a unit, such as 2s.",
     ),
-    click.option("--ops", is_flag=True, help="Record the operators of torch, ONNX Runtime, LiteRT and TensorFlow."),
+    click.option("--ops", is_flag=True, help="Record the operators of torch, ONNX Runtime, LiteRT and TFLite."),
     click.option(
         "--backend", type=click.Choice(["auto", "perf", "poll"]), default="auto", show_default=True,
         help="auto takes poll where perf events are denied.",

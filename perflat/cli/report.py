@@ -124,6 +124,8 @@ def _filters(flags: dict[str, Any]) -> dict[str, Collection[str | int]]:
                 filters[key] = {int(item) for item in flags[key].split(",")}
             except ValueError:
                 raise PerflatError(f"--{key} takes numbers, as in 1234,1240. --threads lists them.", 2) from None
+    if flags["parallelism"] == "0":  # perf refuses it too.
+        raise PerflatError("--parallelism takes numbers from 1. For idle time, use --kind wait,gil,runnable.", 2)
     for key, lowest in (("parallelism", 1), ("cpu", 0)):
         if flags[key] is not None:
             filters[key] = number_list(flags[key], f"--{key}", lowest)

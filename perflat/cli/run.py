@@ -1,5 +1,8 @@
 """`perflat run`."""
 
+import contextlib
+import os
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -8,10 +11,23 @@ from perflat.cli.options import format_option, split_list
 from perflat.cli.record import CONTEXT_SETTINGS, make_recording, record_options
 
 
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """JSON and CSV have standard output to themselves."""
+    saved_fd = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved_fd, 1)
+        os.close(saved_fd)
+
+
 @click.command("run", context_settings=CONTEXT_SETTINGS)
 @record_options
 @click.option("-s", "--sort", metavar="KEYS", help="As for `perflat report`.")
 @format_option
+@click.option("--latency", is_flag=True, hidden=True, expose_value=False)  # It always is.
 @click.pass_context
 def command(context: click.Context, /, sort: str | None, output_format: str, **flags: Any) -> None:
     """Record a command, then report on it, sorted by latency. Ends as the command did."""
@@ -22,7 +38,8 @@ def command(context: click.Context, /, sort: str | None, output_format: str, **f
         from perflat.analysis.keys import checked_keys
 
         checked_keys(split_list(sort))
-    result = make_recording(**flags)
+    with contextlib.nullcontext() if output_format == "text" else _stdout_to_stderr():
+        result = make_recording(**flags)
     if result.is_readable:
         context.invoke(report.command, paths=(str(result.path),), latency=True, sort=sort, output_format=output_format)
     exit_like(result.exit_code)

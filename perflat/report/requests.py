@@ -101,7 +101,7 @@ def _print_names(console: Console, names: list[Row]) -> None:
     print_table(console, ["count", *times, *unusual, "name"], cells)
     print_heading(console, "Average split")
     cells = [[format_duration(row["avg_seconds"]), *_split(row, row["avg_seconds"]), row["name"]] for row in listed]
-    print_table(console, ["average", *PARTS, "name"], cells)
+    print_table(console, ["avg", *PARTS, "name"], cells)
     if len(names) > len(listed):
         print_text(console, f"{len(names) - len(listed):,} more names are in --format json.", "dim")
 
@@ -121,7 +121,7 @@ def _print_tail(console: Console, summary: Row) -> None:
         ]
         for label, group in ((f"p{tail['percentile']:g}+", tail["slowest"]), ("median", tail["median"]))
     ]
-    print_table(console, ["count", "average", *PARTS, "group"], cells)
+    print_table(console, ["count", "avg", *PARTS, "group"], cells)
     console.line()
     gap = tail["slowest"]["avg_seconds"] - tail["median"]["avg_seconds"]
     extras = [row for row in tail["rows"][:_ROWS_SHOWN] if row["extra_seconds"] >= _SMALLEST_SHARE * gap]

@@ -12,6 +12,8 @@ from perflat.report.output import format_duration, format_percent, print_table, 
 from perflat.report.selection import Selection
 
 _LONGEST_COMMAND = 160
+_NUMBERS_COLUMNS = 40
+_COLUMNS_PER_KEY = 13
 
 
 class Line(NamedTuple):
@@ -87,8 +89,11 @@ def title_of(key: str) -> str:
 
 def print_flat(console: Console, layout: Layout, rows: pd.DataFrame, keys: Sequence[str]) -> None:
     shown = layout.shown(rows)
+    titles = [title_of(key) for key in keys]
     lines = [Line(row, [str(row[key]) for key in keys]) for row in shown.to_dict("records")]
-    print_lines(console, layout, [title_of(key) for key in keys], lines)
+    if len(keys) > (console.width - _NUMBERS_COLUMNS) // _COLUMNS_PER_KEY:  # Too many to stand side by side.
+        titles, lines = [" / ".join(titles)], [line._replace(names=[" / ".join(line.names)]) for line in lines]
+    print_lines(console, layout, titles, lines)
     print_omitted(console, layout, len(rows) - len(shown))
 
 

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -15,8 +15,8 @@ from perflat.symbols.naming import module_file_name
 from perflat.text import decode_name
 
 
-def source_lines(recording: Recording) -> list[str]:
-    """`file:line` for each row of LOCATIONS, or `library+0xADDRESS` where no line is known."""
+def source_lines(recording: Recording, wanted_rows: Container[int] | None = None) -> list[str]:
+    """`file:line` for each row of LOCATIONS, or `library+0xADDRESS` where no line is known or wanted."""
     locations, modules = recording.table(LOCATIONS), recording.table(MODULES)
     lines = [
         f"[{'kernel' if node_type == NodeType.KERNEL else 'jit'}]+{address:#x}"
@@ -29,7 +29,9 @@ def source_lines(recording: Recording) -> list[str]:
         if binary := open_module(recording, modules[module_id - 1]):
             with binary:
                 addresses = [binary.elf.address_of(offset) or offset for offset in addresses]
-                known = _lines_in(binary, sorted(set(addresses)))
+                pairs = zip(rows.tolist(), addresses, strict=True)
+                wanted = sorted({address for row, address in pairs if wanted_rows is None or row in wanted_rows})
+                known = _lines_in(binary, wanted) if wanted else {}
         file_name = module_file_name(recording, modules[module_id - 1])
         for row, address in zip(rows.tolist(), addresses, strict=True):
             lines[row] = known.get(address) or f"{file_name}+{address:#x}"

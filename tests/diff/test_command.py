@@ -40,6 +40,11 @@ def test_json_gives_the_change_in_latency_and_in_cpu(perflat, pair):
     assert "sampling noise alone" in result["warnings"][0]
 
 
+def test_a_gate_does_not_pass_on_an_empty_recording(perflat, pair):
+    empty = Synthetic(0).write(perflat.folder / "empty.data")
+    assert "no time to compare" in perflat.refusal("diff", pair[0], empty, "--fail-above", "5")
+
+
 def in_process(capsys, *arguments):
     diff.command.main([*map(str, arguments), "--format=csv"], standalone_mode=False)
     return list(csv.DictReader(io.StringIO(capsys.readouterr().out)))

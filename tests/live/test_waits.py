@@ -1,5 +1,6 @@
 """Time that a CPU profile misses, held against each run's own stopwatch."""
 
+import json
 import shutil
 import sys
 
@@ -82,5 +83,6 @@ def test_run_records_reports_and_ends_as_the_command_did(perflat):
     result = perflat.run("run", "--", sys.executable, "-c", "import time; time.sleep(0.3); exit(3)", check=False)
     assert result.returncode == 3
     assert "[wait: sleep]" in result.stdout
+    assert json.loads(perflat.run("run", "--format", "json", "--", "echo", "hello").stdout)["backend"] == "perf"
     assert "no sort key" in perflat.refusal("run", "--sort", "nonsense", "--", "touch", "started")
     assert not (perflat.folder / "started").exists()

@@ -134,11 +134,12 @@ def test_queueing_after_a_wake_up_is_runnable():
     )
 
 
-def test_the_time_after_the_last_exit_is_the_kernels():
-    run = Synthetic(30)
+@pytest.mark.parametrize(("escaped", "name"), [(0, "[process exit]"), (1, "[not recorded]")])
+def test_the_time_after_the_last_exit(escaped, name):
+    run = Synthetic(30, escaped_processes=escaped)
     run.run(MAIN, 0, 20, ["compute"])
     run.task(MAIN, 20, tables.TaskEvent.EXIT)
-    assert stacks(run.profile()) == exactly({"compute": 20, "[process exit]": 10})
+    assert stacks(run.profile()) == exactly({"compute": 20, name: 10})
 
 
 def test_each_threads_states_add_up_and_show_imbalance():

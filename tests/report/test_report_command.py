@@ -154,6 +154,11 @@ def test_call_tree_and_its_inverse(path):
     assert names(report(path, "--latency", "--inverted"))[:2] == ["+ preprocess  app.py", "  main  app.py"]
 
 
+def test_many_keys_lose_no_column(path):
+    words = " ".join(report(path, "--sort", "comm,pid,tid,dso,symbol,line,kind").split())
+    assert "0.570 1.0 python / 100 / 100 / [python] / preprocess / app.py:17 / python" in words
+
+
 def test_threads(path):
     rows = json.loads(report(path, "--threads", "--format", "json"))["rows"]
     assert {row["comm"]: round(row["spinning_seconds"], 6) for row in rows} == {"python": 0, "pool": 0.57}
@@ -174,7 +179,9 @@ def odd_path(tmp_path_factory):
     return run.write(tmp_path_factory.mktemp("odd") / "perflat.data")
 
 
-@pytest.mark.parametrize("flags", [[], ["-H"], ["-g"], ["-T"], ["--children", "-s", "comm,dso,line,symbol"]])
+@pytest.mark.parametrize(
+    "flags", [[], ["-H"], ["-g"], ["-T"], ["--children", "-s", "comm,dso,line,symbol"], ["-s", "comm,dso,symbol"]]
+)
 def test_text_fits_80_columns_and_holds_no_controls(odd_path, flags):
     text = report(odd_path, *flags)
     assert max(map(cell_len, text.splitlines())) <= 80
