@@ -44,7 +44,7 @@ helper: .venv/installed
 tools: .venv/frameworks-installed
 	scripts/get-pythons $(TOOLS)/pythons
 	scripts/get-perf $(abspath $(TOOLS))/perf
-	PYTHON=$(BIN)/python scripts/get-export-readers $(TOOLS)/readers
+	PYTHON=$(abspath $(BIN))/python scripts/get-export-readers $(TOOLS)/readers
 
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "perflat needs Python 3.11 or later: make PYTHON=python3.11")'
