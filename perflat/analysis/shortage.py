@@ -42,7 +42,11 @@ def find_shortage(meta: Mapping[str, Any], window: Window, timeline: Spans) -> S
     own_cpus = running.level_at(ready.edges_ns[starved] + starved_ns // 2)
     # The program may have pinned itself to fewer CPUs than it was started with.
     cpus = _cpus_in_use(timeline) or int(meta.get("usable_cpus") or running.level.max())
-    if starved_ns[own_cpus >= cpus].sum() > starved_ns.sum() * 0.75:
+    # Or another program may have crowded it on to them. Only the host's totals tell the two apart.
+    on_cpu_ns = float((np.diff(running.edges_ns) * running.level).sum())
+    by_others_ns = meta.get("host_busy_seconds", 0) * 1e9 - on_cpu_ns
+    is_crowded = cpus < meta.get("usable_cpus", 0) and by_others_ns > starved_ns.sum() / 2
+    if not is_crowded and starved_ns[own_cpus >= cpus].sum() > starved_ns.sum() * 0.75:
         cause = f"there were more busy threads than the {cpus} CPU{'s' * (cpus > 1)} that they ran on"
         return Shortage(share, cause, "Use fewer threads")
     return Shortage(share, "other load took the CPUs", "Measure again on a quiet machine")

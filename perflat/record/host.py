@@ -29,6 +29,14 @@ def status_field(name: str, pid: int | str = "self") -> str:
     return next((value.strip() for key, _, value in lines if key == name), "")
 
 
+def busy_seconds() -> float:
+    """How long all programs together have kept the CPUs that we may use busy, since boot."""
+    usable = {f"cpu{cpu}" for cpu in os.sched_getaffinity(0)}
+    rows = (line.split() for line in read_text("/proc/stat").splitlines())
+    # The first three columns are user, nice and system time.
+    return sum(int(ticks) for row in rows if row and row[0] in usable for ticks in row[1:4]) / os.sysconf("SC_CLK_TCK")
+
+
 def in_container() -> bool:
     return any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv"))) or "KUBERNETES_SERVICE_HOST" in os.environ
 

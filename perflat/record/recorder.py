@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from perflat.errors import PerflatError
 from perflat.record.command import exec_refusal
 from perflat.record.helper import BEGIN, STOP_RECORDING, Helper
-from perflat.record.host import CpuQuota, host_facts
+from perflat.record.host import CpuQuota, busy_seconds, host_facts
 from perflat.record.output import Output, expand_output_name, job_rank
 from perflat.record.permissions import perf_obstacle
 from perflat.record.spool import Spool
@@ -89,7 +89,7 @@ class Recorder:
     def begin(self, command: Sequence[str], facts_pid: int) -> None:
         """Returns once recording is under way. The limits of `facts_pid` are those that the target has."""
         self._quota = CpuQuota.of(facts_pid)
-        self._throttled_seconds = self._quota.throttled_seconds()
+        self._throttled_seconds, self._busy_seconds = self._quota.throttled_seconds(), busy_seconds()
         facts = {
             "command": list(map(decode_argument, command)),
             "rank": job_rank(),
@@ -118,7 +118,9 @@ class Recorder:
     def finish(self) -> None:
         """Add what the probes have left, and the names. A full disk only cuts this short."""
         self._mend_interruption()
-        self.add_meta({"throttled_seconds": self._quota.throttled_seconds() - self._throttled_seconds})
+        self.add_meta({"throttled_seconds": max(self._quota.throttled_seconds() - self._throttled_seconds, 0)})
+        if not self._options.delay_seconds:
+            self.add_meta({"host_busy_seconds": max(busy_seconds() - self._busy_seconds, 0)})
         if self._spool:
             with self._appending():
                 self._spool.finish(self._output.fd)

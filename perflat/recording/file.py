@@ -29,7 +29,7 @@ def _is_amount(value: Any) -> bool:
 _COUNTS = "period_ns start_ns end_ns root_pid cpus usable_cpus lost_samples lost_switches rank runs"
 _META_CHECKS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(_COUNTS.split(), _is_count),
-    **dict.fromkeys(("cpu_quota", "throttled_seconds", "rusage_cpu_seconds"), _is_amount),
+    **dict.fromkeys(("cpu_quota", "throttled_seconds", "rusage_cpu_seconds", "host_busy_seconds"), _is_amount),
     "command": lambda value: isinstance(value, list),
 }
 

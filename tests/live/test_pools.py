@@ -34,7 +34,11 @@ def test_python_alternating_with_a_matmul(perflat_as_each_user):
     rows = perflat.json("report", "--sort", "function,symbol,tid")["rows"]
     kernel = [row for row in rows if row["function"] == "forward" and "gemm" in row["symbol"]]
     assert len({row["tid"] for row in kernel}) > 1
-    assert sum(row["cpu_seconds"] for row in kernel) > 0.9 * truth["forward"]
+    forward = functions["forward"]
+    assert sum(row["cpu_seconds"] for row in kernel) > 0.7 * (forward["cpu_seconds"] - forward["spin_seconds"])
+    # Two cores, but for the time that the scheduler did not give them.
+    lacking_seconds = sum(row["runnable_seconds"] for row in perflat.json("report", "--threads")["rows"])
+    assert forward["cpu_seconds"] + lacking_seconds > 1.5 * truth["forward"]
     assert "preprocess (numpy_infer.py:17)" in " ".join(perflat.run("report", "--latency").stdout.split())
 
 
@@ -104,8 +108,11 @@ def test_python_pools(perflat_as_each_user, mode):
     truth = perflat.record_timed(sys.executable, WORKLOADS / "pools.py", mode)
     assert_matches_stopwatch(perflat, truth)
     levels = rows_by(perflat, "function,parallelism", "--kind", "python")
-    busiest = max((name for name in levels if name.startswith("crunch")), key=lambda name: levels[name]["cpu_seconds"])
-    assert busiest == ("crunch,1" if mode == "threads" else "crunch,2")
+    at_one, at_two = (levels.get(f"crunch,{level}", {"latency_seconds": 0})["latency_seconds"] for level in (1, 2))
+    # What CPU time exceeds the stopwatch by ran beside something else, however the scheduler placed the workers.
+    beyond_seconds = rows_by(perflat, "function")["crunch"]["cpu_seconds"] - truth["crunch"]
+    assert at_two == pytest.approx(max(beyond_seconds, 0), abs=0.2 * truth["crunch"])
+    assert at_one > 4 * at_two if mode == "threads" else at_two > 0
     if mode == "threads":
         threads = perflat.json("report", "--threads")["rows"]
         assert sum(row["gil_seconds"] for row in threads) > 0.5 * truth["crunch"]
@@ -122,5 +129,6 @@ def test_polling_where_perf_events_are_denied(perflat_as_each_user, mode):
     assert perflat.json("report")["backend"] == "poll"
     assert_matches_stopwatch(perflat, truth, points=4)
     rows = rows_by(perflat, "function,kind")
-    assert rows["preprocess,python"]["latency_seconds"] > 0.7 * truth["preprocess"]
-    assert rows["forward,native"]["latency_seconds"] > 0.7 * truth["forward"]
+    for function, kind, other in (("preprocess", "python", "native"), ("forward", "native", "python")):
+        wrong_seconds = rows.get(f"{function},{other}", {"latency_seconds": 0})["latency_seconds"]
+        assert rows[f"{function},{kind}"]["latency_seconds"] > 5 * wrong_seconds

@@ -119,6 +119,7 @@ def taking_turns(**meta):
 
 def test_the_warning_tells_too_many_threads_from_a_quota():
     assert "more busy threads than the 1 CPU " in taking_turns().warnings[0]
+    assert "other load" in taking_turns(usable_cpus=2, host_busy_seconds=0.08).warnings[0]
     assert "quota of 0.5 CPUs" in taking_turns(cpu_quota=0.5, throttled_seconds=0.02).warnings[0]
 
 

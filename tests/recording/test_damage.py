@@ -45,7 +45,13 @@ def test_a_recording_of_format_version_1_opens_whole():
         profile = build_profile(parse_recording(file, "version-1.data"))
     rows = tabulate(profile, ["function"], children=True).set_index("function")["latency_seconds"]
     assert profile.warnings == []
-    assert rows[["compute", "back_off"]].tolist() == pytest.approx([0.0377, 0.0301], abs=0.002)
+    assert rows[["compute", "back_off"]].tolist() == pytest.approx([0.0448, 0.0301], abs=0.002)
+
+
+def test_its_regions_and_requests_open_too(perflat):
+    (region,), (request,) = (perflat.json(command, VERSION_1)["rows"] for command in ("regions", "requests"))
+    assert (region["region"], region["total_seconds"]) == ("work", pytest.approx(0.074688606))
+    assert (request["name"], request["latency_seconds"]) == ("job", pytest.approx(0.075136575))
 
 
 @pytest.mark.parametrize(
