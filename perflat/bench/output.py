@@ -94,7 +94,7 @@ def _print_point(console: Console, result: PointResult, row: Row) -> None:
 
     median = row["p50_seconds"]
     unit, unit_seconds = ("s", 1.0) if median >= 1 else ("ms", 1e-3) if median >= 1e-3 else ("us", 1e-6)
-    lines = [[f"in {unit}", "count", *_STATISTICS]]
+    lines = [[f"In {unit}", "Count", *(name if name[1].isdigit() else name.capitalize() for name in _STATISTICS)]]
     for name, phase in (("warm-up", row["warmup"]), ("measured", row)):
         values = (phase[f"{statistic}_seconds"] for statistic in _STATISTICS)
         lines.append([name, str(phase["count"]), *(_number(value and value / unit_seconds) for value in values)])
@@ -140,7 +140,7 @@ def _print_summary(console: Console, results: Sequence[PointResult], rows: Seque
         lines.append([*result.point.texts.values(), *numbers, row["target"]])
     output.print_heading(console, "Summary")
     texts = [index for index, name in enumerate(names) if isinstance(rows[0]["params"][name], str)]
-    output.print_table(console, [*names, "p50", "avg", "std", "vs best", "target"], lines, [*texts, -1])
+    output.print_table(console, [*names, "p50", "Avg", "Std", "vs best", "Target"], lines, [*texts, -1])
 
 
 def _print_scaling(console: Console, scaling: Sequence[Row]) -> None:
@@ -161,5 +161,5 @@ def _print_scaling(console: Console, scaling: Sequence[Row]) -> None:
             ]
             for row in rows[:_TOP_ROWS]
         ]
-        headers = [*map(str, shown), "speed-up", "cores", "verdict", "function"]
+        headers = [*map(str, shown), "Speed-up", "Cores", "Verdict", "Function"]
         output.print_table(console, headers, lines, (-2, -1))

@@ -105,21 +105,22 @@ def command(
     from perflat.bench.plot import check_plot_path, save_plot
     from perflat.bench.sweep import run_sweep
 
-    found = [target_forms.graph_target(graph)] if graph else []
-    found += map(target_forms.parse_target, targets)
-    if ctx.meta["command"]:
-        found.append(target_forms.command_target(ctx.meta["command"]))
-    settings = Settings(
-        shapes=[*layer_shapes(input_layer, input_layer_shape), *shapes],
-        ranges=parse_ranges(input_layer_value_range),
-        profile_dir=profile_dir or (_PROFILE_DIR if profile else None),
-        **plain_settings,
-    )
-    points = make_points(
-        target_forms.with_interpreters(found, pythons), parse_params(params, threads), settings
-    )
-    if plot:
-        check_plot_path(plot)
+    try:
+        found = [target_forms.graph_target(graph)] if graph else []
+        found += map(target_forms.parse_target, targets)
+        if ctx.meta["command"]:
+            found.append(target_forms.command_target(ctx.meta["command"]))
+        settings = Settings(
+            shapes=[*layer_shapes(input_layer, input_layer_shape), *shapes],
+            ranges=parse_ranges(input_layer_value_range),
+            profile_dir=profile_dir or (_PROFILE_DIR if profile else None),
+            **plain_settings,
+        )
+        points = make_points(target_forms.with_interpreters(found, pythons), parse_params(params, threads), settings)
+        if plot:
+            check_plot_path(plot)
+    except PerflatError as error:
+        raise PerflatError(str(error), 2) from None  # Status 1 means that a point ran and failed.
 
     # The workers have sessions of their own, so whatever ends perflat must end them first.
     for number in (signal.SIGTERM, signal.SIGHUP):

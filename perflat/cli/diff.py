@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from perflat.cli.options import FiniteRange, format_option, spin_option, split_list
+from perflat.cli.options import (
+    FiniteRange,
+    check_warmup,
+    format_option,
+    interpreter_frames_option,
+    model_option,
+    spin_option,
+    split_list,
+    warmup_option,
+)
 from perflat.errors import PerflatError
 from perflat.text import decode_argument, printable
 
@@ -27,13 +36,15 @@ _SEPARATOR = "vs"
 @click.option("-s", "--sort", metavar="KEYS", help="The keys of `perflat report`.  [default: function,symbol]")
 @click.option("--children", is_flag=True, help="Include in each row all that it calls.")
 @click.option("--region", metavar="NAME", help="Compare this region only, per call.")
-@click.option("--warmup", type=click.IntRange(0), default=0, metavar="N", help="Leave out the region's first N calls.")
+@warmup_option
 @click.option(
     "--fail-above", type=FiniteRange(0), metavar="PERCENT",
     help="Exit with 1 if the total latency grew by more than this, and significantly.",
 )  # fmt: skip
 @click.option("--html", metavar="FILE", help="Also write a page with a differential flame graph.")
+@model_option
 @spin_option
+@interpreter_frames_option
 @format_option
 def command(
     paths: tuple[str, ...],
@@ -43,7 +54,9 @@ def command(
     warmup: int,
     fail_above: float | None,
     html: str | None,
+    model: str,
     spin: tuple[str, ...],
+    interpreter_frames: bool,
     output_format: str,
 ) -> None:
     """Compare recordings from before and after a change.
@@ -64,11 +77,10 @@ def command(
     from perflat.report.progress import analysis_progress
 
     keys = checked_keys(split_list(sort)) or list(DEFAULT_KEYS)
-    if warmup and region is None:
-        raise PerflatError("--warmup counts the calls of a region. Name it with --region.", 2)
+    check_warmup(warmup, region)
     before, after = map(_files_of, _sides(paths))
     with analysis_progress([*before, *after]) as step_done:
-        profiles = [load_profile(path, spin_rules=spin, step_done=step_done) for path in (*before, *after)]
+        profiles = [load_profile(path, model, spin, interpreter_frames, step_done) for path in (*before, *after)]
     for profile in profiles:
         if not profile.wall_seconds:
             raise PerflatError(f"{profile.recording.name} holds no time to compare. Record it again.")

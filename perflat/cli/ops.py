@@ -2,8 +2,7 @@
 
 import click
 
-from perflat.cli.options import format_option, input_option
-from perflat.errors import PerflatError
+from perflat.cli.options import check_warmup, format_option, input_option, spin_option, warmup_option
 
 
 @click.command("ops")
@@ -13,16 +12,13 @@ from perflat.errors import PerflatError
     help="A row for each name, each name and input shape, each node in run order or by time, or each type of node.",
 )  # fmt: skip
 @click.option("--region", metavar="NAME", help="Only the time within this region.")
-@click.option(
-    "--warmup",
-    type=click.IntRange(min=0),
-    default=0,
-    metavar="N",
-    help="Leave out the first N calls of --region.",
-)
+@warmup_option
 @click.option("--limit", type=click.IntRange(min=0), metavar="ROWS", help="The most rows of text. 0 shows all.")
+@spin_option
 @format_option
-def command(path: str, view: str, region: str | None, warmup: int, limit: int | None, output_format: str) -> None:
+def command(
+    path: str, view: str, region: str | None, warmup: int, limit: int | None, spin: tuple[str, ...], output_format: str
+) -> None:
     """Show the time in each framework operator.
 
     It needs a recording made with `perflat record --ops`. To go from Python line to operator to native
@@ -32,8 +28,7 @@ def command(path: str, view: str, region: str | None, warmup: int, limit: int | 
     from perflat.report.operators import write_operators
     from perflat.report.progress import analysis_progress
 
-    if warmup and region is None:
-        raise PerflatError("--warmup counts the calls of a region. Name it with --region.", 2)
+    check_warmup(warmup, region)
     with analysis_progress([path]) as step_done:
-        profile = load_profile(path, step_done=step_done)
+        profile = load_profile(path, spin_rules=spin, step_done=step_done)
     write_operators(profile, view, region, warmup, limit, output_format)

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from perflat.errors import PerflatError
+
 DEFAULT_RECORDING = "perflat.data"
 
 
@@ -60,6 +62,16 @@ spin_option = click.option(
 interpreter_frames_option = click.option(
     "--interpreter-frames", is_flag=True, help="Show the interpreter's own C frames."
 )
+warmup_option = click.option(
+    "--warmup", type=click.IntRange(0), default=0, metavar="N", help="Leave out the region's first N calls."
+)
+request_id_option = click.option("--request-id", type=click.IntRange(1), metavar="ID", help="Only this request.")
+TAIL_PERCENTILE = FiniteRange(50, 100)
+
+
+def check_warmup(warmup: int, region: str | None) -> None:
+    if warmup and region is None:
+        raise PerflatError("--warmup counts the calls of a region. Name it with --region.", 2)
 
 
 def input_paths(paths: tuple[str, ...], more_paths: tuple[str, ...]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import click
 
-from perflat.cli.options import format_option, input_option
+from perflat.cli.options import format_option, input_option, spin_option
 
 
 @click.command("regions")
@@ -16,8 +16,9 @@ from perflat.cli.options import format_option, input_option
     "--limit", type=click.IntRange(min=0), default=50, show_default=True, metavar="ROWS",
     help="The most rows of text. 0 shows all.",
 )  # fmt: skip
+@spin_option
 @format_option
-def command(path: str, region: str | None, warmup: int, limit: int, output_format: str) -> None:
+def command(path: str, region: str | None, warmup: int, limit: int, spin: tuple[str, ...], output_format: str) -> None:
     """Show the time in each perflat.region().
 
     Mark regions with `with perflat.region("name"):`, or with the same as a decorator. To see the code
@@ -28,5 +29,5 @@ def command(path: str, region: str | None, warmup: int, limit: int, output_forma
     from perflat.report.regions import write_regions
 
     with analysis_progress([path]) as step_done:
-        profile = load_profile(path, step_done=step_done)
+        profile = load_profile(path, spin_rules=spin, step_done=step_done)
     write_regions(profile, region, warmup, limit, output_format)

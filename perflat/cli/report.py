@@ -9,16 +9,20 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from perflat.cli.options import (
+    TAIL_PERCENTILE,
     FiniteRange,
+    check_warmup,
     format_option,
     input_paths,
     inputs_option,
     interpreter_frames_option,
     model_option,
     more_inputs_argument,
+    request_id_option,
     spin_option,
     split_list,
     time_option,
+    warmup_option,
 )
 from perflat.errors import PerflatError
 
@@ -45,15 +49,10 @@ if TYPE_CHECKING:
 @click.option("--stdio", is_flag=True, help="Plain text, even on a terminal.")
 @time_option
 @click.option("--region", metavar="NAME", help="Only the time within this region.")
-@click.option("--warmup", type=click.IntRange(0), default=0, metavar="N", help="Leave out the region's first N calls.")
+@warmup_option
 @click.option("--request", "request_name", metavar="NAME", help="Only the critical paths of these requests.")
-@click.option("--request-id", type=int, metavar="ID", help="Only the critical path of this request.")
-@click.option(
-    "--tail",
-    type=FiniteRange(0, 100),
-    metavar="PERCENTILE",
-    help="Only the requests from this percentile up.",
-)
+@request_id_option
+@click.option("--tail", type=TAIL_PERCENTILE, metavar="PERCENTILE", help="Only the requests from this percentile up.")
 @click.option("--parallelism", metavar="LIST", help="Only the time with this many CPUs at work, as in 1 or 1,64-128.")
 @click.option("--kind", metavar="LIST", help="Only these kinds, as in python,wait.")
 @click.option("-c", "--comms", metavar="LIST", help="Only these command names.")
@@ -85,8 +84,7 @@ def command(**flags: Any) -> None:
     )
     if sum(map(bool, (view.keys or view.hierarchy, view.tree or view.inverted, view.threads))) > 1:
         raise PerflatError("--sort or --hierarchy, --tree and --threads are different views. Choose one.", 2)
-    if flags["warmup"] and flags["region"] is None:
-        raise PerflatError("--warmup counts the calls of a region. Name it with --region.", 2)
+    check_warmup(flags["warmup"], flags["region"])
     filters = _filters(flags)
     paths = input_paths(flags["paths"], flags["more_paths"])
     with analysis_progress(paths) as step_done:

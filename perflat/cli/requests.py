@@ -2,19 +2,22 @@
 
 import click
 
-from perflat.cli.options import FiniteRange, format_option, input_option
+from perflat.cli.options import TAIL_PERCENTILE, format_option, input_option, request_id_option, spin_option
 
 
 @click.command("requests")
 @input_option
 @click.option("--request", "name", metavar="NAME", help="Show only the requests of this name.")
-@click.option("--request-id", type=click.IntRange(min=1), metavar="ID", help="Show one request.")
+@request_id_option
 @click.option(
-    "--tail", type=FiniteRange(50, 100), default=99, show_default=True, metavar="PERCENTILE",
+    "--tail", type=TAIL_PERCENTILE, default=99, show_default=True, metavar="PERCENTILE",
     help="Compare the requests from this percentile up with the median ones.",
 )  # fmt: skip
+@spin_option
 @format_option
-def command(path: str, name: str | None, request_id: int | None, tail: float, output_format: str) -> None:
+def command(
+    path: str, name: str | None, request_id: int | None, tail: float, spin: tuple[str, ...], output_format: str
+) -> None:
     """Show why single requests were slow.
 
     Each request's latency is split along its critical path into queued, running, gil, runnable and
@@ -22,6 +25,9 @@ def command(path: str, name: str | None, request_id: int | None, tail: float, ou
     perflat.WSGIMiddleware.
     """
     from perflat.loading import load_profile
+    from perflat.report.progress import analysis_progress
     from perflat.report.requests import write_requests
 
-    write_requests(load_profile(path), name, request_id, tail, output_format)
+    with analysis_progress([path]) as step_done:
+        profile = load_profile(path, spin_rules=spin, step_done=step_done)
+    write_requests(profile, name, request_id, tail, output_format)

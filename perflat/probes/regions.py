@@ -174,8 +174,8 @@ def _make_region(name: Any, flops: float | None) -> Any:
         if not callable(name):
             raise TypeError(f"A region's name must be a str, not {type(name).__name__}.")
         return _make_region(getattr(name, "__qualname__", type(name).__qualname__), flops)(name)
-    if flops is not None and not 0 <= flops <= _MAX_FLOPS:
-        raise ValueError(f"flops must be a number from 0 to {_MAX_FLOPS:.1e}, not {flops}.")
+    if flops is not None and (isinstance(flops, (str, bytes)) or not 0 <= flops <= _MAX_FLOPS):
+        raise ValueError(f"flops must be a number from 0 to {_MAX_FLOPS:.1e}, not {flops!r}.")
     made = Region()
     made.name, made.flops = name, int(flops or 0)
     kept = _kept if flops is None else _kept_with_flops
@@ -202,7 +202,7 @@ def region(name: Any, flops: float | None = None) -> Any:
             return _kept[name]
         if (kept := _kept_with_flops[name]).flops == flops:
             return kept
-    except KeyError:
+    except (KeyError, TypeError):
         pass
     return _make_region(name, flops)
 

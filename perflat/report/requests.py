@@ -20,6 +20,7 @@ _ROWS_SHOWN = 5
 _STACKS_PER_PART = 3
 _FRAMES_SHOWN = 4
 _SMALLEST_SHARE = 0.01
+_PART_TITLES = ["GIL" if part == "gil" else part.capitalize() for part in PARTS]
 _CSV_COLUMNS = ["id", "name", "status", "error", "pid", "start_seconds", "latency_seconds"]
 
 
@@ -98,10 +99,10 @@ def _print_names(console: Console, names: list[Row]) -> None:
         ]
         for row in listed
     ]
-    print_table(console, ["count", *times, *unusual, "name"], cells)
+    print_table(console, ["Count", "p50", "p90", "p99", "Max", *map(str.capitalize, unusual), "Name"], cells)
     print_heading(console, "Average split")
     cells = [[format_duration(row["avg_seconds"]), *_split(row, row["avg_seconds"]), row["name"]] for row in listed]
-    print_table(console, ["avg", *PARTS, "name"], cells)
+    print_table(console, ["Avg", *_PART_TITLES, "Name"], cells)
     if len(names) > len(listed):
         print_text(console, f"{len(names) - len(listed):,} more names are in --format json.", "dim")
 
@@ -121,7 +122,7 @@ def _print_tail(console: Console, summary: Row) -> None:
         ]
         for label, group in ((f"p{tail['percentile']:g}+", tail["slowest"]), ("median", tail["median"]))
     ]
-    print_table(console, ["count", "avg", *PARTS, "group"], cells)
+    print_table(console, ["Count", "Avg", *_PART_TITLES, "Group"], cells)
     console.line()
     gap = tail["slowest"]["avg_seconds"] - tail["median"]["avg_seconds"]
     extras = [row for row in tail["rows"][:_ROWS_SHOWN] if row["extra_seconds"] >= _SMALLEST_SHARE * gap]
@@ -134,7 +135,7 @@ def _print_tail(console: Console, summary: Row) -> None:
         ]
         for row in extras
     ]
-    print_table(console, ["extra", "ran instead", "mostly", "function"], cells, name_columns=(2, 3))
+    print_table(console, ["Extra", "Ran instead", "Mostly", "Function"], cells, name_columns=(2, 3))
 
 
 def _describe_extra(row: Row) -> str:
@@ -154,7 +155,7 @@ def _print_requests(console: Console, rows: list[Row]) -> None:
         ]
         for row in rows
     ]
-    print_table(console, ["id", "latency", *PARTS, "name"], cells)
+    print_table(console, ["Id", "Latency", *_PART_TITLES, "Name"], cells)
 
 
 def _title(row: Row) -> str:
@@ -182,7 +183,7 @@ def _print_stacks(console: Console, summary: Row) -> None:
         ]
         cells += [[format_duration(time), format_percent(time, whole), text] for time, text in lines]
         styles += ["bold"] + [""] * (len(lines) - 1)
-    print_table(console, ["time", "share", "part and stack"], cells, row_styles=styles)
+    print_table(console, ["Time", "Share", "Part and stack"], cells, row_styles=styles)
 
 
 def _print_instead(console: Console, summary: Row) -> None:
@@ -204,4 +205,4 @@ def _print_instead(console: Console, summary: Row) -> None:
         ]
         for row in shown
     ]
-    print_table(console, ["time", "waited for", "ran for", "stack"], cells, name_columns=(1, 2, 3))
+    print_table(console, ["Time", "Waited for", "Ran for", "Stack"], cells, name_columns=(1, 2, 3))

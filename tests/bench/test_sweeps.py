@@ -107,7 +107,7 @@ def test_benchmark_models_switches_are_accepted_when_off(bench):
 
 def test_text_shows_every_statistic_and_keeps_names_as_text(bench):
     text = bench.run("true {name}", "--param=name=[red]a\x1b[0m,b").stdout
-    assert "count first last min max avg std p50 p90 p99" in " ".join(text.split())
+    assert "Count First Last Min Max Avg Std p50 p90 p99" in " ".join(text.split())
     assert all(word in text for word in ("warm-up", "measured", "Peak memory", "Summary", r"[red]a\x1b[0m"))
 
 

@@ -60,10 +60,12 @@ def test_without_a_recorder_regions_change_nothing():
     assert asyncio.run(gather()) == [1, 2, "done"]
     assert inspect.isgeneratorfunction(steps) and inspect.iscoroutinefunction(gather) and gather.__name__ == "gather"
     assert pickle.loads(pickle.dumps(region("sent", flops=3))).flops == 3
-    with pytest.raises(TypeError, match="must be a str"):
-        region(3)
-    with pytest.raises(ValueError, match="flops must be"):
-        region("name", flops=float("nan"))
+    for name in (3, ["a"]):
+        with pytest.raises(TypeError, match="must be a str"):
+            region(name)
+    for flops in (float("nan"), "many"):
+        with pytest.raises(ValueError, match="flops must be"):
+            region("name", flops=flops)
 
 
 def test_times_lie_between_the_programs_own_clocks(perflat_as_each_user):
