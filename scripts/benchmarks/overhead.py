@@ -47,6 +47,7 @@ def default_rate(rounds: int) -> Iterator[Figure]:
     prefixes = {
         "perflat at 618 Hz": perflat(),
         "py-spy at 100 Hz": profilers.py_spy(100),
+        "an empty reader at 618 Hz": profilers.empty_reader(),
         "perflat's poll backend at 618 Hz": perflat("--backend", "poll"),
         "perf at 618 Hz, no stacks": perf(*DEFAULT_PERIOD),
         "perf at 618 Hz, DWARF, no Python stacks": perf(*DEFAULT_PERIOD, "--call-graph", "dwarf"),
@@ -55,7 +56,11 @@ def default_rate(rounds: int) -> Iterator[Figure]:
 
 
 def high_rate(rounds: int) -> Iterator[Figure]:
-    prefixes = {"perflat at 999 Hz": perflat("-F", "999"), "Austin at 1 kHz": profilers.austin(1000)}
+    prefixes = {
+        "perflat at 999 Hz": perflat("-F", "999"),
+        "Austin at 1 kHz": profilers.austin(1000),
+        "an empty reader at 999 Hz": profilers.empty_reader(10**9 // 999),
+    }
     return _gap_figures(prefixes, 5, rounds)
 
 
@@ -85,11 +90,13 @@ def torch_slowdown(rounds: int) -> Iterator[Figure]:
     for name, repeats in (("resnet18", 80), ("bert", 40)):
         measures = {
             "alone": partial(_seconds, [], name, repeats),
-            "recorded": partial(_seconds, perflat(), name, repeats),
+            "perflat": partial(_seconds, perflat(), name, repeats),
+            "an empty reader": partial(_seconds, profilers.empty_reader(), name, repeats),
         }
         seconds = interleave(measures, rounds)
-        slowdown = [100 * (ratio - 1) for ratio in ratios(seconds["recorded"], seconds["alone"])]
-        yield Figure(f"Whole-run slowdown of torch {name}", slowdown, "%", 4)
+        for profiler, limit in (("perflat", 4), ("an empty reader", None)):
+            slowdown = [100 * (ratio - 1) for ratio in ratios(seconds[profiler], seconds["alone"])]
+            yield Figure(f"Whole-run slowdown of torch {name} under {profiler}", slowdown, "%", limit)
 
 
 def ping_pong(rounds: int) -> Iterator[Figure]:

@@ -5,13 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+from perflat.record.recorder import DEFAULT_PERIOD_NS
+
 ROOT = Path(__file__).resolve().parents[2]
 WORKLOADS = ROOT / "tests" / "workloads"
 BIN = Path(sys.executable).parent
 PERFLAT = str(BIN / "perflat")
 PERF = str(ROOT / ".cache" / "perf" / "perf")
 PYTHON_315 = str(ROOT / ".cache" / "pythons" / "3.15" / "bin" / "python")
-DEFAULT_PERIOD = ["-c", "1618034"]
+DEFAULT_PERIOD = ["-c", str(DEFAULT_PERIOD_NS)]
 
 
 def perflat(*flags: str) -> list[str]:
@@ -22,19 +24,14 @@ def perf(*flags: str) -> list[str]:
     return [PERF, "record", "-q", "-o", "perf.data", "--no-buildid", "-e", "cpu-clock", *flags, "--"]
 
 
+def empty_reader(period_ns: int = DEFAULT_PERIOD_NS) -> list[str]:
+    source = Path(__file__).with_name("empty_reader.c")
+    subprocess.run(["cc", "-O2", "-Wall", "-Werror", "-pthread", "-o", "empty_reader", source], check=True)
+    return ["./empty_reader", str(period_ns)]
+
+
 def py_spy(hz: int) -> list[str]:
-    return [
-        str(BIN / "py-spy"),
-        "record",
-        "--subprocesses",
-        "--rate",
-        str(hz),
-        "-f",
-        "raw",
-        "-o",
-        "py-spy.txt",
-        "--",
-    ]
+    return [str(BIN / "py-spy"), "record", "--subprocesses", "--rate", str(hz), "-f", "raw", "-o", "py-spy.txt", "--"]
 
 
 def austin(hz: int) -> list[str]:
