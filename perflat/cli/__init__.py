@@ -1,5 +1,6 @@
 """The `perflat` command. Each subcommand is a module that is imported only when it runs."""
 
+import gc
 import importlib
 import os
 import sys
@@ -72,3 +73,5 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
         _fail(f"{place}{error.strerror or error}.", 1)
+    finally:
+        gc.freeze()  # The collections at exit would spend 0.2 s on pandas' objects.
