@@ -13,10 +13,12 @@ from scripts.benchmarks.rounds import Figure, Series, differences, interleave, r
 
 PYTHON = sys.executable
 GAP_METER = workload("gap_meter.py", 0.7, len(os.sched_getaffinity(0)))
+# The pause lets the helper read each thread's stack, which it does once for each block.
 WITH_PARKED_THREADS = """
-import runpy, sys, threading
-for _ in range(200):
+import runpy, sys, threading, time
+for _ in range(int(sys.argv.pop(1))):
     threading.Thread(target=threading.Event().wait, daemon=True).start()
+time.sleep(0.3)
 del sys.argv[0]
 runpy.run_path(sys.argv[0])
 """
@@ -75,11 +77,9 @@ def python_315(rounds: int) -> Iterator[Figure]:
 
 
 def parked_threads(rounds: int) -> Iterator[Figure]:
-    one, many = [PYTHON], [PYTHON, "-c", WITH_PARKED_THREADS]
-    launchers = {"one": one, "many": many, "one recorded": perflat() + one, "many recorded": perflat() + many}
+    launchers = {count: [*perflat(), PYTHON, "-c", WITH_PARKED_THREADS, count] for count in ("0", "200")}
     stolen = _stolen_percent(launchers, rounds)
-    taken = {name: differences(stolen[f"{name} recorded"], stolen[name]) for name in ("one", "many")}
-    yield Figure("More time taken with 200 parked threads", differences(taken["many"], taken["one"]), "points", 0.5)
+    yield Figure("More time taken with 200 parked threads", differences(stolen["200"], stolen["0"]), "points", 0.5)
 
 
 def _seconds(prefix: list[str], name: str, repeats: int) -> float:

@@ -14,6 +14,7 @@ PERFLAT = str(BIN / "perflat")
 PERF = str(ROOT / ".cache" / "perf" / "perf")
 PYTHON_315 = str(ROOT / ".cache" / "pythons" / "3.15" / "bin" / "python")
 DEFAULT_PERIOD = ["-c", str(DEFAULT_PERIOD_NS)]
+_LAUNCH_ATTEMPTS = 3  # Now and then Austin finds no Python in the process that it has just started.
 
 
 def perflat(*flags: str) -> list[str]:
@@ -50,8 +51,8 @@ def workload(name: str, *arguments: object) -> list[str]:
 
 def printed_values(argv: list[str], field: str) -> list[float]:
     """The values of a JSON field in the workload's output, among whatever the profiler printed."""
-    result = subprocess.run(argv, capture_output=True, text=True, check=False)  # Some peers fail after a good run.
-    values = re.findall(rf'"{field}": ([-+.\de]+)', result.stdout)
-    if not values:
-        raise SystemExit(f"{' '.join(argv)} failed:\n{result.stderr}")
-    return list(map(float, values))
+    for _ in range(_LAUNCH_ATTEMPTS if "austin" in argv[0] else 1):
+        result = subprocess.run(argv, capture_output=True, text=True, check=False)  # Some fail after a good run.
+        if values := re.findall(rf'"{field}": ([-+.\de]+)', result.stdout):
+            return list(map(float, values))
+    raise SystemExit(f"{' '.join(argv)} failed:\n{result.stderr}")
