@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 # Each pair is called on the loop's thread, just before and just after a step.
 listeners: list[tuple[Callable[[Context], None], Callable[[Context], None]]] = []
 follower: Follower | None = None
-_watched_classes: set[type] = set()
+watched_classes: set[type] = set()
 _HAS_EAGER_TASKS = sys.version_info >= (3, 12)  # They start within the step of the task that makes them.
 
 
@@ -39,7 +39,7 @@ class _ThisThread(_local):
     step: Step | None = None
 
 
-_this_thread = _ThisThread()
+this_thread = _ThisThread()
 
 
 class Step:
@@ -60,14 +60,14 @@ class Step:
             return self.__wrapped__(*arguments)
         finally:
             self.end()
-            _this_thread.step = outer
+            this_thread.step = outer
 
     def begin(self) -> Step | None:
-        outer = _this_thread.step
+        outer = this_thread.step
         if outer is not None and outer.__wrapped__ is None:
             outer.end()
             outer = None
-        _this_thread.step = self
+        this_thread.step = self
         for on_resume, _ in listeners:
             on_resume(self.context)
         if follower is not None:
@@ -128,10 +128,10 @@ def _wrap_timer(original: Callable[..., Any], is_absolute: bool) -> Callable[...
 
 def watch_class(loop_class: Any) -> None:
     """Wrap the scheduling methods of a class of loops, unless it inherits wrapped ones."""
-    if loop_class in _watched_classes:
+    if loop_class in watched_classes:
         return
-    is_covered = issubclass(loop_class, tuple(_watched_classes))
-    _watched_classes.add(loop_class)
+    is_covered = issubclass(loop_class, tuple(watched_classes))
+    watched_classes.add(loop_class)
     if is_covered:
         return
     try:
@@ -145,7 +145,7 @@ def watch_class(loop_class: Any) -> None:
 
 def watch_running_loop() -> Any:
     """See to it that the step running now, and all later ones, are reported. Return its task, if any."""
-    step = _this_thread.step
+    step = this_thread.step
     if step is not None and step.__wrapped__ is not None and not _HAS_EAGER_TASKS:
         return step.task  # Asking asyncio is slow on these versions.
     asyncio = sys.modules.get("asyncio")

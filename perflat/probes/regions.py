@@ -13,6 +13,7 @@ from functools import partial, wraps
 
 from . import loops, transport
 from .hooks import Hooks
+from .loops import this_thread, watched_classes
 from .region_events import EventStream
 from .transport import name_ids, new_id
 
@@ -33,9 +34,8 @@ _kept: dict[object, Region] = {}
 _kept_with_flops: dict[object, Region] = {}
 _events = EventStream()
 _try_emit = _events.emit
-# Gives None outside an event loop. It is replaced as asyncio is imported and then used, to stay as cheap as it can.
+# Asked only outside a known step: before 3.12, asyncio makes a system call to say that its loop is running.
 _running_loop: Callable[[], object] = type(None)
-_asyncio_loop = _running_loop
 _hooks = Hooks()
 
 
@@ -52,22 +52,26 @@ class Region:
     flops: int
 
     def __enter__(self) -> None:
-        if _running_loop() is None:
-            kind, call, outer_call = _BEGIN, 0, 0
-        else:
-            if _running_loop is not _running_step:
-                _follow_steps()
-            outer = _innermost.get()
-            kind, call, outer_call = _BEGIN_IN_LOOP, new_id(), outer[0] if outer else 0
-            _innermost.set((call, self, outer))
-        if _try_emit(kind, call, outer_call, name_ids[self.name]):  # _emit, without the cost of its call.
-            _emit(kind, call, outer_call, name_ids[self.name])
+        if not watched_classes or this_thread.step is None:  # The first test is the cheaper.
+            if _running_loop() is None:
+                if _try_emit(_BEGIN, 0, 0, name_ids[self.name]):  # _emit, without the cost of its call.
+                    _emit(_BEGIN, 0, 0, name_ids[self.name])
+                return
+            loops.watch_running_loop()
+        outer, call = _innermost.get(), new_id()
+        outer_call = outer[0] if outer else 0
+        _innermost.set((call, self, outer))
+        if _try_emit(_BEGIN_IN_LOOP, call, outer_call, name_ids[self.name]):
+            _emit(_BEGIN_IN_LOOP, call, outer_call, name_ids[self.name])
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if _running_loop() is None:
-            if _try_emit(_END, 0, self.flops, name_ids[self.name]):
-                _emit(_END, 0, self.flops, name_ids[self.name])
-        elif (call := _innermost.get()) is not None and call[1] is self:
+        if not watched_classes or this_thread.step is None:
+            if _running_loop() is None:
+                if _try_emit(_END, 0, self.flops, name_ids[self.name]):
+                    _emit(_END, 0, self.flops, name_ids[self.name])
+                return
+            loops.watch_running_loop()
+        if (call := _innermost.get()) is not None and call[1] is self:
             if _try_emit(_END_IN_LOOP, call[0], self.flops, 0):
                 _emit(_END_IN_LOOP, call[0], self.flops)
             _innermost.set(call[2])
@@ -217,21 +221,8 @@ def _on_suspend(context: Context) -> None:
 
 
 def _watch_for_loops(asyncio: Any) -> None:
-    global _running_loop, _asyncio_loop
-    _running_loop = _asyncio_loop = asyncio._get_running_loop
-
-
-def _follow_steps() -> None:
     global _running_loop
-    _running_loop = _running_step
-    _running_step()
-
-
-def _running_step() -> object:
-    """Before 3.12, asyncio makes a system call to say that its loop is running."""
-    if loops._this_thread.step is None and _asyncio_loop() is not None:
-        loops.watch_running_loop()
-    return loops._this_thread.step
+    _running_loop = asyncio._get_running_loop
 
 
 def _idle_method() -> object:
