@@ -44,12 +44,14 @@ class EventStream(transport.Stream):
         self._library, self.emit = library, library.perflat_emit_function()
 
     def emit_in_next_segment(self, kind: int, subject: int, link: int, name_id: int) -> None:
-        if memory := self.next_segment():
+        while memory := self.next_segment():
             import ctypes
 
             address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
             self._library.perflat_use_segment(memory, address, len(memory))
-            self.emit(kind, subject, link, name_id)
+            # Unmapping the old segment lets other threads run, and they may have filled this one.
+            if not self.emit(kind, subject, link, name_id):
+                return
 
     def _emit_in_python(self, kind: int, subject: int, link: int, name_id: int) -> None:
         self.write(monotonic_ns(), subject, link, name_id, transport.this_thread.tid, kind)

@@ -123,3 +123,26 @@ def test_a_program_outlives_its_recorder(rig):
 def test_a_last_warning_stands_unless_it_is_withdrawn(rig):
     rig.run("warn_if_killed('a', 'First.'); warn_if_killed('b', 'Second.'); warn_if_killed('a', None)")
     assert rig.finish().warnings == ["Second."]
+
+
+def test_an_event_is_kept_when_other_threads_fill_its_new_segment_first(tmp_path):
+    path = tmp_path / "raced.data"
+    rig = Rig(path, in_python=False)
+    source = """
+        library = regions._events._library
+        use_segment = library.perflat_use_segment
+
+        def use_and_fill(*arguments):
+            library.perflat_use_segment = use_segment
+            use_segment(*arguments)
+            while not regions._try_emit(1, 0, 0, 0):
+                pass
+
+        library.perflat_use_segment = use_and_fill
+        emit(1, 7, 0, 0)
+        """
+    assert rig.run(source) == 0
+    rig.finish()
+    subjects = read_recording(path).table(EVENTS)["subject"].tolist()
+    assert len(subjects) > 1
+    assert subjects.count(7) == 1
