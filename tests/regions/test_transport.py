@@ -125,9 +125,8 @@ def test_a_last_warning_stands_unless_it_is_withdrawn(rig):
     assert rig.finish().warnings == ["Second."]
 
 
-def test_an_event_is_kept_when_other_threads_fill_its_new_segment_first(tmp_path):
-    path = tmp_path / "raced.data"
-    rig = Rig(path, in_python=False)
+@pytest.mark.parametrize("rig", ["C"], indirect=True)
+def test_an_event_is_kept_when_other_threads_fill_its_new_segment_first(rig):
     source = """
         library = regions._events._library
         use_segment = library.perflat_use_segment
@@ -142,7 +141,6 @@ def test_an_event_is_kept_when_other_threads_fill_its_new_segment_first(tmp_path
         emit(1, 7, 0, 0)
         """
     assert rig.run(source) == 0
-    rig.finish()
-    subjects = read_recording(path).table(EVENTS)["subject"].tolist()
+    subjects = rig.finish().table(EVENTS)["subject"].tolist()
     assert len(subjects) > 1
     assert subjects.count(7) == 1
