@@ -2,8 +2,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <sched.h>
-#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
@@ -163,17 +161,10 @@ static void sleep_until_woken(struct cpu_reader *reader, uint64_t sleep_ns, bool
         eventfd_read(reader->wake_fd, &(eventfd_t){0});
 }
 
-static void pin_to_cpu(int cpu) {
-    cpu_set_t *set = allocate(CPU_ALLOC_SIZE(cpu + 1));
-    CPU_SET_S(cpu, CPU_ALLOC_SIZE(cpu + 1), set);
-    sched_setaffinity(0, CPU_ALLOC_SIZE(cpu + 1), set); // If a cpuset forbids it, samples there are late.
-    free(set);
-}
-
 static void *run(void *argument) {
     struct cpu_reader *reader = argument;
     bool has_fine_epoll = !avoid_new_kernel_features();
-    pin_to_cpu(reader->rings->cpu);
+    pin_to_cpu((uint32_t)reader->rings->cpu); // If a cpuset forbids it, samples there are late.
     // A real-time thread's timers have no slack, and watching for missed ticks relies on it.
     if (!reader->all->events->kernel_samples || !request_real_time())
         request_short_slice();

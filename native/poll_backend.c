@@ -5,6 +5,7 @@
 
 #include "backend.h"
 #include "blocked.h"
+#include "poll_seat.h"
 #include "poll_watch.h"
 #include "totals.h"
 
@@ -16,7 +17,8 @@
 
 struct polled_thread {
     TAILQ_ENTRY(polled_thread) queue;
-    uint32_t pid, tid;
+    uint32_t tid;
+    struct runner runner;
     char name[16];
     bool blocked;
     struct sample_record running; // This tick's sample, if it turns out to be running.
@@ -35,6 +37,7 @@ static struct recording_plan plan;
 static struct worker worker;
 static struct polled_queue active = TAILQ_HEAD_INITIALIZER(active), parked = TAILQ_HEAD_INITIALIZER(parked);
 static size_t parked_count;
+static struct buffer runners; // Of the last tick.
 static pthread_t poller;
 static struct bell stop_request;
 static _Atomic bool sampling;
@@ -72,7 +75,8 @@ static void read_running(struct polled_thread *polled, uint64_t time_ns) {
         .delay_us = delay_us_since(time_ns),
         .source = SOURCE_POLLED,
     };
-    worker_read_python_sample(&worker, tasks_find_process(polled->pid, NEVER_NS), &polled->running);
+    struct process *process = tasks_find_process(polled->runner.pid, NEVER_NS);
+    polled->runner.is_python = worker_read_python_sample(&worker, process, &polled->running);
 }
 
 static void update_schedstat(struct polled_thread *polled, const struct schedstat *schedstat, uint64_t time_ns) {
@@ -115,9 +119,10 @@ static bool poll_thread(struct polled_thread *polled, struct thread *thread, uin
     if (activity == ACTIVITY_RUNNING && sampling) {
         read_running(polled, time_ns);
         batch_add(worker.batch, TABLE_SAMPLES, &polled->running, 1);
+        buffer_append(&runners, &polled->runner, sizeof polled->runner);
     }
     if (time_ns >= polled->changes_due_ns || activity == ACTIVITY_BLOCKED) {
-        poll_watch_changes(thread, polled->name, time_ns);
+        poll_watch_changes(thread, polled->name, &polled->runner.cpu, time_ns);
         const struct process *process = tasks_find_process(thread->pid, NEVER_NS);
         polled->changes_due_ns = time_ns + MIN(task_age_ns(&process->link, time_ns) / 4, CHANGES_INTERVAL_NS);
     }
@@ -165,7 +170,7 @@ static void add_new_threads(enum task_event event, uint64_t time_ns) {
     BUFFER_EACH(uint32_t, tid, &tids) {
         struct polled_thread *polled = allocate(sizeof *polled);
         const struct thread *thread = tasks_find_thread(*tid);
-        *polled = (struct polled_thread){.pid = thread->pid, .tid = *tid, .schedstat_is_written = true};
+        *polled = (struct polled_thread){.tid = *tid, .runner.pid = thread->pid, .schedstat_is_written = true};
         memcpy(polled->name, thread->first_name, sizeof polled->name);
         TAILQ_INSERT_TAIL(&active, polled, queue);
     }
@@ -173,6 +178,7 @@ static void add_new_threads(enum task_event event, uint64_t time_ns) {
 }
 
 static void run_tick(uint64_t time_ns) {
+    runners.size = 0;
     epoch_enter(worker.guard);
     // Stacks come first. We may have displaced a worker, and its caller would soon be found waiting for it.
     for (struct polled_thread *polled = TAILQ_FIRST(&active); polled && sampling; polled = TAILQ_NEXT(polled, queue))
@@ -197,8 +203,11 @@ static void run_tick(uint64_t time_ns) {
 
 static void *run(void *unused) {
     request_short_slice();
-    for (uint64_t due_ns = now_ns(); !wait_until(&stop_request, due_ns); due_ns = next_tick_ns(due_ns, plan.period_ns))
+    uint64_t due_ns = now_ns();
+    for (; !wait_until(&stop_request, due_ns); due_ns = next_tick_ns(due_ns, plan.period_ns)) {
         run_tick(now_ns());
+        poll_seat_choose(&runners, due_ns);
+    }
     return unused;
 }
 

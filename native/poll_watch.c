@@ -81,7 +81,7 @@ static void refresh_mappings(struct process *process, const struct task_stat *st
     process->maps_due_ns = time_ns + MIN(task_age_ns(&process->link, time_ns) / 2, ROUTINE_SHARE * cost_ns);
 }
 
-void poll_watch_changes(struct thread *thread, char name[16], uint64_t time_ns) {
+void poll_watch_changes(struct thread *thread, char name[16], uint32_t *cpu, uint64_t time_ns) {
     struct task_stat stat;
     uint32_t pid = thread->pid, tid = thread->link.id;
     struct process *process = tasks_find_process(pid, NEVER_NS);
@@ -98,5 +98,6 @@ void poll_watch_changes(struct thread *thread, char name[16], uint64_t time_ns) 
         tasks_rename(pid, tid, time_ns, stat.name);
     }
     memcpy(name, stat.name, sizeof stat.name);
+    *cpu = stat.cpu;
     refresh_mappings(process, &stat, time_ns);
 }

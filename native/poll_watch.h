@@ -7,5 +7,5 @@
 // threads born since the last call, and not the number that exist.
 void poll_watch_births(struct buffer *tids, enum task_event event, uint64_t time_ns);
 
-// Notices the thread's new name, and its process's exec or new mappings. `name` is the one last seen.
-void poll_watch_changes(struct thread *thread, char name[16], uint64_t time_ns);
+// Notices the thread's new name, and its process's exec or new mappings. Updates `name` and `cpu`.
+void poll_watch_changes(struct thread *thread, char name[16], uint32_t *cpu, uint64_t time_ns);

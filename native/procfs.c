@@ -18,7 +18,7 @@
 #define PF_FORKNOEXEC 0x40
 
 // Fields of /proc/PID/stat, numbered as in proc(5).
-enum { PPID = 4, FLAGS = 9, UTIME = 14, STIME = 15, VSIZE = 23, STARTCODE = 26, STARTSTACK = 28 };
+enum { PPID = 4, FLAGS = 9, UTIME = 14, STIME = 15, VSIZE = 23, STARTCODE = 26, STARTSTACK = 28, PROCESSOR = 39 };
 
 static bool read_text(int fd, char *text, size_t capacity) {
     ssize_t size = pread(fd, text, capacity - 1, 0);
@@ -47,15 +47,16 @@ bool proc_task_stat(uint32_t pid, uint32_t tid, struct task_stat *stat) {
     char *name = strchr(text, '('), *name_end = strrchr(text, ')'); // The name may hold either.
     if (!name || !name_end || name_end < name || strlen(name_end) < 4)
         return false;
-    uint64_t fields[STARTSTACK + 1];
+    uint64_t fields[PROCESSOR + 1];
     char *next = name_end + 3;
-    for (int field = PPID; field <= STARTSTACK; field++)
+    for (int field = PPID; field <= PROCESSOR; field++)
         fields[field] = strtoull(next, &next, 10);
     *stat = (struct task_stat){
         .state = name_end[2],
         .exiting = fields[FLAGS] & PF_EXITING || strchr("ZX", name_end[2]),
         .only_forked = fields[FLAGS] & PF_FORKNOEXEC,
         .parent_pid = (uint32_t)fields[PPID],
+        .cpu = (uint32_t)fields[PROCESSOR],
         .cpu_ns = (fields[UTIME] + fields[STIME]) * (SECOND_NS / (uint64_t)sysconf(_SC_CLK_TCK)),
         .virtual_bytes = fields[VSIZE],
         .code_address = fields[STARTCODE],

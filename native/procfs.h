@@ -13,6 +13,7 @@ struct task_stat {
     bool exiting;
     bool only_forked; // Its process has not called exec since the fork.
     uint32_t parent_pid;
+    uint32_t cpu;    // Where it ran last.
     uint64_t cpu_ns; // In steps of a clock tick.
     uint64_t virtual_bytes, code_address, stack_address;
 };

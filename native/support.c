@@ -74,6 +74,14 @@ pthread_t start_thread(void *(*run)(void *), void *argument) {
     return thread;
 }
 
+bool pin_to_cpu(uint32_t cpu) {
+    cpu_set_t *set = allocate(CPU_ALLOC_SIZE(cpu + 1));
+    CPU_SET_S(cpu, CPU_ALLOC_SIZE(cpu + 1), set);
+    bool is_pinned = sched_setaffinity(0, CPU_ALLOC_SIZE(cpu + 1), set) == 0;
+    free(set);
+    return is_pinned;
+}
+
 // The kernel's struct sched_attr, which only recent C libraries declare.
 struct scheduling {
     uint32_t size, policy;

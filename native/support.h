@@ -69,6 +69,7 @@ bool wait_until(struct bell *bell, uint64_t deadline_ns);
 uint64_t next_tick_ns(uint64_t due_ns, uint64_t period_ns);
 
 pthread_t start_thread(void *(*run)(void *), void *argument);
+bool pin_to_cpu(uint32_t cpu);
 
 // Two ways for this thread to preempt others as soon as it wakes. Each returns whether it was granted.
 bool request_real_time(void); // Takes a privilege.
