@@ -34,14 +34,23 @@ static bool has_stood_still(struct cpu_reader *reader, const struct thread *thre
 }
 
 static struct sample_record new_sample(const struct cpu_reader *reader, enum sample_source source, uint32_t tid,
-                                       uint64_t time_ns) {
+                                       uint64_t time_ns, uint64_t period_ns) {
     return (struct sample_record){
         .time_ns = time_ns,
         .tid = tid,
         .cpu = (uint16_t)reader->rings->cpu,
         .delay_us = delay_us_since(time_ns),
         .source = source,
+        .stretch = sample_timers_stretch(&reader->rings->timers, period_ns),
     };
+}
+
+static enum company company_of(const struct stack_subject *subject, bool is_at_pause) {
+    uint32_t last_tid = atomic_exchange(&subject->process->last_sampled_tid, subject->tid);
+    if (!last_tid || last_tid == subject->tid)
+        return COMPANY_NONE;
+    bool may_serve_python = subject->process->space.python && subject->python.result == PYTHON_NO_FRAMES;
+    return may_serve_python || is_at_pause ? COMPANY_POOL : COMPANY_ANY;
 }
 
 static void take_sample(struct cpu_reader *reader, const struct perf_record *record, const struct thread *thread) {
@@ -51,14 +60,19 @@ static void take_sample(struct cpu_reader *reader, const struct perf_record *rec
         .tid = record->tid,
         .stands_still = has_stood_still(reader, thread, record->time_ns),
     };
-    struct sample_record sample = new_sample(reader, SOURCE_TIMER, record->tid, record->time_ns);
+    uint64_t period_ns = sample_timers_note(&reader->rings->timers, record);
+    struct sample_record sample = new_sample(reader, SOURCE_TIMER, record->tid, record->time_ns, period_ns);
     sample.flags = subject.stands_still ? 0 : SAMPLE_LATE;
     if (subject.process == tasks_find_process(record->pid, NEVER_NS)) // Otherwise an exec has wiped its memory.
         sample.flags |= worker_read_python(worker, &subject);
     sample.stack = build_sampled_stack(worker->builder, &subject, record);
     batch_add(worker->batch, TABLE_SAMPLES, &sample, 1);
-    if (subject.python.result == PYTHON_NO_FRAMES && !stack_builder_saw_pause(worker->builder))
+    bool is_at_pause = stack_builder_saw_pause(worker->builder);
+    if (subject.python.result == PYTHON_NO_FRAMES && !is_at_pause)
         worker_add_callers(worker, subject.process, &sample);
+    if (subject.stands_still && subject.process)
+        sample_timers_choose(&reader->rings->timers, record, thread->switched_out_ns - record->time_ns,
+                             company_of(&subject, is_at_pause));
 }
 
 static void take_samples(struct cpu_reader *reader, struct occupant *occupant) {
@@ -72,8 +86,8 @@ static void take_samples(struct cpu_reader *reader, struct occupant *occupant) {
         if (record.type != PERF_RECORD_SAMPLE)
             continue;
         const struct thread *thread = tasks_find_thread(record.tid);
-        bool is_soon_after_last = occupant->tid == record.tid && occupant_run_ns(occupant, now_ns()) <
-                                                                     reader->all->events->period_ns * 3 / 4;
+        uint64_t soon_ns = sample_timers_period_ns(&reader->rings->timers, record.tid) * 3 / 4;
+        bool is_soon_after_last = occupant->tid == record.tid && occupant_run_ns(occupant, now_ns()) < soon_ns;
         if (is_soon_after_last && reader->missed_tick.tid == record.tid)
             reader->missed_tick.time_ns = 0; // Another interrupt had woken us a moment before this one.
         else if (is_soon_after_last && reader->last_sampled_tid == record.tid && thread && thread->maybe_doubled)
@@ -94,7 +108,8 @@ static void release_missed_tick(struct cpu_reader *reader) {
 // moment gives an unbiased sample of the lines that are there.
 static void take_missed_tick(struct cpu_reader *reader, const struct occupant *occupant, uint64_t time_ns) {
     struct process *process = tasks_find_process(occupant->pid, NEVER_NS);
-    reader->missed_tick = new_sample(reader, SOURCE_MISSED_TICK, occupant->tid, time_ns);
+    uint64_t period_ns = sample_timers_period_ns(&reader->rings->timers, occupant->tid);
+    reader->missed_tick = new_sample(reader, SOURCE_MISSED_TICK, occupant->tid, time_ns, period_ns);
     if (!worker_read_python_sample(&reader->worker, process, &reader->missed_tick))
         worker_add_callers(&reader->worker, process, &reader->missed_tick);
 }
@@ -115,7 +130,8 @@ static uint64_t watch_ticks(struct cpu_reader *reader, const struct occupant *oc
     if (events->kernel_samples) // No tick is dropped. Waking if the samples stop lets the slow tick doze.
         return events->period_ns < SLOW_TICK_NS / 2 ? SLOW_TICK_NS : NEVER_NS;
 
-    uint64_t run_ns = occupant_run_ns(occupant, woke_ns), due_ns = events->period_ns - TICK_LEAD_NS;
+    uint64_t run_ns = occupant_run_ns(occupant, woke_ns);
+    uint64_t due_ns = sample_timers_period_ns(&reader->rings->timers, occupant->tid) - TICK_LEAD_NS;
     if (run_ns >= due_ns && !ring_has_records(&reader->rings->rings[STREAM_SAMPLES])) {
         uint64_t last_ran_ns = occupant->out_ns ? occupant->out_ns - 1 : woke_ns;
         if (!occupant->out_ns || has_stood_still(reader, thread, last_ran_ns))

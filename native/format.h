@@ -41,11 +41,14 @@ enum wait_reason {
     REASON_GPU,
 };
 
+#define STRETCH_STEPS 256
+
 struct PACKED sample_record {
     uint64_t time_ns;
     uint32_t tid, stack, subject;
     uint16_t cpu, delay_us;
-    uint8_t source, flags, reason, spare;
+    uint8_t source, flags, reason;
+    int8_t stretch;
 };
 
 enum switch_event { SWITCH_IN, SWITCH_OUT_BLOCKED, SWITCH_OUT_PREEMPTED, SWITCH_LOST };

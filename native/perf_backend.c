@@ -7,6 +7,7 @@
 #include "discover.h"
 #include "slow_tick.h"
 #include "task_records.h"
+#include "timer_renewal.h"
 #include "totals.h"
 
 #define MAX_ATTACH_ROUNDS 20
@@ -153,6 +154,9 @@ static void total_losses(void) {
 
 static void tidy(void) {
     total_losses();
+    epoch_enter(worker.guard);
+    timer_renewal_advance(&events);
+    epoch_leave(worker.guard);
     tasks_expire();
 }
 

@@ -26,7 +26,7 @@ static const struct {
 struct followed_event {
     int fd;
     enum stream stream;
-    struct ring *ring;
+    struct cpu_rings *cpu;
 };
 
 static int open_event(struct perf_event_attr attributes, uint32_t tid, int cpu) {
@@ -56,6 +56,7 @@ static struct perf_event_attr stream_attributes(const struct perf_events *events
         attributes.config = PERF_COUNT_SW_CPU_CLOCK;
         attributes.sample_period = events->period_ns;
         attributes.sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+        attributes.sample_type |= PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_PERIOD;
         attributes.sample_type |= events->kernel_samples ? PERF_SAMPLE_CALLCHAIN : 0;
         attributes.sample_regs_user = arch_sample_registers_mask;
         attributes.sample_stack_user = events->stack_copy_bytes;
@@ -101,8 +102,13 @@ static void list_online_cpus(struct perf_events *events) {
     char *next = text;
     do {
         long first = strtol(next, &next, 10), last = *next == '-' ? strtol(next + 1, &next, 10) : first;
-        for (long cpu = first; cpu <= last; cpu++)
-            buffer_append(&cpus, &(struct cpu_rings){.cpu = (int)cpu}, sizeof(struct cpu_rings));
+        for (long cpu = first; cpu <= last; cpu++) {
+            struct cpu_rings rings = {
+                .cpu = (int)cpu,
+                .timers = {.usual_period_ns = events->period_ns, .lock = PTHREAD_MUTEX_INITIALIZER},
+            };
+            buffer_append(&cpus, &rings, sizeof rings);
+        }
     } while (*next++ == ',');
     events->cpus = cpus.bytes;
     events->cpu_count = cpus.size / sizeof *events->cpus;
@@ -158,42 +164,53 @@ const char *perf_events_init(struct perf_events *events, uint64_t period_ns) {
     return failed_step;
 }
 
-static void close_followed(struct perf_events *events, size_t kept_bytes) {
+static void close_events(struct buffer *opened, size_t kept_bytes) {
     int error = errno;
-    for (; events->followed.size > kept_bytes; events->followed.size -= sizeof(struct followed_event))
-        close(((struct followed_event *)((char *)events->followed.bytes + events->followed.size))[-1].fd);
+    for (; opened->size > kept_bytes; opened->size -= sizeof(struct followed_event))
+        close(((struct followed_event *)((char *)opened->bytes + opened->size))[-1].fd);
     errno = error;
 }
 
+void perf_events_drop_prepared(struct perf_events *events) {
+    close_events(&events->prepared, 0);
+    buffer_free(&events->prepared);
+}
+
 void perf_events_deinit(struct perf_events *events) {
-    close_followed(events, 0);
+    perf_events_drop_prepared(events);
+    close_events(&events->followed, 0);
     buffer_free(&events->followed);
     unmap_rings(events);
+    for (size_t index = 0; index < events->cpu_count; index++)
+        sample_timers_clear(&events->cpus[index].timers);
     free(events->cpus);
     *events = (struct perf_events){0};
 }
 
-static bool follow_on_cpu(struct perf_events *events, uint32_t tid, enum stream stream, struct cpu_rings *cpu,
+// Appends to `opened` the thread's events of one stream, one for each CPU.
+static bool follow_stream(const struct perf_events *events, struct buffer *opened, uint32_t tid, enum stream stream,
                           unsigned flags) {
     bool wanted = stream != STREAM_SAMPLES || flags & FOLLOW_WITH_SAMPLES;
     struct perf_event_attr attributes = stream_attributes(events, stream);
     attributes.enable_on_exec = wanted && flags & FOLLOW_FROM_EXEC;
-    struct followed_event event = {open_event(attributes, tid, cpu->cpu), stream, &cpu->rings[stream]};
-    if (event.fd < 0)
-        return false;
-    buffer_append(&events->followed, &event, sizeof event);
-    return ioctl(event.fd, PERF_EVENT_IOC_SET_OUTPUT, event.ring->fd) == 0 &&
-           (!wanted || attributes.enable_on_exec || ioctl(event.fd, PERF_EVENT_IOC_ENABLE, 0) == 0);
+    for (struct cpu_rings *cpu = events->cpus; cpu < events->cpus + events->cpu_count; cpu++) {
+        struct followed_event event = {open_event(attributes, tid, cpu->cpu), stream, cpu};
+        if (event.fd < 0)
+            return false;
+        buffer_append(opened, &event, sizeof event);
+        if (ioctl(event.fd, PERF_EVENT_IOC_SET_OUTPUT, cpu->rings[stream].fd) != 0 ||
+            (wanted && !attributes.enable_on_exec && ioctl(event.fd, PERF_EVENT_IOC_ENABLE, 0) != 0))
+            return false;
+    }
+    return true;
 }
 
 bool perf_events_follow(struct perf_events *events, uint32_t tid, unsigned flags) {
     size_t kept_bytes = events->followed.size;
     for (int stream = STREAM_COUNT - 1; stream >= 0; stream--) { // Samples last: the others explain them.
-        for (size_t index = 0; index < events->cpu_count; index++) {
-            if (!follow_on_cpu(events, tid, stream, &events->cpus[index], flags)) {
-                close_followed(events, kept_bytes);
-                return false;
-            }
+        if (!follow_stream(events, &events->followed, tid, stream, flags)) {
+            close_events(&events->followed, kept_bytes);
+            return false;
         }
     }
     return true;
@@ -205,19 +222,46 @@ void perf_events_switch(struct perf_events *events, enum stream stream, bool on)
             ioctl(event->fd, on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
 
+bool perf_events_prepare_timers(struct perf_events *events, uint32_t tid) {
+    return follow_stream(events, &events->prepared, tid, STREAM_SAMPLES, 0);
+}
+
+static uint64_t read_lost(const struct perf_events *events, int fd) {
+    struct {
+        uint64_t value, lost;
+    } counts;
+    return events->counts_losses && read(fd, &counts, sizeof counts) == sizeof counts ? counts.lost : 0;
+}
+
+void perf_events_replace_timers(struct perf_events *events) {
+    for (size_t index = 0; index < events->cpu_count; index++)
+        sample_timers_clear(&events->cpus[index].timers);
+    struct buffer old = events->followed;
+    events->followed = events->prepared;
+    events->prepared = (struct buffer){0};
+    BUFFER_EACH(struct followed_event, event, &events->followed)
+        sample_timers_add(&event->cpu->timers, event->fd);
+    perf_events_switch(events, STREAM_SAMPLES, true);
+    BUFFER_EACH(struct followed_event, event, &old) {
+        if (event->stream != STREAM_SAMPLES) {
+            buffer_append(&events->followed, event, sizeof *event);
+            continue;
+        }
+        event->cpu->lost_by_closed_timers += read_lost(events, event->fd);
+        close(event->fd);
+    }
+    buffer_free(&old);
+    perf_events_switch(events, STREAM_SAMPLES, true); // A thread that was being made just then is still off.
+}
+
 void perf_events_count_losses(struct perf_events *events) {
     if (!events->counts_losses)
         return;
-    for (size_t index = 0; index < events->cpu_count; index++)
+    for (struct cpu_rings *cpu = events->cpus; cpu < events->cpus + events->cpu_count; cpu++)
         for (int stream = 0; stream < STREAM_COUNT; stream++)
-            events->cpus[index].rings[stream].lost_count = 0;
-    BUFFER_EACH(struct followed_event, event, &events->followed) {
-        struct {
-            uint64_t value, lost;
-        } counts;
-        if (read(event->fd, &counts, sizeof counts) == sizeof counts)
-            event->ring->lost_count += counts.lost;
-    }
+            cpu->rings[stream].lost_count = stream == STREAM_SAMPLES ? cpu->lost_by_closed_timers : 0;
+    BUFFER_EACH(struct followed_event, event, &events->followed)
+        event->cpu->rings[event->stream].lost_count += read_lost(events, event->fd);
 }
 
 uint64_t perf_events_lost(const struct perf_events *events, enum stream stream) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "ring.h"
+#include "sample_timers.h"
 
 enum stream {
     STREAM_SAMPLES,
@@ -15,6 +16,8 @@ enum stream {
 struct cpu_rings {
     int cpu;
     struct ring rings[STREAM_COUNT];
+    struct sample_timers timers;
+    uint64_t lost_by_closed_timers;
 };
 
 struct perf_events {
@@ -24,7 +27,7 @@ struct perf_events {
     struct perf_layout layouts[STREAM_COUNT];
     size_t cpu_count;
     struct cpu_rings *cpus;
-    struct buffer followed; // Of struct followed_event.
+    struct buffer followed, prepared; // Of struct followed_event.
 };
 
 // Finds out what the kernel allows, and maps the rings. Returns NULL, or the step that failed with errno set.
@@ -36,6 +39,13 @@ enum follow_flag { FOLLOW_FROM_EXEC = 1, FOLLOW_WITH_SAMPLES = 2 };
 // Records the thread, and all that it creates from now on, on every CPU. False with errno set.
 bool perf_events_follow(struct perf_events *events, uint32_t tid, unsigned flags);
 void perf_events_switch(struct perf_events *events, enum stream stream, bool on);
+
+// Opens new sampling timers for the thread, switched off. False with errno set.
+bool perf_events_prepare_timers(struct perf_events *events, uint32_t tid);
+// The prepared timers take the place of all others, and of what those have passed on to new threads.
+void perf_events_replace_timers(struct perf_events *events);
+void perf_events_drop_prepared(struct perf_events *events);
+
 // LOST records come only once a ring has room again. This asks the kernel, at the price of interrupts.
 void perf_events_count_losses(struct perf_events *events);
 uint64_t perf_events_lost(const struct perf_events *events, enum stream stream);

@@ -62,7 +62,7 @@ static inline void take_common(struct cursor *cursor, uint64_t fields, struct pe
     take_word_if(cursor, fields & PERF_SAMPLE_ADDR);
     if (fields & PERF_SAMPLE_ID)
         record->id = take_integer(cursor, 8);
-    take_word_if(cursor, fields & PERF_SAMPLE_STREAM_ID);
+    record->stream_id = take_word_if(cursor, fields & PERF_SAMPLE_STREAM_ID);
     if (fields & PERF_SAMPLE_CPU)
         record->cpu = (uint32_t)take_integer(cursor, 8);
 }
@@ -156,7 +156,7 @@ bool perf_record_parse(const struct perf_layout *layout, const void *bytes, size
     struct cursor cursor = {(const uint8_t *)bytes + sizeof header, header.size - sizeof header, false};
     record->type = header.type;
     record->misc = header.misc;
-    record->time_ns = record->id = record->pid = record->tid = 0;
+    record->time_ns = record->id = record->stream_id = record->pid = record->tid = 0;
     record->cpu = NO_CPU;
     if (header.type != PERF_RECORD_SAMPLE && layout->sample_id_all)
         parse_trailer(&cursor, layout->sample_type & SAMPLE_ID_FIELDS, record);

@@ -39,7 +39,7 @@ struct perf_record {
     uint32_t type; // PERF_RECORD_*
     uint16_t misc;
     uint32_t pid, tid, cpu;
-    uint64_t time_ns, id;
+    uint64_t time_ns, id, stream_id;
     union {
         struct perf_sample sample;
         struct mapped_file mapping; // MMAP and MMAP2.

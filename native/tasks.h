@@ -42,6 +42,8 @@ struct thread {
     _Atomic uint64_t covered_ns;  // What it creates after this inherits all our events. 0 if it may lack some.
     _Atomic bool maybe_doubled;   // It may have both inherited events and its own.
 
+    uint32_t renewal_attempt; // The last that opened timers for it.
+
     // For the ticking thread only.
     struct thread_files files;
     uint64_t schedstat_ns;
@@ -61,6 +63,7 @@ struct process {
     LIST_HEAD(, thread) threads;
     _Atomic uint32_t thread_count;
     _Atomic uint32_t callers[RECENT_CALLERS]; // Threads that had Python frames lately.
+    _Atomic uint32_t last_sampled_tid;
 
     // For the poll backend, which gets no records of mappings or execs.
     struct task_stat last_stat;

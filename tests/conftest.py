@@ -17,6 +17,14 @@ def perflat_as_each_user(request, tmp_path):
     return Perflat(tmp_path, request.param)
 
 
+@pytest.fixture
+def two_cpus():
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cpus)[:2])
+    yield
+    os.sched_setaffinity(0, cpus)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield

@@ -68,6 +68,11 @@ class Observed:
         thread = samples.thread[rows].astype(np.min_scalar_type(len(self.threads)))
         return rows[np.argsort(thread, kind="stable")]
 
+    def periods_ns(self, rows: Ints) -> Ints:
+        """The period that ended with each of these samples."""
+        steps = self.recording.table(tables.SAMPLES)["stretch"][rows].astype(np.int64) + tables.STRETCH_STEPS
+        return steps * self.period_ns // tables.STRETCH_STEPS
+
     def count_of(self, *sources: Source) -> int:
         time_ns = self.samples.time_ns[np.isin(self.samples.source, sources)]
         return int(np.count_nonzero((time_ns >= self.window.start_ns) & (time_ns <= self.window.end_ns)))

@@ -72,6 +72,6 @@ def _periods_ns(observed: Observed, rows: Ints) -> Floats:
     """perf's periods may be in cycles. Their proportions are kept, and their mean is the sampling period."""
     periods = observed.recording.table(tables.PERIODS)["period"]
     if len(periods) != len(observed.samples) or not periods[rows].any():
-        return np.full(len(rows), float(observed.period_ns))
+        return observed.periods_ns(rows).astype(np.float64)
     chosen: Floats = periods[rows].astype(np.float64)
     return chosen * (observed.period_ns / float(chosen.mean()))

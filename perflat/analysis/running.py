@@ -125,7 +125,7 @@ def _place_ticks(observed: Observed, axis: CpuAxis, rows: Ints) -> _Ticks:
     last_sample = np.maximum.accumulate(np.where(ticks.is_missed, 0, ticks.position))[ticks.is_missed]
     quiet_since = np.maximum(last_sample, axis.run_start[ticks.run[ticks.is_missed]])
     quiet_ns = axis.cpu_ns(quiet_since, ticks.position[ticks.is_missed])
-    ticks.is_proven[ticks.is_missed] = quiet_ns >= _WHOLE_PERIOD * observed.period_ns
+    ticks.is_proven[ticks.is_missed] = quiet_ns >= _WHOLE_PERIOD * observed.periods_ns(ticks.sample[ticks.is_missed])
     return ticks
 
 
@@ -135,7 +135,9 @@ def _without_false_alarms(observed: Observed, axis: CpuAxis, ticks: _Ticks) -> t
     Each CPU has its own timer, so a thread that moves can go two periods without a sample and lose nothing.
     Also returns the time that each thread's ticks leave unexplained, and where that need not be the kernel's.
     """
-    count, period_ns = len(observed.threads), observed.period_ns
+    count = len(observed.threads)
+    periods_sum_ns = sum_by(ticks.thread, observed.periods_ns(ticks.sample), count)
+    period_ns = ratio(periods_sum_ns, np.bincount(ticks.thread, minlength=count), observed.period_ns)
     suspect = ticks.is_missed & ~ticks.is_proven
     timed = np.bincount(ticks.thread[~ticks.is_missed], minlength=count)
     certain = np.bincount(ticks.thread[~suspect], minlength=count)
@@ -167,8 +169,10 @@ def _uncovered_ns(
     end = np.concatenate([ticks.position, axis.thread_end[ticks.thread[closing]]])
     run = np.concatenate([ticks.run, ticks.run[closing]])
     unbroken = (axis.run_start[run] <= start) & (end <= axis.run_end[run])
-    excess = np.maximum(axis.cpu_ns(start, end) - observed.period_ns, 0)
-    excess[unbroken & (excess < (_LATE_TICK_PERIODS - 1) * observed.period_ns)] = 0
+    period_ns = observed.periods_ns(np.concatenate([ticks.sample, ticks.sample[closing]]))
+    excess = np.maximum(axis.cpu_ns(start, end) - period_ns, 0)
+    excess[unbroken & (excess < (_LATE_TICK_PERIODS - 1) * period_ns)] = 0
+    del period_ns
 
     count = len(observed.threads)
     left_ns = np.maximum(unexplained_ns - sum_by(thread, excess * unbroken, count), 0)

@@ -57,9 +57,11 @@ class Reason(IntEnum):
     GPU = 9
 
 
+# The period that ended with a sample is the recording's, times 1 + `stretch` / STRETCH_STEPS.
+STRETCH_STEPS = 256
 SAMPLES = table(
     "SAMP", time_ns="<u8", tid="<u4", stack="<u4", subject="<u4", cpu="<u2", delay_us="<u2",
-    source="u1", flags="u1", reason="u1", spare="u1",
+    source="u1", flags="u1", reason="u1", stretch="i1",
 )  # fmt: skip
 # One per row of SAMPLES, only where the period varies (perf's frequency mode), as perf weighs them.
 PERIODS = table("PERI", period="<u8")

@@ -1,7 +1,6 @@
 """Real thread pools, held against each run's own stopwatch."""
 
 import contextlib
-import os
 import subprocess
 import sys
 
@@ -39,7 +38,7 @@ def test_python_alternating_with_a_matmul(perflat_as_each_user):
     # Two cores, but for the time that the scheduler did not give them.
     lacking_seconds = sum(row["runnable_seconds"] for row in perflat.json("report", "--threads")["rows"])
     assert forward["cpu_seconds"] + lacking_seconds > 1.5 * truth["forward"]
-    assert "preprocess (numpy_infer.py:17)" in " ".join(perflat.run("report", "--latency").stdout.split())
+    assert "preprocess (numpy_infer.py:20)" in " ".join(perflat.run("report", "--latency").stdout.split())
 
 
 def test_the_same_with_a_pool_that_does_not_spin(perflat):
@@ -83,14 +82,6 @@ def other_load():
             yield
         finally:
             process.kill()
-
-
-@pytest.fixture
-def two_cpus():
-    cpus = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(cpus)[:2])
-    yield
-    os.sched_setaffinity(0, cpus)
 
 
 def test_a_matmul_beside_another_busy_program(perflat_as_each_user, two_cpus):

@@ -4,7 +4,7 @@ import pytest
 
 from perflat.analysis.rows import tabulate
 from perflat.recording import tables
-from perflat.recording.tables import Source, Switch
+from perflat.recording.tables import STRETCH_STEPS, Source, Switch
 from tests.model.rows import exactly, milliseconds, stacks
 from tests.synthetic import MAIN, Synthetic, ns
 
@@ -115,6 +115,16 @@ def test_a_thread_that_changes_cpu_is_not_taken_to_be_in_the_kernel():
         if cpu:
             run.sample(MAIN, start + 0.2, ["work"], Source.MISSED_TICK, cpu=cpu)
     assert milliseconds(run.profile(), "kind") == exactly({"python": 300})
+
+
+def test_a_thread_with_a_longer_period_lacks_no_ticks():
+    run = Synthetic(400, kernel_samples=False)
+    for start in range(0, 400, 2):
+        run.run(MAIN, start, start + 1.25)
+        run.sample(MAIN, start + 0.5, ["work"], stretch=STRETCH_STEPS // 4)
+    for model in ("wall", "perf"):
+        cpu = milliseconds(run.profile(model=model), "kind", "cpu_seconds")
+        assert cpu == exactly({"python": 250})
 
 
 def test_threads_too_short_for_a_sample_are_counted():

@@ -30,6 +30,11 @@ void compute(int milliseconds) { hash_for((void *)(intptr_t)(milliseconds * 1000
 
 void compute_and_join(int milliseconds) { in_thread(milliseconds * 1000); }
 
+void start_computing(int milliseconds) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, hash_for, (void *)(intptr_t)(milliseconds * 1000));
+}
+
 void start_short_threads(int count, int microseconds) {
     while (count--) in_thread(microseconds);
 }
