@@ -17,8 +17,9 @@
 #define STILL_WAIT_NS (60 * MICROSECOND_NS)
 // The kernel runs a timer in any timer interrupt between its deadline and the end of its slack. With the
 // deadline just before the next tick, that tick's interrupt wakes us, whether or not it gives a sample.
-#define TICK_LEAD_NS (30 * MICROSECOND_NS)
-#define TICK_SLACK_NS (100 * MICROSECOND_NS)
+// The lead must outlast a wake-up, by which we date a dropped tick too late.
+#define TICK_LEAD_NS (60 * MICROSECOND_NS)
+#define TICK_SLACK_NS (150 * MICROSECOND_NS)
 #define MAX_BATCH 64 // Samples to take before looking at the other rings again.
 #define EPOLL_PWAIT2 441
 
@@ -34,45 +35,47 @@ static bool has_stood_still(struct cpu_reader *reader, const struct thread *thre
 }
 
 static struct sample_record new_sample(const struct cpu_reader *reader, enum sample_source source, uint32_t tid,
-                                       uint64_t time_ns, uint64_t period_ns) {
+                                       uint64_t time_ns) {
     return (struct sample_record){
         .time_ns = time_ns,
         .tid = tid,
         .cpu = (uint16_t)reader->rings->cpu,
         .delay_us = delay_us_since(time_ns),
         .source = source,
-        .stretch = sample_timers_stretch(&reader->rings->timers, period_ns),
     };
 }
 
-static enum company company_of(const struct stack_subject *subject, bool is_at_pause) {
-    uint32_t last_tid = atomic_exchange(&subject->process->last_sampled_tid, subject->tid);
-    if (!last_tid || last_tid == subject->tid)
-        return COMPANY_NONE;
-    bool may_serve_python = subject->process->space.python && subject->python.result == PYTHON_NO_FRAMES;
-    return may_serve_python || is_at_pause ? COMPANY_POOL : COMPANY_ANY;
+// Whether the thread looks like a member of a native pool, and its process's last sample was of another.
+static bool is_in_pool(const struct stack_subject *subject, bool is_at_pause) {
+    struct process *process = subject->process;
+    if (!process)
+        return false;
+    uint32_t last_tid = atomic_exchange(&process->last_sampled_tid, subject->tid);
+    bool may_serve_python = process->space.python && subject->python.result == PYTHON_NO_FRAMES;
+    return last_tid && last_tid != subject->tid && (may_serve_python || is_at_pause);
 }
 
 static void take_sample(struct cpu_reader *reader, const struct perf_record *record, const struct thread *thread) {
     struct worker *worker = &reader->worker;
+    struct sample_timers *timers = &reader->rings->timers;
     struct stack_subject subject = {
         .process = tasks_find_process(record->pid, record->time_ns),
         .tid = record->tid,
         .stands_still = has_stood_still(reader, thread, record->time_ns),
     };
-    uint64_t period_ns = sample_timers_note(&reader->rings->timers, record);
-    struct sample_record sample = new_sample(reader, SOURCE_TIMER, record->tid, record->time_ns, period_ns);
+    struct sample_record sample = new_sample(reader, SOURCE_TIMER, record->tid, record->time_ns);
     sample.flags = subject.stands_still ? 0 : SAMPLE_LATE;
     if (subject.process == tasks_find_process(record->pid, NEVER_NS)) // Otherwise an exec has wiped its memory.
         sample.flags |= worker_read_python(worker, &subject);
     sample.stack = build_sampled_stack(worker->builder, &subject, record);
-    batch_add(worker->batch, TABLE_SAMPLES, &sample, 1);
     bool is_at_pause = stack_builder_saw_pause(worker->builder);
+    uint64_t period_ns = sample_timers_note(timers, record, is_in_pool(&subject, is_at_pause));
+    sample.stretch = sample_timers_stretch(timers, period_ns);
+    batch_add(worker->batch, TABLE_SAMPLES, &sample, 1);
     if (subject.python.result == PYTHON_NO_FRAMES && !is_at_pause)
         worker_add_callers(worker, subject.process, &sample);
-    if (subject.stands_still && subject.process)
-        sample_timers_choose(&reader->rings->timers, record, thread->switched_out_ns - record->time_ns,
-                             company_of(&subject, is_at_pause));
+    if (subject.stands_still)
+        sample_timers_draw(timers, record, thread->switched_out_ns - record->time_ns);
 }
 
 static void take_samples(struct cpu_reader *reader, struct occupant *occupant) {
@@ -108,8 +111,9 @@ static void release_missed_tick(struct cpu_reader *reader) {
 // moment gives an unbiased sample of the lines that are there.
 static void take_missed_tick(struct cpu_reader *reader, const struct occupant *occupant, uint64_t time_ns) {
     struct process *process = tasks_find_process(occupant->pid, NEVER_NS);
-    uint64_t period_ns = sample_timers_period_ns(&reader->rings->timers, occupant->tid);
-    reader->missed_tick = new_sample(reader, SOURCE_MISSED_TICK, occupant->tid, time_ns, period_ns);
+    struct sample_timers *timers = &reader->rings->timers;
+    reader->missed_tick = new_sample(reader, SOURCE_MISSED_TICK, occupant->tid, time_ns);
+    reader->missed_tick.stretch = sample_timers_stretch(timers, sample_timers_note_missed(timers, occupant->tid));
     if (!worker_read_python_sample(&reader->worker, process, &reader->missed_tick))
         worker_add_callers(&reader->worker, process, &reader->missed_tick);
 }
@@ -117,6 +121,12 @@ static void take_missed_tick(struct cpu_reader *reader, const struct occupant *o
 static const struct thread *live_thread_of(const struct occupant *occupant) {
     const struct thread *thread = tasks_find_thread(occupant->tid);
     return thread && !thread->exited ? thread : NULL; // An exit gives no switch record.
+}
+
+// The run time after its last tick from which the thread's next one is awaited.
+static uint64_t tick_due_ns(const struct cpu_reader *reader, uint32_t tid) {
+    uint64_t period_ns = sample_timers_period_ns(&reader->rings->timers, tid);
+    return period_ns - MIN(TICK_LEAD_NS, period_ns / 3);
 }
 
 // Returns how long to sleep, or NEVER_NS if no thread is likely to run here.
@@ -131,14 +141,15 @@ static uint64_t watch_ticks(struct cpu_reader *reader, const struct occupant *oc
         return events->period_ns < SLOW_TICK_NS / 2 ? SLOW_TICK_NS : NEVER_NS;
 
     uint64_t run_ns = occupant_run_ns(occupant, woke_ns);
-    uint64_t due_ns = sample_timers_period_ns(&reader->rings->timers, occupant->tid) - TICK_LEAD_NS;
+    uint64_t due_ns = tick_due_ns(reader, occupant->tid);
     if (run_ns >= due_ns && !ring_has_records(&reader->rings->rings[STREAM_SAMPLES])) {
         uint64_t last_ran_ns = occupant->out_ns ? occupant->out_ns - 1 : woke_ns;
         if (!occupant->out_ns || has_stood_still(reader, thread, last_ran_ns))
             take_missed_tick(reader, occupant, last_ran_ns);
         // If the slack ran out, the tick came before our deadline. Looking earlier each time finds it again.
-        run_ns = run_ns > due_ns + TICK_SLACK_NS ? MIN(2 * TICK_SLACK_NS, due_ns / 2) : 0;
+        run_ns = run_ns > due_ns + TICK_SLACK_NS ? MIN(2 * TICK_SLACK_NS - TICK_LEAD_NS, due_ns / 2) : 0;
         switch_log_note_tick(reader->log, occupant->tid, last_ran_ns - run_ns);
+        due_ns = tick_due_ns(reader, occupant->tid);
     }
     return due_ns - MIN(run_ns, due_ns - 1);
 }

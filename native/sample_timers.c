@@ -9,7 +9,6 @@ struct own_timer {
     uint64_t id;
     int fd;
     uint64_t period_ns;
-    uint64_t restart_ns; // Setting a period restarts it, so the first one is longer by what had passed.
 };
 
 void sample_timers_add(struct sample_timers *timers, int fd) {
@@ -39,52 +38,56 @@ static struct own_timer *find_own(const struct sample_timers *timers, const stru
     return bsearch(&sample->stream_id, timers->own.bytes, timers->own.size / item_bytes, item_bytes, compare_id);
 }
 
-static void remember(struct sample_timers *timers, uint32_t tid, uint64_t period_ns) {
-    timers->remembered[tid % REMEMBERED_TIMERS].tid = tid;
-    timers->remembered[tid % REMEMBERED_TIMERS].period_ns = period_ns;
+static void remember(struct sample_timers *timers, struct remembered_period period) {
+    timers->remembered[period.tid % REMEMBERED_TIMERS] = period;
 }
 
-uint64_t sample_timers_note(struct sample_timers *timers, const struct perf_record *sample) {
+static struct remembered_period recall(const struct sample_timers *timers, uint32_t tid) {
+    struct remembered_period found = timers->remembered[tid % REMEMBERED_TIMERS];
+    return found.tid == tid ? found : (struct remembered_period){tid, timers->usual_period_ns, 0};
+}
+
+uint64_t sample_timers_note(struct sample_timers *timers, const struct perf_record *sample, bool is_in_pool) {
     pthread_mutex_lock(&timers->lock);
     struct own_timer *timer = find_own(timers, sample);
     // A sample gives the period that its timer began with.
     uint64_t period_ns = timer ? timer->period_ns : sample->sample.period;
-    remember(timers, sample->tid, period_ns);
-    if (timer) {
-        period_ns += timer->restart_ns;
-        timer->restart_ns = 0;
+    uint64_t restart_ns = recall(timers, sample->tid).restart_ns;
+    remember(timers, (struct remembered_period){sample->tid, period_ns, 0});
+    if (!timer) {
+        timers->fixed_samples++;
+        timers->needy_samples += is_in_pool || period_ns != timers->usual_period_ns;
     }
     pthread_mutex_unlock(&timers->lock);
-    return period_ns;
+    return period_ns + restart_ns;
 }
 
-static bool set_period(struct own_timer *timer, uint64_t period_ns, uint64_t ran_ns) {
-    if (period_ns == timer->period_ns || ioctl(timer->fd, PERF_EVENT_IOC_PERIOD, &period_ns) != 0)
-        return false;
-    timer->period_ns = period_ns;
-    timer->restart_ns = ran_ns;
-    return true;
+uint64_t sample_timers_note_missed(struct sample_timers *timers, uint32_t tid) {
+    struct remembered_period ended = recall(timers, tid);
+    remember(timers, (struct remembered_period){tid, ended.period_ns, 0});
+    timers->missed_ticks++;
+    return ended.period_ns + ended.restart_ns;
 }
 
-void sample_timers_choose(struct sample_timers *timers, const struct perf_record *sample, uint64_t ran_ns,
-                          enum company company) {
-    uint64_t period_ns = timers->usual_period_ns;
-    if (ran_ns > period_ns / 4)
+void sample_timers_draw(struct sample_timers *timers, const struct perf_record *sample, uint64_t ran_ns) {
+    uint64_t usual_ns = timers->usual_period_ns;
+    if (ran_ns > usual_ns / 4)
         return;
-    if (company != COMPANY_NONE) // Within a quarter of the usual one.
-        period_ns = period_ns * 3 / 4 + mix_hash(mix_hash(0, sample->time_ns), sample->tid) % (period_ns / 2) - ran_ns;
+    // Within a quarter of the usual one.
+    uint64_t period_ns = usual_ns * 3 / 4 + mix_hash(mix_hash(0, sample->time_ns), sample->tid) % (usual_ns / 2);
+    uint64_t rest_ns = period_ns - ran_ns;
     pthread_mutex_lock(&timers->lock);
     struct own_timer *timer = find_own(timers, sample);
-    if (timer && set_period(timer, period_ns, ran_ns))
-        remember(timers, sample->tid, period_ns + ran_ns);
-    if (!timer && company == COMPANY_POOL)
-        timers->inherited_pool_samples++;
+    if (timer && ioctl(timer->fd, PERF_EVENT_IOC_PERIOD, &rest_ns) == 0) {
+        timer->period_ns = rest_ns;
+        remember(timers, (struct remembered_period){sample->tid, rest_ns, ran_ns});
+    }
     pthread_mutex_unlock(&timers->lock);
 }
 
 uint64_t sample_timers_period_ns(const struct sample_timers *timers, uint32_t tid) {
-    size_t slot = tid % REMEMBERED_TIMERS;
-    return timers->remembered[slot].tid == tid ? timers->remembered[slot].period_ns : timers->usual_period_ns;
+    struct remembered_period current = recall(timers, tid);
+    return current.period_ns + current.restart_ns;
 }
 
 int8_t sample_timers_stretch(const struct sample_timers *timers, uint64_t period_ns) {

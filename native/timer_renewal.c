@@ -7,7 +7,8 @@
 #include "tasks.h"
 #include "totals.h"
 
-#define LEAST_POOL_SAMPLES 8 // In one round.
+#define LEAST_SAMPLES 8 // In one round.
+#define MIXED_RATIO 4   // Ticks in user code and in the kernel are mixed if neither outnumbers the other by more.
 #define MAX_TIMERS 16384
 #define MAX_PAUSE_ROUNDS 256
 
@@ -43,15 +44,19 @@ static bool are_all_prepared(const struct buffer *ids) {
     return true;
 }
 
-static uint64_t take_pool_samples(struct perf_events *events) {
-    uint64_t count = 0;
-    for (size_t index = 0; index < events->cpu_count; index++)
-        count += atomic_exchange(&events->cpus[index].timers.inherited_pool_samples, 0);
-    return count;
+static bool is_needed(struct perf_events *events) {
+    uint64_t fixed = 0, needy = 0, missed = 0;
+    for (struct cpu_rings *cpu = events->cpus; cpu < events->cpus + events->cpu_count; cpu++) {
+        fixed += atomic_exchange(&cpu->timers.fixed_samples, 0);
+        needy += atomic_exchange(&cpu->timers.needy_samples, 0);
+        missed += atomic_exchange(&cpu->timers.missed_ticks, 0);
+    }
+    bool is_mixed = MIN(fixed, missed) >= MAX(LEAST_SAMPLES, MAX(fixed, missed) / MIXED_RATIO);
+    return needy >= LEAST_SAMPLES || is_mixed;
 }
 
 void timer_renewal_advance(struct perf_events *events) {
-    bool is_wanted = take_pool_samples(events) >= LEAST_POOL_SAMPLES;
+    bool is_wanted = is_needed(events);
     if (rounds_to_wait) {
         rounds_to_wait--;
         return;

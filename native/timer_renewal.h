@@ -1,4 +1,4 @@
-// Gives every thread sampling timers of its own once a pool is at work, so that their periods can vary.
+// Gives every thread sampling timers of its own once a fixed period might mislead, so that it can vary.
 //
 // Inherited timers can be closed only all together. So the new ones are opened first, switched off, and take
 // over in a later round if no thread has appeared that might lack them. For the helper's main thread only.

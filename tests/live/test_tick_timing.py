@@ -45,5 +45,13 @@ def test_the_period_varies_beside_a_pool_and_each_sample_says_how(perflat_as_eac
     assert cpu_seconds["python"] > 0.85 * sum(cpu_seconds.values())
 
 
+def test_the_period_varies_where_ticks_in_the_kernel_are_dropped(perflat_as_each_user):
+    perflat = perflat_as_each_user
+    perflat.run("record", "--", sys.executable, WORKLOADS / "scenes.py", "brief_system_calls", 2)
+    recording = recording_of(perflat)
+    is_varied = np.count_nonzero(samples_from(recording, Source.TIMER)["stretch"]) > 100
+    assert is_varied != recording.meta["kernel_samples"]
+
+
 def test_the_poller_displaces_the_caller_and_not_its_worker(perflat_as_each_user, two_cpus):
     assert min(json.loads(record_scene(perflat_as_each_user, "opposite_cpus", "--backend", "poll"))) > 0.6

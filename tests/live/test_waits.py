@@ -52,9 +52,9 @@ def test_a_parked_thread_changes_nothing(perflat, threads):
 
 def test_brief_kernel_time_is_under_the_line_that_caused_it(perflat_as_each_user):
     perflat = perflat_as_each_user
-    truth = perflat.record_timed(sys.executable, SCENES, "brief_system_calls")
+    truth = perflat.record_timed(sys.executable, SCENES, "brief_system_calls", 10)
     errors = errors_in_points(perflat.json("report", "--children", "--sort", "function")["rows"], truth)
-    # 2,500 samples give a standard error of one point.
+    # 6,000 samples give a standard error of 0.7 point.
     assert max(map(abs, errors.values())) < 5, errors
     assert inclusive(perflat, "--kind", "kernel")["read_zeros"] > 0.6 * truth["read_zeros"]
 

@@ -76,10 +76,10 @@ def add_up():
     return sum(step for step in range(6000))
 
 
-def brief_system_calls():
+def brief_system_calls(seconds):
     """Both phases are shorter than the sampling period, and one gives an ordinary user no samples."""
     descriptor, buffer = os.open("/dev/zero", os.O_RDONLY), bytearray(1 << 18)
-    end = time.perf_counter() + 4
+    end = time.perf_counter() + float(seconds)
     while time.perf_counter() < end:
         timed("read_zeros", read_zeros, descriptor, buffer)
         timed("add_up", add_up)
