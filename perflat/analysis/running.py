@@ -22,6 +22,7 @@ from perflat.analysis.profile import Kind, Spans, State
 from perflat.analysis.stacks import UNSAMPLED, UNSAMPLED_KERNEL
 from perflat.analysis.switches import Runs
 from perflat.analysis.tree import ROOT
+from perflat.analysis.yielding import in_yield_loop, yield_while_idle
 from perflat.recording import tables
 from perflat.recording.tables import Source
 
@@ -189,9 +190,8 @@ def _uncovered_ns(
     return np.where(first, before, before // 2), at_end, sure_before, sure_after
 
 
-def _spin_beside(observed: Observed, ticks: _Ticks, is_spin: Mask, before: Ints, after: Ints) -> Ints:
+def _spin_beside(is_spin: Mask, is_yield: Mask, before: Ints, after: Ints) -> Ints:
     """For unsampled time between two samples (ticks, or -1), the tick that makes it spin, or -1."""
-    is_yield = observed.samples.is_yield[ticks.sample]
     spins_before, spins_after = lookup(is_spin, before, False), lookup(is_spin, after, False)
     between = (spins_before | (before < 0)) & (spins_after | (after < 0))
     # A sched_yield loop is mostly in the kernel, so one of its samples vouches for the time beside it.
@@ -217,6 +217,7 @@ def _cells(observed: Observed, axis: CpuAxis, ticks: _Ticks, unexplained_ns: Flo
     at_start, at_end, sure_before, sure_after = _uncovered_ns(observed, axis, ticks, unexplained_ns)
     stack, kind = samples.stack[ticks.sample], samples.kind[ticks.sample]
     is_spin = (kind == Kind.SPIN) & ~ticks.is_missed
+    is_yield = in_yield_loop(observed, ticks.sample)
     sees_kernel = bool(observed.recording.meta.get("kernel_samples"))
 
     def unsampled(rows: Ints, start: Ints, end: Ints, sure: Mask, side: int) -> _Cells:
@@ -228,7 +229,9 @@ def _cells(observed: Observed, axis: CpuAxis, ticks: _Ticks, unexplained_ns: Flo
             before = np.where(at_edge, -1, far_before)
         elif side > 0:
             after = np.where(at_edge, -1, far_after)
-        spin = _spin_beside(observed, ticks, is_spin, before, after)
+        spin = _spin_beside(is_spin, is_yield, before, after)
+        if side == 0:
+            spin = np.where(spin >= 0, spin, yield_while_idle(observed, ticks.sample, rows))
         in_kernel = (sure | ~doubt[ticks.thread[rows]]) & (not sees_kernel)
         known = observed.stacks.python_part(stack[rows])
         # Without Python, the stack of the nearest sample is the best that is known.

@@ -4,7 +4,7 @@ import pytest
 
 from perflat.analysis.rows import tabulate
 from perflat.recording import tables
-from perflat.recording.tables import STRETCH_STEPS, Source, Switch
+from perflat.recording.tables import STRETCH_STEPS, SampleFlag, Source, Switch
 from tests.model.rows import exactly, milliseconds, stacks
 from tests.synthetic import MAIN, Synthetic, ns
 
@@ -75,6 +75,40 @@ def test_unsampled_time_between_spin_samples_is_spin():
         run.sample(101, time, SPIN, cpu=1)
     run.sample(101, 35, [], Source.MISSED_TICK, cpu=1)
     assert milliseconds(run.profile(), "kind", "cpu_seconds") == exactly({"python": 100, "spin": 100})
+
+
+@pytest.mark.parametrize(("middle", "kernel_ms"), [(["libc.so.6!sched_yield"], {}), (SPIN, {"kernel": 10})])
+def test_dropped_ticks_beside_a_loop_are_spin_if_it_yields(middle, kernel_ms):
+    run = Synthetic(20, kernel_samples=False)
+    run.run(MAIN, 0, 5, ["app!job"])
+    run.run(MAIN, 5, 15)
+    for time in range(5, 15):
+        run.sample(MAIN, time + 0.5, [], Source.MISSED_TICK)
+    for start, end, stack in ((15, 17, SPIN), (17, 18, middle), (18, 20, SPIN)):
+        run.run(MAIN, start, end, stack)
+    expected = {"native": 5, "spin": 15 - sum(kernel_ms.values()), **kernel_ms}
+    assert milliseconds(run.profile(), "kind", "cpu_seconds") == exactly(expected)
+
+
+@pytest.mark.parametrize(
+    ("waiting", "caller_flags", "kernel_ms"),
+    [
+        (["libc.so.6!sched_yield"], SampleFlag.HOLDS_GIL, {}),
+        (["libc.so.6!sched_yield"], 0, {"kernel": 10}),
+        (SPIN, SampleFlag.HOLDS_GIL, {"kernel": 10}),
+    ],
+)
+def test_a_yielding_worker_in_the_kernel_is_idle_while_its_caller_runs_python(waiting, caller_flags, kernel_ms):
+    run = Synthetic(25, kernel_samples=False)
+    run.run(MAIN, 0, 25, ["serial"])
+    worker = run.thread(101)
+    for start, end, stack in ((0, 5, waiting), (5, 10, ["pool.so!job"]), (10, 20, None), (20, 25, ["pool.so!job"])):
+        run.run(worker, start, end, stack, cpu=1)
+    for time in range(10, 20):
+        run.sample(worker, time + 0.5, [], Source.MISSED_TICK, cpu=1)
+        run.sample(MAIN, time + 0.5, ["serial"], Source.CALLER, subject=worker, flags=caller_flags)
+    expected = {"python": 25, "native": 10, "spin": 15 - sum(kernel_ms.values()), **kernel_ms}
+    assert milliseconds(run.profile(), "kind", "cpu_seconds") == exactly(expected)
 
 
 def test_dropped_ticks_are_kernel_time_under_the_line_that_was_read_then():
