@@ -109,7 +109,7 @@ def test_python_pools(perflat_as_each_user, mode):
         assert sum(row["gil_seconds"] for row in threads) > 0.5 * truth["crunch"]
     else:
         inherited = rows_by(perflat, "function", "--children")["timed"]["cpu_seconds"]
-        assert inherited < truth["prepare"] + 0.2 * truth["crunch"]
+        assert inherited < truth["get_ready"] + 0.2 * truth["crunch"]
 
 
 @pytest.mark.parametrize("mode", ["coarse", pytest.param("fine", marks=pytest.mark.heavy)])
