@@ -16,7 +16,7 @@ BENCHMARKS: dict[str, tuple[Callable[[int], Iterator[Figure]], int]] = {
     "python-3.15": (overhead.python_315, 30),
     "parked": (overhead.parked_threads, 60),
     "ping-pong": (overhead.ping_pong, 30),
-    "torch": (overhead.torch_slowdown, 15),
+    "torch": (overhead.torch_slowdown, 30),
     "size": (footprint.recording_size, 1),
     "exit-to-report": (footprint.exit_to_report, 9),
     "memory": (footprint.helper_memory, 1),

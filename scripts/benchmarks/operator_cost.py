@@ -22,7 +22,8 @@ from typing import Any
 
 import perflat
 
-ROUNDS = 15
+# The two models with a target need many rounds to be told from it. MiniLM must stay below its adapter's cap.
+ROUNDS = {"resnet18": 60, "mobilenet": 100, "minilm-128": 15, "minilm-8": 15, "tiny-operators": 15}
 SPIN_DOWN_SECONDS = 0.15  # An idle pool spins for up to 120 ms, which would slow the other side.
 PASSES = {"resnet18": 4, "mobilenet": 40, "minilm-128": 20, "minilm-8": 20, "tiny-operators": 50}
 REGION = "turn"
@@ -106,7 +107,7 @@ def compare(name: str, folder: str) -> None:
             workers[role] = running.enter_context(worker)
             if not (worker.stdout and worker.stdout.readline()):
                 sys.exit(f"{name} did not start. To see why, run: {' '.join(command)}")
-        for number in range(ROUNDS):
+        for number in range(ROUNDS[name]):
             for role in list(workers)[:: 1 if number % 2 else -1]:
                 turns[role].append(take_turn(workers[role]))
     plain, ops = ([seconds for seconds, _ in turns[role]] for role in ("plain", "ops"))
