@@ -160,6 +160,14 @@ APART static void work_locked(void) {
         atomic_store_explicit(&free_lock, 0, memory_order_release);
     }
 }
+APART static void take_lock(atomic_int *lock) { while (atomic_exchange(lock, 1)) PAUSE(); }
+APART static void work_takes(void) {
+    static atomic_int free_lock;
+    while (!stop) {
+        take_lock(&free_lock);
+        atomic_store_explicit(&free_lock, 0, memory_order_release);
+    }
+}
 
 // A pool's worker with its jobs inlined. It waits briefly between jobs, and never publishes anything.
 #define WAIT_BRIEFLY() for (int spins = 0; spins < 20 && !stop; spins++) PAUSE()
@@ -196,7 +204,7 @@ static const struct loop { const char *name; void (*run)(void); } loops[] = {
     LOOP(work_hash), LOOP(work_count), LOOP(work_store), LOOP(work_volatile), LOOP(work_chase),
     LOOP(work_scan), LOOP(work_float), LOOP(work_calls), LOOP(work_clock), LOOP(work_ticks),
     LOOP(work_polite), LOOP(work_search), LOOP(work_nested), LOOP(work_enabled), LOOP(work_steps),
-    LOOP(work_unpaused), LOOP(work_locked),
+    LOOP(work_unpaused), LOOP(work_locked), LOOP(work_takes),
     LOOP(pool_hash), LOOP(pool_calls), LOOP(pool_count),
 };
 

@@ -92,6 +92,13 @@ class ControlFlow:
         reached = [] if start is None else [start, *self.ahead(start)]
         return next((address for address in reached if address in loop), min(loop))
 
+    def way_into(self, loop: Collection[int]) -> list[int]:
+        """The shortest path from the function's start, up to the step before the loop."""
+        start, head = self.binary.function_start(min(loop)), self.head_of(loop)
+        if start is None or start == head or head not in self.ahead(start):
+            return []
+        return path_to(head, start, self.ahead(start))
+
     def is_jump_target(self, address: int) -> bool:
         start = self.binary.function_start(address)
         return start is not None and address in self._jump_targets(start)

@@ -62,6 +62,7 @@ def _add_loop_evidence(flow: ControlFlow, sites: list[Site], evidence: list[int]
         code,
         *(Counter({at: sites[row].sample_count for at, row in rows.items()}) for rows in (leaves, returns)),
     )
+    locks = [loops.contended_lock(address) for address, row in leaves.items() if evidence[row] & Evidence.AT_PAUSE]
     after_hints = []
     for address, row in leaves.items():
         if evidence[row] & Evidence.AT_PAUSE and loops.may_skip_hint(address):
@@ -75,7 +76,7 @@ def _add_loop_evidence(flow: ControlFlow, sites: list[Site], evidence: list[int]
         if sites[row].is_hot and code.returns_from_hint(address, hinting_functions)
     ]
 
-    idle = loops.find([address for address, row in leaves.items() if sites[row].is_hot], after_hints)
+    idle = loops.find([address for address, row in leaves.items() if sites[row].is_hot], after_hints).union(*locks)
     for address in idle.union(*map(code.beneath, idle)):
         # What follows a call may be reached without it, so a return address is judged by its call.
         rows = [row for row in (leaves.get(address), returns.get(flow.return_address(address) or 0)) if row is not None]

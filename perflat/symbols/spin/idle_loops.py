@@ -20,6 +20,7 @@ MIN_HINT_SHARE = 0.02
 DOMINANT_HINT_SHARE = 0.2
 # The first instructions after a wait run once a job. If they have this share, the loop seldom waits.
 MAX_EXIT_SHARE = 0.1
+MIN_RETRY_SAMPLES = 8  # Fewer could land after a free lock's unused hint by chance.
 _NEARBY_INSTRUCTIONS = 12
 _HINTS = (Effect.PAUSE, Effect.YIELD)
 _ALMOST_QUIET = (Effect.EXCHANGE, Effect.CLEAR, Effect.OPAQUE)
@@ -44,6 +45,27 @@ class IdleLoops:
             if address not in examined:
                 idle.update(*map(self._with_dominant_hint, self._hints_before(address)))
         return idle
+
+    def contended_lock(self, after_hint: int) -> set[int]:
+        """The loop that retries a lock here, if it is seldom entered or left.
+
+        On some CPUs the exchange is so much slower than the hint that the hint's share cannot tell.
+        """
+        for hint in self._hints_before(after_hint):
+            ahead = self._code.search(hint, [Effect.EXCHANGE])
+            loop = path_to(hint, hint, ahead) if hint in ahead else []
+            if not any(self._code[step].effect is Effect.EXCHANGE for step in loop):
+                continue
+            trip = describe_trip([self._code[step] for step in loop])
+            retries = _total([hint, after_hint], self._own_samples)
+            outside = {*self._flow.way_into(loop)[-_NEARBY_INSTRUCTIONS:], *self._after_exits(loop, set(loop))}
+            if (
+                not (trip.accumulates or trip.computes_from_counter)
+                and retries >= max(MIN_RETRY_SAMPLES, MIN_HINT_SHARE * self._total_with_calls(loop))
+                and _total(outside, self._own_samples) <= MAX_EXIT_SHARE * retries
+            ):
+                return {step for step in loop if self._total_with_calls([step])}
+        return set()
 
     def _is_idle(self, address: int) -> bool:
         if not self._flow.is_in_loop_without_work(address):
@@ -101,7 +123,21 @@ class IdleLoops:
         if not self._flow.is_jump_target(after_hint):
             return False
         nearby = {after_hint, *self._nearby(after_hint)}
-        return self._own_samples[after_hint] < DOMINANT_HINT_SHARE * _total(nearby, self._own_samples)
+        landed = self._own_samples[after_hint]
+        return (
+            landed < DOMINANT_HINT_SHARE * _total(nearby, self._own_samples)
+            or _total(self._bypass(after_hint, nearby), self._own_samples) > DOMINANT_HINT_SHARE * landed
+        )
+
+    def _bypass(self, after_hint: int, nearby: set[int]) -> list[int]:
+        """The instructions that run instead of the hint, on the way here. A job's own loops are left out."""
+        others = nearby - {after_hint}
+        hints = [step for step in others if (found := self._flow.at(step)) and found.effect in _HINTS]
+        if not any(after_hint in self._flow.successors(hint) for hint in hints):
+            return []
+        before_hints = leading_to(hints, others, self._flow.successors)
+        bypass = leading_to([after_hint], others, self._flow.successors) - before_hints - {after_hint}
+        return [step for step in bypass if self._own_samples[step] and not self._flow.is_in_loop(step, {after_hint})]
 
     def _trip_waits(self, loop: list[int]) -> bool:
         trip = describe_trip([self._code[step] for step in loop])
@@ -133,14 +169,19 @@ class IdleLoops:
         """False for the likes of `while (!stop) if (enabled) total++;`, which could idle and does not."""
         if any(map(self._code.may_work, loop)):
             return False
-        quiet, head = self._around(loop[0]), self._flow.head_of(set(loop))
+        quiet = self._around(loop[0])
+        left = _total(self._after_exits(loop, quiet), self._own_samples)
+        return left <= MAX_EXIT_SHARE * self._total_with_calls(quiet)
+
+    def _after_exits(self, loop: list[int], quiet: set[int]) -> list[int]:
+        """The sampled instructions that run once each time that the loop is left."""
+        head = self._flow.head_of(set(loop))
         exits = {to for step in loop for to in self._flow.successors(step) if to not in loop}
-        after_exits = [
+        return [
             step
             for step in exits.union(*map(self._nearby, exits)) - quiet
             if self._own_samples[step] and not self._flow.is_in_loop(step, {head})
         ]
-        return _total(after_exits, self._own_samples) <= MAX_EXIT_SHARE * self._total_with_calls(quiet)
 
     def _total_with_calls(self, steps: Iterable[int]) -> int:
         return sum(self._own_samples[step] + self._call_samples[self._flow.return_address(step) or 0] for step in steps)
