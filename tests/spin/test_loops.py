@@ -58,6 +58,8 @@ def test_the_same_on_aarch64(tmp_path, level):
         "wait_spinlock",
         "wait_exchange",
         "wait_deadline",
+        "wait_virtual",
+        "pool_virtual",
     )
     functions = {name: span for name, span in functions_of(program).items() if name in set(LOOPS) - set(needs_stacks)}
     assert len(functions) == len(LOOPS) - len(needs_stacks)

@@ -32,12 +32,26 @@ check: test %eax, %eax
     je poll
     ret
 """
+TIMED_WAIT = """
+top: call *(%rbx)
+    test %al, %al
+    jne exit
+    pause
+after: mov (%rsi), %eax
+skid: test %eax, %eax
+    jne exit
+    rdtsc
+clock: cmp %rax, %r12
+    ja top
+exit: ret
+"""
 SHAPES = {
     "a held lock with a slow exchange": (LOCK, {"hint": 7, "top": 90, "exchange": 35, "check": 460}, 1),
     "a held lock with a slow pause": (LOCK, {"top": 500, "check": 100}, 1),
     "a free lock, seen on the way in": (LOCK, {"entry": 30, "top": 40, "check": 500}, 0),
     "a free lock, seen on the way out": (LOCK, {"top": 40, "check": 500, "exit": 30}, 0),
     "a free lock with few samples": (LOCK, {"top": 3, "check": 40}, 0),
+    "a timed wait with a quick pause": (TIMED_WAIT, {"top": 100, "after": 30, "skid": 70, "clock": 800}, 1),
     "a worker with tiny jobs": (WORKER, {"poll": 58, "run": 18, "back": 34, "top": 61, "check": 13}, 0),
     "a worker with no jobs": (WORKER, {"poll": 58, "top": 200, "check": 250}, 1),
 }

@@ -77,6 +77,14 @@ APART static void wait_patient(void) {
 APART static void wait_queues(void) {
     for (unsigned i = 0; !stop && !queues[i]; i = (i + 1) & 3) PAUSE();
 }
+// As LLVM's OpenMP waits: the pause is a small part of a trip, beside a virtual call and the clock.
+APART static void wait_virtual(void) {
+    static int (*volatile is_done)(void) = is_stopped;
+    for (uint64_t start = TICKS(); !is_done() && TICKS() - start < patience;) {
+        PAUSE();
+        if (has_job) step();
+    }
+}
 APART static void wait_exchange(void) { while (atomic_exchange(&lock_word, 1)) PAUSE(); }
 APART static void wait_spinlock(void) {
     pthread_spin_lock(&spin_lock);
@@ -195,17 +203,29 @@ APART static void pool_count(void) {
     }
     sink = count;
 }
+APART static void hash_job(void) {
+    uint64_t hash = 1;
+    for (uint64_t i = 0; i < job_size; i++) hash = hash * 31 + i;
+    __asm__ volatile("" :: "r"(hash));
+}
+APART static void pool_virtual(void) {
+    static void (*volatile job)(void) = hash_job;
+    while (!stop) {
+        job();
+        PAUSE();
+    }
+}
 
 #define LOOP(name) {#name, name}
 static const struct loop { const char *name; void (*run)(void); } loops[] = {
     LOOP(wait_pause), LOOP(wait_bare), LOOP(wait_yield), LOOP(wait_syscall), LOOP(wait_calls),
     LOOP(wait_getter), LOOP(wait_task), LOOP(wait_ticks), LOOP(wait_deadline), LOOP(wait_backoff),
-    LOOP(wait_patient), LOOP(wait_queues), LOOP(wait_exchange), LOOP(wait_spinlock),
+    LOOP(wait_patient), LOOP(wait_queues), LOOP(wait_exchange), LOOP(wait_spinlock), LOOP(wait_virtual),
     LOOP(work_hash), LOOP(work_count), LOOP(work_store), LOOP(work_volatile), LOOP(work_chase),
     LOOP(work_scan), LOOP(work_float), LOOP(work_calls), LOOP(work_clock), LOOP(work_ticks),
     LOOP(work_polite), LOOP(work_search), LOOP(work_nested), LOOP(work_enabled), LOOP(work_steps),
     LOOP(work_unpaused), LOOP(work_locked), LOOP(work_takes),
-    LOOP(pool_hash), LOOP(pool_calls), LOOP(pool_count),
+    LOOP(pool_hash), LOOP(pool_calls), LOOP(pool_count), LOOP(pool_virtual),
 };
 
 static atomic_int has_started;

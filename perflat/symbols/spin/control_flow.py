@@ -10,6 +10,7 @@ from perflat.symbols.spin.instruction import NOT_QUIET, Architecture, Effect, Fl
 MAX_DECODED_INSTRUCTIONS = 40_000  # In one file.
 MAX_FUNCTION_INSTRUCTIONS = 4000
 MAX_QUIET_INSTRUCTIONS = 600  # In one loop or function.
+MAX_GETTER_INSTRUCTIONS = 16
 _PROLOGUE_BYTES = 64
 
 Successors = Callable[[int], Iterable[int]]
@@ -99,6 +100,22 @@ class ControlFlow:
             return []
         return path_to(head, start, self.ahead(start))
 
+    def run_after(self, address: int, limit: int) -> list[int]:
+        """The plain instructions that follow, for as long as there is no other way to them."""
+        run: list[int] = []
+        while len(run) < limit and len(ahead := self.successors(address)) == 1:
+            address = ahead[0]
+            if not self._is_plain(address) or self.is_jump_target(address):
+                break
+            run.append(address)
+        return run
+
+    def is_getter(self, start: int) -> bool:
+        """Whether the function is a few instructions that only read, with no loop or call."""
+        steps = [start, *search(start, self.successors, MAX_GETTER_INSTRUCTIONS)]
+        is_plain = len(steps) <= MAX_GETTER_INSTRUCTIONS and all(map(self._is_plain, steps))
+        return is_plain and not any(map(self.is_in_loop, steps))
+
     def is_jump_target(self, address: int) -> bool:
         start = self.binary.function_start(address)
         return start is not None and address in self._jump_targets(start)
@@ -122,6 +139,10 @@ class ControlFlow:
             return () if is_work else following(step, instruction)
 
         return address in search(address, successors, MAX_QUIET_INSTRUCTIONS)
+
+    def _is_plain(self, address: int) -> bool:
+        found = self.at(address)
+        return bool(found and found.effect is Effect.NONE and found.flow is not Flow.CALL and not found.through_slot)
 
     def _find_jump_targets(self, start: int) -> set[int]:
         instructions = filter(None, map(self.at, [start, *self.ahead(start)]))

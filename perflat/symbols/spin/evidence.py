@@ -46,7 +46,9 @@ def file_evidence(binary: Binary, sites: list[Site], is_vdso: bool) -> list[int]
         if not site.is_return:
             evidence[row] |= hint_evidence(binary.elf.machine, read(site.address - 12, 12), read(site.address, 8))
     if any(site.is_hot for site in sites) or any(flags & Evidence.AT_PAUSE for flags in evidence):
-        _add_loop_evidence(ControlFlow(binary, architecture), sites, evidence)
+        flow = ControlFlow(binary, architecture)
+        _add_loop_evidence(flow, sites, evidence)
+        _add_getter_evidence(flow, sites, evidence)
     return evidence
 
 
@@ -86,3 +88,12 @@ def _add_loop_evidence(flow: ControlFlow, sites: list[Site], evidence: list[int]
             flags = Evidence.QUIET if rows and not flow.is_in_loop(address) else Evidence(0)
         for row in rows:
             evidence[row] |= flags
+
+
+def _add_getter_evidence(flow: ControlFlow, sites: list[Site], evidence: list[int]) -> None:
+    """The code does not show where a waiting loop's virtual call goes, but the samples' stacks do."""
+    hot_functions = {site.function.start for site in sites if site.is_hot and not site.is_return}
+    getters = set(filter(flow.is_getter, hot_functions))
+    for row, site in enumerate(sites):
+        if site.function.start in getters:
+            evidence[row] |= Evidence.QUIET

@@ -14,14 +14,16 @@ from perflat.symbols.spin.quiet_code import QuietCode
 from perflat.symbols.spin.trip import describe_trip
 
 MAX_SHORT_LOOP_INSTRUCTIONS = 40
-# A pause is slow. A trip that really passes one has at least the first share of its samples there, and
-# mostly far more than the second.
+# A trip that really passes a pause has at least the first share of its samples there. The second leaves no
+# doubt, but a pause takes from 10 to over 100 cycles by the CPU, so a waiting loop need not reach it.
 MIN_HINT_SHARE = 0.02
 DOMINANT_HINT_SHARE = 0.2
+MIN_PROVEN_HINT_SHARE = 0.05  # At instructions that nothing but a hint leads to.
 # The first instructions after a wait run once a job. If they have this share, the loop seldom waits.
 MAX_EXIT_SHARE = 0.1
 MIN_RETRY_SAMPLES = 8  # Fewer could land after a free lock's unused hint by chance.
 _NEARBY_INSTRUCTIONS = 12
+_SKID_INSTRUCTIONS = 4  # Intel's CPUs take an interrupt a few instructions after a pause.
 _HINTS = (Effect.PAUSE, Effect.YIELD)
 _ALMOST_QUIET = (Effect.EXCHANGE, Effect.CLEAR, Effect.OPAQUE)
 
@@ -43,7 +45,7 @@ class IdleLoops:
                 idle.update(step for step in new if self._total_with_calls([step]) and self._is_idle(step))
         for address in after_hints:
             if address not in examined:
-                idle.update(*map(self._with_dominant_hint, self._hints_before(address)))
+                idle.update(*map(self._through_hint, self._hints_before(address)))
         return idle
 
     def contended_lock(self, after_hint: int) -> set[int]:
@@ -82,7 +84,7 @@ class IdleLoops:
                 return True
         return False
 
-    def _with_dominant_hint(self, hint: int) -> set[int]:
+    def _through_hint(self, hint: int) -> set[int]:
         """The trips through a hint in an almost quiet loop, which tries a lock or makes a virtual call.
 
         The code alone cannot vouch for these, since the same instructions take a free lock.
@@ -106,8 +108,21 @@ class IdleLoops:
             and self._total_with_calls([step]) + (step == hint)
             and (step == head or not self._flow.is_in_loop(step, {head}))
         }
-        is_waiting = not (trip.accumulates or trip.computes_from_counter)
-        return steps if is_waiting and self._hint_share(steps) > DOMINANT_HINT_SHARE else set()
+        if trip.accumulates or trip.computes_from_counter:
+            return set()
+        effects = {step: self._code[step].effect for step in loop}
+        is_proven = self._proven_hint_share(steps) > MIN_PROVEN_HINT_SHARE and Effect.EXCHANGE not in effects.values()
+        if not is_proven and self._hint_share(steps) <= DOMINANT_HINT_SHARE:
+            return set()
+        # What an unknown call runs is judged by its own code: a getter is idle, and a job is not.
+        return steps.union(step for step in loop if effects[step] is Effect.OPAQUE)
+
+    def _proven_hint_share(self, steps: set[int]) -> float:
+        proven: set[int] = set()
+        for step in steps:
+            if self._code[step].effect in _HINTS:
+                proven.update([step], self._flow.run_after(step, _SKID_INSTRUCTIONS))
+        return self._total_with_calls(proven & steps) / max(1, self._total_with_calls(steps))
 
     def _hints_before(self, address: int) -> list[int]:
         """The hint that a sample or a return at this address comes from."""
