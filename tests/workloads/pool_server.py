@@ -1,9 +1,12 @@
 """A pool of 2 serves 8 clients, and each request times its own parts. Writes them to $TRUTH."""
 
 import argparse
+import ctypes
 import json
 import os
+import platform
 import random
+import struct
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,17 +16,29 @@ import perflat
 this_thread = threading.local()
 
 
+def open_task_clock():
+    """A counter of this thread's time on a CPU. Unlike thread_time, it runs on while a hypervisor takes the CPU."""
+    number = {"x86_64": 298, "aarch64": 241}[platform.machine()]
+    software, task_clock, exclude_kernel = 1, 1, 1 << 5  # The flag is for permission: the count is the same.
+    attributes = struct.pack("IIQ24xQ16x", software, 64, task_clock, exclude_kernel)
+    descriptor = ctypes.PyDLL(None).syscall(number, attributes, 0, -1, -1, ctypes.c_long(0))
+    assert descriptor >= 0
+    return descriptor
+
+
 def clocks():
     """What any thread needs to read this one's totals."""
     if not hasattr(this_thread, "clocks"):
         schedstat = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
-        this_thread.clocks = time.pthread_getcpuclockid(threading.get_ident()), schedstat
+        this_thread.clocks = time.pthread_getcpuclockid(threading.get_ident()), schedstat, open_task_clock()
     return this_thread.clocks
 
 
-def totals(cpu_clock, schedstat):
-    """Seconds on a CPU, as thread_time gives them, and seconds ready for one."""
-    return time.clock_gettime(cpu_clock), int(os.pread(schedstat, 200, 0).split()[1]) / 1e9
+def totals(cpu_clock, schedstat, task_clock):
+    """Seconds on a CPU, as thread_time gives them; seconds ready for one; and seconds stolen while on one."""
+    running = time.clock_gettime(cpu_clock)
+    stolen = struct.unpack("Q", os.read(task_clock, 8))[0] / 1e9 - running
+    return running, int(os.pread(schedstat, 200, 0).split()[1]) / 1e9, stolen
 
 
 def burn(seconds):
@@ -60,11 +75,12 @@ def client(pool, numbers, options, truths):
             queued, worker_before, client_before, worker_after = job.result()
             client_after = totals(*own_clocks)
             latency = time.monotonic() - start
-        running, runnable = (
+        running, runnable, stolen = (
             worker_after[field] - worker_before[field] + client_after[field] - client_before[field]
-            for field in range(2)
+            for field in range(3)
         )
-        parts = {"queued": queued, "running": running, "runnable": runnable, "waiting": sleep}
+        # Stolen time is no wait for the GIL, so it must stay out of the rest.
+        parts = {"queued": queued, "running": running + stolen, "runnable": runnable, "waiting": sleep}
         truths.append({"latency": latency, **parts, "gil": latency - sum(parts.values())})
         time.sleep(options.think / 1e3 * rng.uniform(0, 2))
 
