@@ -4,8 +4,8 @@ OUTPUT ?= ../perflat/record/perflat-helper
 PROBES ?= ../perflat/probes/perflat-probes.so
 WERROR ?= -Werror
 
-FLAGS := -std=c11 -D_GNU_SOURCE -O2 -g -pthread -Wall -Wextra $(WERROR) $(CFLAGS)
-OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard *.c))
+FLAGS := -std=c11 -D_GNU_SOURCE -O2 -g -I. -pthread -Wall -Wextra $(WERROR) $(CFLAGS)
+OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(filter-out probes/%,$(wildcard */*.c */*/*.c)))
 
 all: $(OUTPUT) probes
 
@@ -13,11 +13,9 @@ all: $(OUTPUT) probes
 $(OUTPUT): $(OBJECTS)
 	$(CC) $(FLAGS) $(LDFLAGS) -o $@.$$$$ $^ && mv -f $@.$$$$ $@
 
-$(BUILD)/%.o: %.c Makefile | $(BUILD)
+$(BUILD)/%.o: %.c Makefile
+	@mkdir -p $(@D)
 	$(CC) $(FLAGS) -MMD -MP -c -o $@ $<
-
-$(BUILD):
-	mkdir -p $@
 
 # Loaded into the target by perflat/probes/, so a sanitizer's CFLAGS must not reach it.
 probes: $(PROBES)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from perflat.analysis.build import build_profile
-from perflat.analysis.keys import shown_locations
-from perflat.analysis.profile import Profile
+from perflat.analysis.core.profile import Profile
+from perflat.analysis.query.stack_keys import shown_locations
 from perflat.recording import tables
 from perflat.recording.file import Recording, read_recording
 
@@ -17,7 +17,7 @@ _PERF_MAGICS = (b"PERFILE2", b"2ELIFREP", b"PERFFILE")
 def open_recording(path: str | os.PathLike[str]) -> Recording:
     """A recording with its names, from perflat's own file or from Linux perf's."""
     if _is_perf_data(path):
-        from perflat.record.perf_data import convert
+        from perflat.record.perf_data.conversion import convert
 
         return convert(path)
     recording = read_recording(path)

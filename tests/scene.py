@@ -10,7 +10,7 @@ import os
 
 from perflat.recording.events import EVENTS, OPERATORS, Event, Span
 from perflat.recording.request_events import Outcome
-from tests.requests.scenario import Scenario
+from tests.analysis.requests.scenario import Scenario
 from tests.synthetic import MAIN, ns
 
 MARKUP = "</script><b>"

@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from perflat.analysis.blocked import off_cpu_spans
-from perflat.analysis.callers import attach_to_callers
-from perflat.analysis.caveats import caveats
-from perflat.analysis.native_teams import attach_to_main_threads
-from perflat.analysis.observed import Observed
-from perflat.analysis.perf_rule import weigh_as_perf
-from perflat.analysis.polled import polled_timeline
-from perflat.analysis.profile import FrameType, Profile, Spans, State
-from perflat.analysis.running import CpuAxis, running_spans
-from perflat.analysis.shortage import find_shortage
-from perflat.analysis.switches import find_runs
-from perflat.analysis.weights import weigh
+from perflat.analysis.advice.caveats import caveats
+from perflat.analysis.advice.shortage import find_shortage
+from perflat.analysis.core.profile import FrameType, Profile, Spans, State
+from perflat.analysis.dependencies.callers import attach_to_callers
+from perflat.analysis.dependencies.native_teams import attach_to_main_threads
+from perflat.analysis.ingest.observed import Observed
+from perflat.analysis.timeline.blocked import off_cpu_spans
+from perflat.analysis.timeline.polled import polled_timeline
+from perflat.analysis.timeline.running import CpuAxis, running_spans
+from perflat.analysis.timeline.switches import find_runs
+from perflat.analysis.weights.perf_rule import weigh_as_perf
+from perflat.analysis.weights.wall_clock import weigh
 from perflat.recording import tables
 from perflat.recording.file import Recording
 from perflat.recording.tables import Source

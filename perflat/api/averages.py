@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from perflat.analysis.columns import sum_by
-from perflat.analysis.intervals import overlaps
-from perflat.analysis.nesting import per_call
-from perflat.analysis.operators import OUTSIDE, OperatorTables
-from perflat.analysis.profile import Profile
-from perflat.analysis.region_calls import read_regions
-from perflat.analysis.regions import region_flops, self_seconds
+from perflat.analysis.core.columns import sum_by
+from perflat.analysis.core.intervals import overlaps
+from perflat.analysis.core.profile import Profile
+from perflat.analysis.marks.nesting import per_call
+from perflat.analysis.marks.region_calls import read_regions
+from perflat.analysis.query.operators import OUTSIDE, OperatorTables
+from perflat.analysis.query.regions import region_flops, self_seconds
 from perflat.errors import PerflatError
-from perflat.report import output
-from perflat.report.wide_table import format_bytes, format_count
+from perflat.report.writing import output
+from perflat.report.writing.wide_table import format_bytes, format_count
 
 _SORT_KEYS = (
     "cpu_time_total", "self_cpu_time_total", "cpu_time", "cpu_memory_usage", "self_cpu_memory_usage", "count", "flops",

@@ -11,17 +11,17 @@ from typing import BinaryIO, Protocol, Self
 import numpy as np
 import pandas as pd
 
-from perflat.analysis import operators, regions
-from perflat.analysis.filters import only
-from perflat.analysis.keys import charge_labels, checked_keys
-from perflat.analysis.profile import Profile
-from perflat.analysis.rows import tabulate
+from perflat.analysis.core.profile import Profile
+from perflat.analysis.query import operators, regions
+from perflat.analysis.query.filters import only
+from perflat.analysis.query.keys import charge_labels, checked_keys
+from perflat.analysis.query.rows import tabulate
 from perflat.api.averages import Averages, key_averages
 from perflat.errors import PerflatError
 from perflat.loading import add_source_lines, load_profile
-from perflat.report.output import make_console
 from perflat.report.selection import select
-from perflat.report.views import View, print_report
+from perflat.report.terminal.views import View, print_report
+from perflat.report.writing.output import make_console
 
 _SAMPLE_KEYS = (
     "pid",

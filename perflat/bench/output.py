@@ -8,8 +8,8 @@ from rich.console import Console
 
 from perflat.bench.results import PointResult, Row, flatten
 from perflat.bench.sweep import Sweep
-from perflat.report import output
-from perflat.report.output import format_duration, format_percent
+from perflat.report.writing import output
+from perflat.report.writing.output import format_duration, format_percent
 
 _STATISTICS = ("first", "last", "min", "max", "avg", "std", "p50", "p90", "p99")
 _PARTS = ("python", "native", "waiting", "unknown")
@@ -115,7 +115,7 @@ def _print_point(console: Console, result: PointResult, row: Row) -> None:
         output.print_text(console, f"Profile: {', '.join(shares)}")
         output.print_text(console, f"Recording: {profile['recording']}")
     for view, operators in result.operators.items():
-        from perflat.report.operators import print_operators  # Loads pandas.
+        from perflat.report.terminal.operators import print_operators  # Loads pandas.
 
         console.line()
         shown = operators.head(_TOP_ROWS) if view == "top" else operators

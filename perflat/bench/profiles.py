@@ -10,8 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from perflat.analysis.operators import OperatorTables, cut_at_operators
-from perflat.analysis.profile import Kind, Profile
+from perflat.analysis.core.profile import Kind, Profile
+from perflat.analysis.query.operators import OperatorTables, cut_at_operators
 from perflat.bench.params import THREADS
 from perflat.bench.plan import MAX_RUNS, Settings, warmup_limits
 from perflat.bench.process import Round, run_round

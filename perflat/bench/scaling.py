@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from perflat.analysis.filters import having
-from perflat.analysis.matching import match_profiles
-from perflat.analysis.profile import Profile
-from perflat.analysis.rows import tabulate
+from perflat.analysis.compare.matching import match_profiles
+from perflat.analysis.core.profile import Profile
+from perflat.analysis.query.filters import having
+from perflat.analysis.query.rows import tabulate
 from perflat.bench.params import THREADS
 from perflat.bench.results import PointResult, Row
 

@@ -24,8 +24,8 @@ from perflat.errors import PerflatError
 from perflat.text import decode_argument, printable
 
 if TYPE_CHECKING:
-    from perflat.analysis.diff import Run
-    from perflat.analysis.profile import Profile
+    from perflat.analysis.compare.diff import Run
+    from perflat.analysis.core.profile import Profile
 
 MAX_RECORDINGS = 200  # A side. All are in memory at once.
 _SEPARATOR = "vs"
@@ -69,12 +69,12 @@ def command(
       perflat diff old/ new/ --fail-above 5
       perflat diff old-*.data vs new-*.data
     """
-    from perflat.analysis.diff import DEFAULT_KEYS, compare
-    from perflat.analysis.keys import checked_keys
+    from perflat.analysis.compare.diff import DEFAULT_KEYS, compare
+    from perflat.analysis.query.keys import checked_keys
     from perflat.loading import add_source_lines, load_profile
-    from perflat.report.diff import gate_verdict, print_comparison, write_comparison
-    from perflat.report.output import make_console, print_warnings
-    from perflat.report.progress import analysis_progress
+    from perflat.report.terminal.diff import gate_verdict, print_comparison, write_comparison
+    from perflat.report.writing.output import make_console, print_warnings
+    from perflat.report.writing.progress import analysis_progress
 
     keys = checked_keys(split_list(sort)) or list(DEFAULT_KEYS)
     check_warmup(warmup, region)
@@ -142,10 +142,10 @@ def _files_of(side: Sequence[str]) -> list[str]:
 
 
 def _run_of(profile: Profile, keys: Sequence[str], region: str | None, warmup: int) -> Run:
-    from perflat.analysis.diff import Run
-    from perflat.analysis.filters import only
-    from perflat.analysis.operators import cut_at_operators
-    from perflat.analysis.regions import cut_at_regions, in_region, region_calls
+    from perflat.analysis.compare.diff import Run
+    from perflat.analysis.query.filters import only
+    from perflat.analysis.query.operators import cut_at_operators
+    from perflat.analysis.query.regions import cut_at_regions, in_region, region_calls
 
     if "op" in keys:
         profile = cut_at_operators(profile)

@@ -41,11 +41,11 @@ def command(output_format: str, output: str, weight: str | None, **flags: Any) -
       perfetto    ui.perfetto.dev; an OUT that ends in .json gets Trace Event JSON
       parquet     DuckDB, Spark, pandas
     """
-    from perflat.analysis.filters import during
+    from perflat.analysis.query.filters import during
     from perflat.loading import load_profiles
     from perflat.output_file import open_output
-    from perflat.report.output import make_console, print_warnings
-    from perflat.report.progress import analysis_progress
+    from perflat.report.writing.output import make_console, print_warnings
+    from perflat.report.writing.progress import analysis_progress
 
     if weight and output_format != "folded":
         raise PerflatError(f"--weight is for folded stacks. {output_format} holds both weights, so leave it out.", 2)

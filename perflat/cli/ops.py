@@ -25,8 +25,8 @@ def command(
     kernel, use `perflat report --sort line,op,symbol --hierarchy`.
     """
     from perflat.loading import load_profile
-    from perflat.report.operators import write_operators
-    from perflat.report.progress import analysis_progress
+    from perflat.report.terminal.operators import write_operators
+    from perflat.report.writing.progress import analysis_progress
 
     check_warmup(warmup, region)
     with analysis_progress([path]) as step_done:

@@ -25,8 +25,8 @@ def command(path: str, region: str | None, warmup: int, limit: int, spin: tuple[
     within one, use `perflat report --region NAME`.
     """
     from perflat.loading import load_profile
-    from perflat.report.progress import analysis_progress
-    from perflat.report.regions import write_regions
+    from perflat.report.terminal.regions import write_regions
+    from perflat.report.writing.progress import analysis_progress
 
     with analysis_progress([path]) as step_done:
         profile = load_profile(path, spin_rules=spin, step_done=step_done)

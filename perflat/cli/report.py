@@ -27,7 +27,7 @@ from perflat.cli.options import (
 from perflat.errors import PerflatError
 
 if TYPE_CHECKING:
-    from perflat.analysis.profile import Profile
+    from perflat.analysis.core.profile import Profile
 
 
 @click.command("report")
@@ -69,12 +69,12 @@ def command(**flags: Any) -> None:
 
     With no flags: findings, the split by kind, the top Python lines and the time at each level of parallelism.
     """
-    from perflat.analysis.keys import checked_keys
+    from perflat.analysis.query.keys import checked_keys
     from perflat.loading import add_source_lines, load_profiles
-    from perflat.report.output import make_console, print_warnings
-    from perflat.report.progress import analysis_progress
     from perflat.report.selection import select
-    from perflat.report.views import View, print_report, write_data
+    from perflat.report.terminal.views import View, print_report, write_data
+    from perflat.report.writing.output import make_console, print_warnings
+    from perflat.report.writing.progress import analysis_progress
 
     sort = split_list(flags["sort"])
     view = View(
@@ -105,8 +105,8 @@ def command(**flags: Any) -> None:
 
 
 def _filters(flags: dict[str, Any]) -> dict[str, Collection[str | int]]:
-    from perflat.analysis.filters import number_list
-    from perflat.analysis.profile import Kind
+    from perflat.analysis.core.profile import Kind
+    from perflat.analysis.query.filters import number_list
 
     filters: dict[str, Collection[str | int]] = {}
     for flag, key in (("comms", "comm"), ("dsos", "dso"), ("symbols", "symbol"), ("kind", "kind")):
@@ -132,7 +132,7 @@ def _filters(flags: dict[str, Any]) -> dict[str, Collection[str | int]]:
 
 def _narrowed(profile: Profile, flags: dict[str, Any], keys: Collection[str]) -> tuple[Profile, str]:
     """The part of the profile that becomes the report's 100%, and that in words."""
-    from perflat.analysis.filters import during, only
+    from perflat.analysis.query.filters import during, only
 
     scopes = []
     request_flags = {
@@ -141,7 +141,7 @@ def _narrowed(profile: Profile, flags: dict[str, Any], keys: Collection[str]) ->
         "from percentile": flags["tail"],
     }
     if any(value is not None for value in request_flags.values()):
-        from perflat.analysis.requests import narrow_to_requests
+        from perflat.analysis.requests.latency import narrow_to_requests
 
         profile = narrow_to_requests(profile, *request_flags.values())
         scopes.append(
@@ -153,11 +153,11 @@ def _narrowed(profile: Profile, flags: dict[str, Any], keys: Collection[str]) ->
             )
         )
     if "op" in keys:
-        from perflat.analysis.operators import cut_at_operators
+        from perflat.analysis.query.operators import cut_at_operators
 
         profile = cut_at_operators(profile)
     if flags["region"] is not None or "region" in keys:
-        from perflat.analysis.regions import cut_at_regions, in_region
+        from perflat.analysis.query.regions import cut_at_regions, in_region
 
         profile = cut_at_regions(profile)
     if flags["region"] is not None:

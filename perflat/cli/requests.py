@@ -25,8 +25,8 @@ def command(
     perflat.WSGIMiddleware.
     """
     from perflat.loading import load_profile
-    from perflat.report.progress import analysis_progress
-    from perflat.report.requests import write_requests
+    from perflat.report.terminal.requests import write_requests
+    from perflat.report.writing.progress import analysis_progress
 
     with analysis_progress([path]) as step_done:
         profile = load_profile(path, spin_rules=spin, step_done=step_done)

@@ -35,7 +35,7 @@ def command(context: click.Context, /, sort: str | None, output_format: str, **f
     from perflat.record.command import exit_like
 
     if sort:  # A typing error must not cost the run.
-        from perflat.analysis.keys import checked_keys
+        from perflat.analysis.query.keys import checked_keys
 
         checked_keys(split_list(sort))
     with contextlib.nullcontext() if output_format == "text" else _stdout_to_stderr():

@@ -25,7 +25,7 @@ def command(path: str, output: str, no_open: bool, no_source: bool, **flags: Any
     from perflat.loading import load_profile
     from perflat.output_file import open_output
     from perflat.report.page import profile_page, show_page
-    from perflat.report.progress import analysis_progress
+    from perflat.report.writing.progress import analysis_progress
 
     with open_output(output) as file, analysis_progress([path]) as step_done:
         profile = load_profile(path, flags["model"], flags["spin"], flags["interpreter_frames"], step_done)

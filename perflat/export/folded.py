@@ -5,9 +5,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from perflat.analysis.columns import sum_by
-from perflat.analysis.profile import Profile
-from perflat.analysis.ranks import rank_titles
+from perflat.analysis.compare.ranks import rank_titles
+from perflat.analysis.core.columns import sum_by
+from perflat.analysis.core.profile import Profile
 from perflat.export.stacks import frames_from_leaf, in_whole_units, relabelled
 from perflat.text import printable
 

@@ -5,10 +5,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from perflat.analysis.keys import charge_labels
-from perflat.analysis.operators import cut_at_operators
-from perflat.analysis.profile import Profile
-from perflat.analysis.regions import cut_at_regions
+from perflat.analysis.core.profile import Profile
+from perflat.analysis.query.keys import charge_labels
+from perflat.analysis.query.operators import cut_at_operators
+from perflat.analysis.query.regions import cut_at_regions
 from perflat.errors import PerflatError
 from perflat.export.stacks import frames_from_leaf
 

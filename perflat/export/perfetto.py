@@ -6,10 +6,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from perflat.analysis.operator_calls import read_operators
-from perflat.analysis.profile import Profile
-from perflat.analysis.ranks import rank_titles
-from perflat.analysis.region_calls import read_regions
+from perflat.analysis.compare.ranks import rank_titles
+from perflat.analysis.core.profile import Profile
+from perflat.analysis.marks.operator_calls import read_operators
+from perflat.analysis.marks.region_calls import read_regions
 from perflat.export.trace_formats import Event, JsonTrace, ProtobufTrace
 from perflat.export.tracks import MAX_STACK_SLICES, Layer, call_layer, counters, nested_tracks, stack_layer, state_layer
 

@@ -4,11 +4,11 @@ import gzip
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
-from perflat.analysis.columns import group_rows, sum_by
-from perflat.analysis.keys import charge_labels
-from perflat.analysis.operators import cut_at_operators
-from perflat.analysis.profile import Frame, Profile
-from perflat.analysis.regions import cut_at_regions
+from perflat.analysis.core.columns import group_rows, sum_by
+from perflat.analysis.core.profile import Frame, Profile
+from perflat.analysis.query.keys import charge_labels
+from perflat.analysis.query.operators import cut_at_operators
+from perflat.analysis.query.regions import cut_at_regions
 from perflat.export.stacks import frames_from_leaf, in_whole_units
 from perflat.export.wire import integer, integers, message, text, varint
 

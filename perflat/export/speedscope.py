@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from perflat import __version__
-from perflat.analysis.columns import sum_by
-from perflat.analysis.profile import Frame, Profile
-from perflat.analysis.ranks import rank_titles
+from perflat.analysis.compare.ranks import rank_titles
+from perflat.analysis.core.columns import sum_by
+from perflat.analysis.core.profile import Frame, Profile
 from perflat.export.stacks import frames_from_leaf, relabelled
 
 _Function = tuple[str, str, int]

@@ -5,9 +5,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from perflat.analysis.columns import Floats, Ints
-from perflat.analysis.profile import Frame, Profile
-from perflat.analysis.tree import ROOT, StackTree
+from perflat.analysis.core.columns import Floats, Ints
+from perflat.analysis.core.profile import Frame, Profile
+from perflat.analysis.core.tree import ROOT, StackTree
 
 Key = TypeVar("Key", bound=Hashable)
 

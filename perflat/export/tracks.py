@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perflat.analysis.columns import Columns, Floats, Ints, Labels, sum_by
-from perflat.analysis.intervals import Window, differs_from_previous
-from perflat.analysis.nesting import Axis, Nest
-from perflat.analysis.profile import Profile, State
-from perflat.analysis.tree import ROOT
+from perflat.analysis.core.columns import Columns, Floats, Ints, Labels, sum_by
+from perflat.analysis.core.intervals import Window, differs_from_previous
+from perflat.analysis.core.profile import Profile, State
+from perflat.analysis.core.tree import ROOT
+from perflat.analysis.marks.nesting import Axis, Nest
 from perflat.export.stacks import relabelled
 from perflat.recording.tables import Reason
 

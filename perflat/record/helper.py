@@ -1,4 +1,4 @@
-"""Runs the C helper and talks to it. native/supervisor.h describes the other end."""
+"""Runs the C helper and talks to it. native/session/supervisor.h describes the other end."""
 
 import contextlib
 import os

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from perflat.errors import PerflatError
 from perflat.record.command import exec_refusal
 from perflat.record.helper import BEGIN, STOP_RECORDING, Helper
-from perflat.record.host import CpuQuota, busy_seconds, host_facts
+from perflat.record.hosts.host import CpuQuota, busy_seconds, host_facts
+from perflat.record.hosts.permissions import perf_obstacle
 from perflat.record.output import Output, expand_output_name, job_rank
-from perflat.record.permissions import perf_obstacle
 from perflat.record.spool import Spool
 from perflat.recording import chunks
 from perflat.text import decode_argument

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from perflat.record import command as commands
 from perflat.record.helper import STOP_RECORDING
-from perflat.record.permissions import check_attachable, command_line
+from perflat.record.hosts.permissions import check_attachable, command_line
 from perflat.record.recorder import Recorder, RecordOptions, RecordResult
 from perflat.record.spool import Spool
 

@@ -1,4 +1,4 @@
-"""The records that the helper writes, and the names added afterwards. native/format.h is the C twin.
+"""The records that the helper writes, and the names added afterwards. native/output/format.h is the C twin.
 
 Records are packed and little-endian. Times are CLOCK_MONOTONIC. An id is a row number counted from 1
 over the whole table, and 0 means none. Other tables are in no particular order.

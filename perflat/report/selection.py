@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from perflat.analysis.filters import having
-from perflat.analysis.findings import findings, margin_points
-from perflat.analysis.profile import Profile
-from perflat.analysis.rows import Totals, totals_of
+from perflat.analysis.advice.findings import findings, margin_points
+from perflat.analysis.core.profile import Profile
+from perflat.analysis.query.filters import having
+from perflat.analysis.query.rows import Totals, totals_of
 
 
 @dataclass(frozen=True)

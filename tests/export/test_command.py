@@ -11,7 +11,7 @@ import pytest
 from perflat.errors import PerflatError
 from perflat.export import folded, parquet, perfetto, pprof, speedscope, tracks
 from perflat.output_file import open_output
-from tests.requests.scenario import Scenario
+from tests.analysis.requests.scenario import Scenario
 from tests.scene import add_region, make_scene
 from tests.synthetic import MAIN, Synthetic
 

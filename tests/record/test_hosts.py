@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from perflat.record import doctor, host, permissions
+from perflat.record.hosts import doctor, host, permissions
 from perflat.recording.tables import Source
 from tests.harness import Perflat
 from tests.record.target import (

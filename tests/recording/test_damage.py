@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 from perflat.analysis.build import build_profile
-from perflat.analysis.rows import tabulate
+from perflat.analysis.query.rows import tabulate
 from perflat.errors import PerflatError
 from perflat.recording import chunks, tables
 from perflat.recording.file import parse_recording
-from perflat.report.output import make_console
 from perflat.report.selection import select
-from perflat.report.views import View, print_report
+from perflat.report.terminal.views import View, print_report
+from perflat.report.writing.output import make_console
 
 VERSION_1 = Path(__file__).with_name("version-1.data")
 

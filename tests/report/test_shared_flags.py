@@ -3,7 +3,7 @@
 import pytest
 from pytest import approx
 
-from tests.regions.marked import Marked
+from tests.marked import Marked
 from tests.synthetic import MAIN
 
 MATMUL = ["main", "forward", "libblas.so!dgemm"]

@@ -15,8 +15,8 @@ from perflat.report.page.profile_data import profile_data
 from perflat.text import decode_argument, printable
 
 if TYPE_CHECKING:
-    from perflat.analysis.diff import Comparison
-    from perflat.analysis.profile import Profile
+    from perflat.analysis.compare.diff import Comparison
+    from perflat.analysis.core.profile import Profile
 
 
 def profile_page(profile: Profile, with_source: bool = True) -> bytes:

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from perflat.analysis.call_samples import cpu_time
-from perflat.analysis.columns import Ints, Labels, Mask, lookup, sum_by
-from perflat.analysis.intervals import expand
-from perflat.analysis.nesting import NO_CALL, Axis, Nest, Stretches
-from perflat.analysis.operator_calls import read_operators
-from perflat.analysis.profile import Profile
-from perflat.analysis.region_calls import read_regions
-from perflat.analysis.tree import StackTree
-from perflat.report.output import format_duration
+from perflat.analysis.core.columns import Ints, Labels, Mask, lookup, sum_by
+from perflat.analysis.core.intervals import expand
+from perflat.analysis.core.profile import Profile
+from perflat.analysis.core.tree import StackTree
+from perflat.analysis.marks.call_samples import cpu_time
+from perflat.analysis.marks.nesting import NO_CALL, Axis, Nest, Stretches
+from perflat.analysis.marks.operator_calls import read_operators
+from perflat.analysis.marks.region_calls import read_regions
 from perflat.report.page.packing import microseconds
 from perflat.report.page.slices import Cells, Grid, joined, spread
+from perflat.report.writing.output import format_duration
 from perflat.text import printable
 
 _MAX_CELLS = 100_000

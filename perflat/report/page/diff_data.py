@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from perflat.analysis.columns import Ints, sum_by
-from perflat.analysis.profile import Frame, FrameType, Profile
-from perflat.analysis.tree import ROOT, StackTree
+from perflat.analysis.core.columns import Ints, sum_by
+from perflat.analysis.core.profile import Frame, FrameType, Profile
+from perflat.analysis.core.tree import ROOT, StackTree
 from perflat.report.page.packing import whole_numbers
 from perflat.report.page.stacks import MAX_NODES, fold_rare_stacks, tree_data
 from perflat.text import printable
 
 if TYPE_CHECKING:
-    from perflat.analysis.diff import Comparison, Run
+    from perflat.analysis.compare.diff import Comparison, Run
 
 _MAX_ROWS = 20_000
 _NAMES_IN_TITLE = 2

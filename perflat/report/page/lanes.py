@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from perflat.analysis.columns import Ints, sum_by
-from perflat.analysis.profile import Kind, Profile, Spans, State
-from perflat.report.output import format_duration
+from perflat.analysis.core.columns import Ints, sum_by
+from perflat.analysis.core.profile import Kind, Profile, Spans, State
 from perflat.report.page.slices import Grid, spread
+from perflat.report.writing.output import format_duration
 from perflat.text import printable
 
 MAX_LANES = 384

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from perflat.analysis.columns import Floats, Ints
+from perflat.analysis.core.columns import Floats, Ints
 
 
 def whole_numbers(values: Floats) -> Ints:

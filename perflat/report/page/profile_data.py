@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from perflat.analysis.columns import ratio, sum_by
-from perflat.analysis.findings import findings, margin_points
-from perflat.analysis.profile import Kind, Profile
-from perflat.report.output import format_duration
+from perflat.analysis.advice.findings import findings, margin_points
+from perflat.analysis.core.columns import ratio, sum_by
+from perflat.analysis.core.profile import Kind, Profile
 from perflat.report.page.calls import call_tables
 from perflat.report.page.lanes import build_lanes
 from perflat.report.page.packing import microseconds
@@ -17,6 +16,7 @@ from perflat.report.page.requests import request_data
 from perflat.report.page.slices import Cells, Grid, spread
 from perflat.report.page.sources import read_sources
 from perflat.report.page.stacks import MAX_NODES, FoldedTree, fold_rare_stacks, tree_data
+from perflat.report.writing.output import format_duration
 from perflat.text import printable
 
 _MAX_CELLS = 1_200_000

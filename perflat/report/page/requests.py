@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from perflat.analysis.columns import Floats, Ints
-from perflat.analysis.profile import Profile
-from perflat.analysis.request_pieces import Part
-from perflat.analysis.requests import RequestProfile
+from perflat.analysis.core.columns import Floats, Ints
+from perflat.analysis.core.profile import Profile
+from perflat.analysis.requests.latency import RequestProfile
+from perflat.analysis.requests.pieces import Part
 from perflat.recording.request_events import REQUEST_EVENTS, Outcome
 from perflat.report.page.slices import Grid
 from perflat.text import printable

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from perflat.analysis.columns import Floats, Ints, Mask, ratio, sum_by
-from perflat.analysis.intervals import differs_from_previous, expand
+from perflat.analysis.core.columns import Floats, Ints, Mask, ratio, sum_by
+from perflat.analysis.core.intervals import differs_from_previous, expand
 
 
 @dataclass(frozen=True)

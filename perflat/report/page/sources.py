@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from perflat.analysis.columns import sum_by
-from perflat.analysis.profile import Frame, FrameType, Profile
+from perflat.analysis.core.columns import sum_by
+from perflat.analysis.core.profile import Frame, FrameType, Profile
 from perflat.text import printable
 
 _MAX_FILE_BYTES = 4_000_000

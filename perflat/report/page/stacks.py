@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from perflat.analysis.columns import Floats, Ints, group_rows, sum_by
-from perflat.analysis.profile import Frame, FrameType
-from perflat.analysis.tree import ROOT, StackTree
+from perflat.analysis.core.columns import Floats, Ints, group_rows, sum_by
+from perflat.analysis.core.profile import Frame, FrameType
+from perflat.analysis.core.tree import ROOT, StackTree
 from perflat.text import printable
 
 MAX_NODES = 200_000

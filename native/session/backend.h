@@ -1,0 +1,29 @@
+// The two ways to record: with perf events, or by polling /proc.
+#pragma once
+
+#include "base/support.h"
+
+#define EXEC_WAIT_NS (500 * MILLISECOND_NS) // For a launched command's exec to show, once it has begun.
+
+struct recording_plan {
+    uint64_t period_ns;
+    const uint32_t *pids; // The first is the root.
+    size_t pid_count;
+    bool launched; // The root is our child, and is held just before its exec.
+    bool delayed;  // Samples are not wanted until start_sampling.
+};
+
+struct backend {
+    const char *name;
+    // Returns NULL, or the step that failed, with errno set and nothing left open.
+    const char *(*prepare)(const struct recording_plan *plan);
+    // Called once a launched root has been let go. Returns when recording began.
+    uint64_t (*start)(void);
+    void (*start_sampling)(void);
+    // Brings `totals` up to date, and forgets the tasks that have ended.
+    void (*tidy)(void);
+    void (*stop)(void);
+    bool (*has_kernel_samples)(void);
+};
+
+extern const struct backend perf_backend, poll_backend;

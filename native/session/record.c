@@ -1,0 +1,165 @@
+#include "session/record.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "output/intern.h"
+#include "session/launch.h"
+#include "session/supervisor.h"
+#include "base/totals.h"
+#include "output/writer.h"
+
+#define FLUSH_INTERVAL_NS (300 * MILLISECOND_NS)
+
+enum argument { CONTROL_FD = 1, OUTPUT_FD, BACKEND, PERIOD_NS, DELAY_NS, DURATION_NS, MODE, FIRST_TARGET };
+
+struct totals totals;
+
+static struct {
+    int control_fd;
+    uint64_t delay_ns, duration_ns, start_ns;
+    struct recording_plan plan;
+    const struct backend *backend;
+    struct supervisor supervisor;
+} session;
+
+static uint64_t number(const char *text) { return strtoull(text, NULL, 10); }
+
+static void flush(uint64_t end_ns) {
+    writer_flush();
+    writer_write_meta("{\"start_ns\":%" PRIu64 ",\"end_ns\":%" PRIu64 ",\"lost_samples\":%" PRIu64
+                      ",\"lost_switches\":%" PRIu64 ",\"ticks\":%" PRIu64 ",\"tick_reads\":%" PRIu64
+                      ",\"helper_cpu_ns\":%" PRIu64 "}",
+                      MIN(session.start_ns, end_ns), end_ns, totals.lost_samples, totals.lost_switches, totals.ticks,
+                      totals.tick_reads, clock_ns(CLOCK_PROCESS_CPUTIME_ID));
+}
+
+static bool choose_backend(const char *wanted) {
+    session.backend = strcmp(wanted, "poll") == 0 ? &poll_backend : &perf_backend;
+    const char *failed_step = session.backend->prepare(&session.plan);
+    if (!failed_step)
+        return true;
+    tell_front_end(session.control_fd, "no-perf %s %d", failed_step, errno);
+    session.backend = &poll_backend;
+    return strcmp(wanted, "auto") == 0 && !session.backend->prepare(&session.plan);
+}
+
+static void begin(void) {
+    const struct backend *backend = session.backend;
+    uint64_t began_ns = backend->start();
+    session.start_ns = began_ns + session.delay_ns;
+    writer_write_meta("{\"backend\":\"%s\",\"period_ns\":%" PRIu64 ",\"kernel_samples\":%s,\"root_pid\":%u}",
+                      backend->name, session.plan.period_ns, backend->has_kernel_samples() ? "true" : "false",
+                      session.plan.pids[0]);
+    flush(now_ns());
+}
+
+// Returns the time at which recording ended.
+static uint64_t record_until_end(void) {
+    struct supervisor *supervisor = &session.supervisor;
+    uint64_t sampling_due_ns = session.plan.delayed ? session.start_ns : NEVER_NS;
+    uint64_t end_due_ns = session.duration_ns ? session.start_ns + session.duration_ns : NEVER_NS;
+    uint64_t flush_due_ns = now_ns() + FLUSH_INTERVAL_NS;
+    for (;;) {
+        supervisor_wait(supervisor, MIN(MIN(sampling_due_ns, end_due_ns), flush_due_ns));
+        uint64_t time_ns = now_ns();
+        if (supervisor->target_ended || supervisor->asked_to_stop || supervisor->front_end_left ||
+            time_ns >= end_due_ns || writer_error())
+            return time_ns;
+        if (time_ns >= sampling_due_ns) {
+            session.backend->start_sampling();
+            sampling_due_ns = NEVER_NS;
+        }
+        if (time_ns >= flush_due_ns) {
+            session.backend->tidy();
+            flush(time_ns);
+            flush_due_ns = time_ns + FLUSH_INTERVAL_NS;
+        }
+    }
+}
+
+static void finish(uint64_t end_ns) {
+    session.backend->stop();
+    flush(end_ns);
+    writer_write_meta("{\"lost_task_records\":%" PRIu64 ",\"throttles\":%" PRIu64 ",\"awaits_over_limit\":%" PRIu64
+                      ",\"escaped_processes\":%" PRIu64 ",\"complete\":true}",
+                      totals.lost_task_records, totals.throttles, totals.awaits_over_limit, totals.escaped_processes);
+}
+
+static void raise_descriptor_limit(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
+int record_main(int argc, char **argv) {
+    if (argc <= FIRST_TARGET) {
+        fputs("perflat-helper: too few arguments. Use the perflat command.\n", stderr);
+        return 2;
+    }
+    sigset_t all_signals, inherited_mask;
+    sigfillset(&all_signals);
+    sigprocmask(SIG_BLOCK, &all_signals, &inherited_mask);
+    int control_fd = session.control_fd = (int)number(argv[CONTROL_FD]), output_fd = (int)number(argv[OUTPUT_FD]);
+    fcntl(control_fd, F_SETFD, FD_CLOEXEC);
+    fcntl(output_fd, F_SETFD, FD_CLOEXEC);
+    char go;
+    if (read(control_fd, &go, 1) != 1)
+        return 1;
+
+    session.delay_ns = number(argv[DELAY_NS]);
+    session.duration_ns = number(argv[DURATION_NS]);
+    bool launched = strcmp(argv[MODE], "launch") == 0;
+    size_t pid_count = launched ? 1 : (size_t)(argc - FIRST_TARGET);
+    uint32_t *pids = allocate(pid_count * sizeof *pids);
+    struct launch launch = {0};
+    if (launched) {
+        // Orphans stay our descendants, which is what Yama asks of whoever reads their memory.
+        prctl(PR_SET_CHILD_SUBREAPER, 1);
+        launch = launch_prepare(argv + FIRST_TARGET, &inherited_mask);
+    }
+    for (size_t index = 0; index < pid_count; index++)
+        pids[index] = launched ? (uint32_t)launch.pid : (uint32_t)number(argv[FIRST_TARGET + index]);
+    session.plan = (struct recording_plan){number(argv[PERIOD_NS]), pids, pid_count, launched, session.delay_ns > 0};
+
+    // The ELF reader handles the fault of a file that is truncated under it. Blocked, that would kill us.
+    sigset_t faults;
+    sigemptyset(&faults);
+    sigaddset(&faults, SIGBUS);
+    sigaddset(&faults, SIGSEGV);
+    sigprocmask(SIG_UNBLOCK, &faults, NULL);
+    raise_descriptor_limit();
+    writer_start(output_fd);
+    intern_start();
+    supervisor_init(&session.supervisor, control_fd, &session.plan);
+    if (!choose_backend(argv[BACKEND])) {
+        if (launched)
+            launch_cancel(&launch);
+        return 1;
+    }
+    tell_front_end(control_fd, "root %u", pids[0]);
+    int exec_error = launched ? launch_release(&launch) : 0;
+    if (exec_error) {
+        tell_front_end(control_fd, "no-exec %d", exec_error);
+        return 1;
+    }
+    begin();
+    tell_front_end(control_fd, "started %s", session.backend->name);
+    finish(record_until_end());
+
+    struct supervisor *supervisor = &session.supervisor;
+    tell_front_end(control_fd, "finished %d %d", writer_error(), supervisor->target_ended);
+    // A command that outlives the recording still needs its signals.
+    while (launched && !supervisor->target_ended && !supervisor->front_end_left)
+        supervisor_wait(supervisor, NEVER_NS);
+    if (launched && supervisor->target_ended)
+        tell_front_end(control_fd, "exited %d", supervisor->exit_code);
+    return 0;
+}

@@ -1,0 +1,26 @@
+// The main thread's waiting: for the target to end, for signals, and for word from the front end.
+//
+// The front end sends single bytes: 0 to begin, the number of each signal that it gets, and 255 to stop
+// recording. We stop too if it leaves. We send lines of words, which perflat/record/helper.py reads.
+#pragma once
+
+#include <signal.h>
+
+#include "session/backend.h"
+
+struct supervisor {
+    int control_fd, signal_fd;
+    const struct recording_plan *plan;
+    int *pid_fds; // One for each attached process: -1 where the kernel has none to give.
+    uint64_t signal_seen_ns[NSIG];
+    bool target_ended, asked_to_stop, front_end_left;
+    size_t ended_count; // Of the attached processes.
+    int exit_code;      // A launched command's: its status, or minus its signal.
+};
+
+// All signals must be blocked by now.
+void supervisor_init(struct supervisor *supervisor, int control_fd, const struct recording_plan *plan);
+// Returns at the deadline, or sooner if anything happened.
+void supervisor_wait(struct supervisor *supervisor, uint64_t deadline_ns);
+
+void tell_front_end(int control_fd, const char *format, ...) __attribute__((format(printf, 2, 3)));

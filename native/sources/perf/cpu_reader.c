@@ -1,0 +1,256 @@
+#include "sources/perf/cpu_reader.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "sources/perf/task_records.h"
+#include "base/totals.h"
+
+// A thread that leaves the CPU this soon after its sample has done little but return from the interrupt.
+#define STILL_RUN_NS (80 * MICROSECOND_NS)
+// A thread that left the CPU this recently has not been taken by another one yet.
+#define STILL_WAIT_NS (60 * MICROSECOND_NS)
+// The kernel runs a timer in any timer interrupt between its deadline and the end of its slack. With the
+// deadline just before the next tick, that tick's interrupt wakes us, whether or not it gives a sample.
+// The lead must outlast a wake-up, by which we date a dropped tick too late.
+#define TICK_LEAD_NS (60 * MICROSECOND_NS)
+#define TICK_SLACK_NS (150 * MICROSECOND_NS)
+#define MAX_BATCH 64 // Samples to take before looking at the other rings again.
+#define EPOLL_PWAIT2 441
+
+// Whether the thread left the CPU just after `time_ns`, and has had none since.
+static bool has_stood_still(struct cpu_reader *reader, const struct thread *thread, uint64_t time_ns) {
+    if (!thread || thread->switched_out_ns < time_ns || thread->switched_out_ns > time_ns + STILL_RUN_NS)
+        return false;
+    if (now_ns() > thread->switched_out_ns + STILL_WAIT_NS)
+        EACH_READER(other, reader->all)
+            if (ring_has_records(&other->rings->rings[STREAM_SWITCHES]))
+                switch_log_drain(other->log);
+    return thread->switched_in_ns <= time_ns;
+}
+
+static struct sample_record new_sample(const struct cpu_reader *reader, enum sample_source source, uint32_t tid,
+                                       uint64_t time_ns) {
+    return (struct sample_record){
+        .time_ns = time_ns,
+        .tid = tid,
+        .cpu = (uint16_t)reader->rings->cpu,
+        .delay_us = delay_us_since(time_ns),
+        .source = source,
+    };
+}
+
+// Whether the thread looks like a member of a native pool, and its process's last sample was of another.
+static bool is_in_pool(const struct stack_subject *subject, bool is_at_pause) {
+    struct process *process = subject->process;
+    if (!process)
+        return false;
+    uint32_t last_tid = atomic_exchange(&process->last_sampled_tid, subject->tid);
+    bool may_serve_python = process->space.python && subject->python.result == PYTHON_NO_FRAMES;
+    return last_tid && last_tid != subject->tid && (may_serve_python || is_at_pause);
+}
+
+static void take_sample(struct cpu_reader *reader, const struct perf_record *record, const struct thread *thread) {
+    struct worker *worker = &reader->worker;
+    struct sample_timers *timers = &reader->rings->timers;
+    struct stack_subject subject = {
+        .process = tasks_find_process(record->pid, record->time_ns),
+        .tid = record->tid,
+        .stands_still = has_stood_still(reader, thread, record->time_ns),
+    };
+    struct sample_record sample = new_sample(reader, SOURCE_TIMER, record->tid, record->time_ns);
+    sample.flags = subject.stands_still ? 0 : SAMPLE_LATE;
+    if (subject.process == tasks_find_process(record->pid, NEVER_NS)) // Otherwise an exec has wiped its memory.
+        sample.flags |= worker_read_python(worker, &subject);
+    sample.stack = build_sampled_stack(worker->builder, &subject, record);
+    bool is_at_pause = stack_builder_saw_pause(worker->builder);
+    uint64_t period_ns = sample_timers_note(timers, record, is_in_pool(&subject, is_at_pause));
+    sample.stretch = sample_timers_stretch(timers, period_ns);
+    batch_add(worker->batch, TABLE_SAMPLES, &sample, 1);
+    if (subject.python.result == PYTHON_NO_FRAMES && !is_at_pause)
+        worker_add_callers(worker, subject.process, &sample);
+    if (subject.stands_still)
+        sample_timers_draw(timers, record, thread->switched_out_ns - record->time_ns);
+}
+
+static void take_samples(struct cpu_reader *reader, struct occupant *occupant) {
+    struct ring *ring = &reader->rings->rings[STREAM_SAMPLES];
+    struct perf_record record;
+    for (int taken = 0; taken < MAX_BATCH && ring_peek(ring, &record); taken++, ring_pop(ring)) {
+        if (record.type == PERF_RECORD_LOST)
+            ring->lost_count += record.lost_count;
+        if (record.type == PERF_RECORD_THROTTLE)
+            totals.throttles++;
+        if (record.type != PERF_RECORD_SAMPLE)
+            continue;
+        const struct thread *thread = tasks_find_thread(record.tid);
+        uint64_t soon_ns = sample_timers_period_ns(&reader->rings->timers, record.tid) * 3 / 4;
+        bool is_soon_after_last = occupant->tid == record.tid && occupant_run_ns(occupant, now_ns()) < soon_ns;
+        if (is_soon_after_last && reader->missed_tick.tid == record.tid)
+            reader->missed_tick.time_ns = 0; // Another interrupt had woken us a moment before this one.
+        else if (is_soon_after_last && reader->last_sampled_tid == record.tid && thread && thread->maybe_doubled)
+            continue;
+        take_sample(reader, &record, thread);
+        *occupant = switch_log_note_tick(reader->log, record.tid, record.time_ns);
+        reader->last_sampled_tid = record.tid;
+    }
+}
+
+static void release_missed_tick(struct cpu_reader *reader) {
+    if (reader->missed_tick.time_ns)
+        batch_add(reader->worker.batch, TABLE_SAMPLES, &reader->missed_tick, 1);
+    reader->missed_tick = (struct sample_record){0};
+}
+
+// An ordinary user gets no sample for a tick that lands in the kernel. Reading the Python stack at that
+// moment gives an unbiased sample of the lines that are there.
+static void take_missed_tick(struct cpu_reader *reader, const struct occupant *occupant, uint64_t time_ns) {
+    struct process *process = tasks_find_process(occupant->pid, NEVER_NS);
+    struct sample_timers *timers = &reader->rings->timers;
+    reader->missed_tick = new_sample(reader, SOURCE_MISSED_TICK, occupant->tid, time_ns);
+    reader->missed_tick.stretch = sample_timers_stretch(timers, sample_timers_note_missed(timers, occupant->tid));
+    if (!worker_read_python_sample(&reader->worker, process, &reader->missed_tick))
+        worker_add_callers(&reader->worker, process, &reader->missed_tick);
+}
+
+static const struct thread *live_thread_of(const struct occupant *occupant) {
+    const struct thread *thread = tasks_find_thread(occupant->tid);
+    return thread && !thread->exited ? thread : NULL; // An exit gives no switch record.
+}
+
+// The run time after its last tick from which the thread's next one is awaited.
+static uint64_t tick_due_ns(const struct cpu_reader *reader, uint32_t tid) {
+    uint64_t period_ns = sample_timers_period_ns(&reader->rings->timers, tid);
+    return period_ns - MIN(TICK_LEAD_NS, period_ns / 3);
+}
+
+// Returns how long to sleep, or NEVER_NS if no thread is likely to run here.
+static uint64_t watch_ticks(struct cpu_reader *reader, const struct occupant *occupant, uint64_t woke_ns) {
+    const struct perf_events *events = reader->all->events;
+    const struct thread *thread = live_thread_of(occupant);
+    bool has_run = !occupant->out_ns || occupant->out_ns != reader->last_out_ns;
+    reader->last_out_ns = occupant->out_ns;
+    if (!reader->all->sampling || !thread || !has_run || (occupant->out_ns && !occupant->preempted))
+        return NEVER_NS;
+    if (events->kernel_samples) // No tick is dropped. Waking if the samples stop lets the slow tick doze.
+        return events->period_ns < SLOW_TICK_NS / 2 ? SLOW_TICK_NS : NEVER_NS;
+
+    uint64_t run_ns = occupant_run_ns(occupant, woke_ns);
+    uint64_t due_ns = tick_due_ns(reader, occupant->tid);
+    if (run_ns >= due_ns && !ring_has_records(&reader->rings->rings[STREAM_SAMPLES])) {
+        uint64_t last_ran_ns = occupant->out_ns ? occupant->out_ns - 1 : woke_ns;
+        if (!occupant->out_ns || has_stood_still(reader, thread, last_ran_ns))
+            take_missed_tick(reader, occupant, last_ran_ns);
+        // If the slack ran out, the tick came before our deadline. Looking earlier each time finds it again.
+        run_ns = run_ns > due_ns + TICK_SLACK_NS ? MIN(2 * TICK_SLACK_NS - TICK_LEAD_NS, due_ns / 2) : 0;
+        switch_log_note_tick(reader->log, occupant->tid, last_ran_ns - run_ns);
+        due_ns = tick_due_ns(reader, occupant->tid);
+    }
+    return due_ns - MIN(run_ns, due_ns - 1);
+}
+
+static uint64_t read_rings(struct cpu_reader *reader) {
+    uint64_t woke_ns = now_ns();
+    epoch_enter(reader->worker.guard);
+    struct occupant occupant = switch_log_drain(reader->log);
+    task_records_apply();
+    take_samples(reader, &occupant);
+    release_missed_tick(reader);
+    uint64_t sleep_ns = watch_ticks(reader, &occupant, woke_ns);
+    epoch_leave(reader->worker.guard);
+
+    reader->watching = sleep_ns != NEVER_NS;
+    if (reader->all->slow_tick_dozes && (!reader->watching || switch_log_has_blocked(reader->log)))
+        ring_bell(&reader->all->slow_tick_bell);
+    switch_log_note_work(reader->log, woke_ns, now_ns());
+    return ring_has_records(&reader->rings->rings[STREAM_SAMPLES]) ? 0 : sleep_ns;
+}
+
+// Unlike ppoll, epoll does not sign up with every ring anew each time. Before Linux 5.11 it counts only
+// milliseconds, so there ppoll serves.
+static void sleep_until_woken(struct cpu_reader *reader, uint64_t sleep_ns, bool *has_fine_epoll) {
+    struct timespec timeout = ns_timespec(sleep_ns), *limit = sleep_ns == NEVER_NS ? NULL : &timeout;
+    struct epoll_event ready[STREAM_COUNT + 1];
+    if (*has_fine_epoll) {
+        long count = syscall(EPOLL_PWAIT2, reader->epoll_fd, ready, COUNT_OF(ready), limit, NULL, 0);
+        *has_fine_epoll = count >= 0 || errno == EINTR;
+        return;
+    }
+    struct pollfd sources[STREAM_COUNT + 1] = {{.fd = reader->wake_fd, .events = POLLIN}};
+    for (int stream = 0; stream < STREAM_COUNT; stream++)
+        sources[stream + 1] = (struct pollfd){.fd = reader->rings->rings[stream].fd, .events = POLLIN};
+    if (ppoll(sources, COUNT_OF(sources), limit, NULL) > 0 && sources[0].revents)
+        eventfd_read(reader->wake_fd, &(eventfd_t){0});
+}
+
+static void *run(void *argument) {
+    struct cpu_reader *reader = argument;
+    bool has_fine_epoll = !avoid_new_kernel_features();
+    pin_to_cpu((uint32_t)reader->rings->cpu); // If a cpuset forbids it, samples there are late.
+    // A real-time thread's timers have no slack, and watching for missed ticks relies on it.
+    if (!reader->all->events->kernel_samples || !request_real_time())
+        request_short_slice();
+    prctl(PR_SET_TIMERSLACK, TICK_SLACK_NS);
+    sem_post(&reader->all->pinned);
+    for (;;) {
+        bool is_last_round = reader->all->stopping;
+        uint64_t sleep_ns = read_rings(reader);
+        if (is_last_round && sleep_ns)
+            break;
+        sleep_until_woken(reader, sleep_ns, &has_fine_epoll);
+    }
+    release_missed_tick(reader);
+    return NULL;
+}
+
+static void listen_to(const struct cpu_reader *reader, int fd) {
+    if (epoll_ctl(reader->epoll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN | EPOLLET}) != 0)
+        die("open a descriptor");
+}
+
+void cpu_readers_start(struct cpu_readers *readers, const struct perf_events *events) {
+    readers->events = events;
+    readers->count = events->cpu_count;
+    readers->each = allocate(readers->count * sizeof *readers->each);
+    sem_init(&readers->pinned, 0, 0);
+    EACH_READER(reader, readers) {
+        reader->all = readers;
+        reader->rings = &events->cpus[reader - readers->each];
+        reader->log = switch_log_new(&reader->rings->rings[STREAM_SWITCHES], reader->rings->cpu);
+        worker_init(&reader->worker);
+        reader->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+        reader->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+        listen_to(reader, reader->wake_fd);
+        for (int stream = 0; stream < STREAM_COUNT; stream++)
+            listen_to(reader, reader->rings->rings[stream].fd);
+    }
+    EACH_READER(reader, readers)
+        reader->thread = start_thread(run, reader);
+    EACH_READER(reader, readers)
+        sem_wait(&readers->pinned);
+}
+
+void cpu_readers_stop(struct cpu_readers *readers) {
+    readers->stopping = true;
+    EACH_READER(reader, readers)
+        cpu_reader_wake(reader);
+    EACH_READER(reader, readers) {
+        pthread_join(reader->thread, NULL);
+        close(reader->wake_fd);
+        close(reader->epoll_fd);
+    }
+}
+
+void cpu_reader_wake(struct cpu_reader *reader) { eventfd_write(reader->wake_fd, 1); }
+
+void cpu_reader_check(struct cpu_reader *reader, const struct occupant *occupant, uint64_t time_ns) {
+    const struct perf_events *events = reader->all->events;
+    if (!events->kernel_samples && reader->all->sampling && !reader->watching && !occupant->out_ns &&
+        live_thread_of(occupant) && occupant_run_ns(occupant, time_ns) > events->period_ns + TICK_SLACK_NS)
+        cpu_reader_wake(reader);
+}

@@ -1,0 +1,272 @@
+#include "sources/perf/perf_events.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "unwind/arch.h"
+#include "base/procfs.h"
+
+#define KIB 1024
+// Enough for most stacks when the reader comes late. When it is on time, it reads the rest from the thread.
+#define STACK_COPY_BYTES (8 * KIB)
+#define MAX_HALVINGS 7
+
+static const struct {
+    size_t wanted_bytes, least_bytes;
+} RING_SIZES[STREAM_COUNT] = {
+    [STREAM_SAMPLES] = {512 * KIB, 16 * KIB},
+    [STREAM_SWITCHES] = {1024 * KIB, 8 * KIB},
+    [STREAM_TASKS] = {256 * KIB, 8 * KIB},
+};
+
+struct followed_event {
+    int fd;
+    enum stream stream;
+    struct cpu_rings *cpu;
+};
+
+static int open_event(struct perf_event_attr attributes, uint32_t tid, int cpu) {
+    return (int)syscall(SYS_perf_event_open, &attributes, tid, cpu, -1, PERF_FLAG_FD_CLOEXEC);
+}
+
+static struct perf_event_attr dummy_attributes(void) {
+    return (struct perf_event_attr){
+        .size = PERF_ATTR_SIZE_VER5,
+        .type = PERF_TYPE_SOFTWARE,
+        .config = PERF_COUNT_SW_DUMMY,
+        .sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME,
+        .disabled = 1,
+        .exclude_kernel = 1,
+        .exclude_hv = 1,
+        .sample_id_all = 1,
+        .use_clockid = 1,
+        .clockid = CLOCK_MONOTONIC,
+    };
+}
+
+static struct perf_event_attr stream_attributes(const struct perf_events *events, enum stream stream) {
+    struct perf_event_attr attributes = dummy_attributes();
+    attributes.inherit = 1;
+    attributes.read_format = events->counts_losses ? READ_FORMAT_LOST : 0;
+    if (stream == STREAM_SAMPLES) {
+        attributes.config = PERF_COUNT_SW_CPU_CLOCK;
+        attributes.sample_period = events->period_ns;
+        attributes.sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+        attributes.sample_type |= PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_PERIOD;
+        attributes.sample_type |= events->kernel_samples ? PERF_SAMPLE_CALLCHAIN : 0;
+        attributes.sample_regs_user = arch_sample_registers_mask;
+        attributes.sample_stack_user = events->stack_copy_bytes;
+        attributes.exclude_kernel = !events->kernel_samples;
+        attributes.exclude_callchain_user = 1;
+        attributes.wakeup_events = 1;
+    }
+    attributes.context_switch = stream == STREAM_SWITCHES;
+    attributes.mmap = attributes.mmap2 = attributes.comm = attributes.comm_exec = attributes.task =
+        stream == STREAM_TASKS;
+    return attributes;
+}
+
+static bool can_sample(const struct perf_events *events) {
+    int fd = open_event(stream_attributes(events, STREAM_SAMPLES), 0, -1);
+    return fd >= 0 && close(fd) == 0;
+}
+
+static bool probe_features(struct perf_events *events) {
+    if (!can_sample(events))
+        return false;
+    events->kernel_samples = true;
+    events->kernel_samples = can_sample(events);
+    events->counts_losses = true;
+    events->counts_losses = !avoid_new_kernel_features() && can_sample(events);
+    for (int stream = 0; stream < STREAM_COUNT; stream++) {
+        struct perf_event_attr attributes = stream_attributes(events, stream);
+        events->layouts[stream] = (struct perf_layout){
+            .sample_type = attributes.sample_type,
+            .sample_regs_user = attributes.sample_regs_user,
+            .sample_id_all = true,
+        };
+    }
+    return true;
+}
+
+// Not just those that we may use: the target can change its affinity.
+static void list_online_cpus(struct perf_events *events) {
+    char text[8192] = "";
+    struct buffer cpus = {0};
+    if (!proc_read(text, sizeof text, "/sys/devices/system/cpu/online"))
+        snprintf(text, sizeof text, "0-%ld", sysconf(_SC_NPROCESSORS_ONLN) - 1);
+    char *next = text;
+    do {
+        long first = strtol(next, &next, 10), last = *next == '-' ? strtol(next + 1, &next, 10) : first;
+        for (long cpu = first; cpu <= last; cpu++) {
+            struct cpu_rings rings = {
+                .cpu = (int)cpu,
+                .timers = {.usual_period_ns = events->period_ns, .lock = PTHREAD_MUTEX_INITIALIZER},
+            };
+            buffer_append(&cpus, &rings, sizeof rings);
+        }
+    } while (*next++ == ',');
+    events->cpus = cpus.bytes;
+    events->cpu_count = cpus.size / sizeof *events->cpus;
+}
+
+static void unmap_rings(struct perf_events *events) {
+    int error = errno;
+    for (size_t index = 0; index < events->cpu_count; index++)
+        for (int stream = 0; stream < STREAM_COUNT; stream++)
+            ring_deinit(&events->cpus[index].rings[stream]);
+    errno = error;
+}
+
+static size_t ring_bytes(enum stream stream, int halvings) {
+    size_t least_bytes = MAX(RING_SIZES[stream].least_bytes, (size_t)getpagesize());
+    return MAX(RING_SIZES[stream].wanted_bytes >> halvings, least_bytes);
+}
+
+// The rings belong to idle events of our own. One that belonged to a target thread would hang up on its exit.
+static const char *map_rings(struct perf_events *events, int halvings) {
+    for (size_t index = 0; index < events->cpu_count; index++) {
+        for (int stream = 0; stream < STREAM_COUNT; stream++) {
+            struct cpu_rings *cpu = &events->cpus[index];
+            struct perf_event_attr attributes = dummy_attributes();
+            attributes.watermark = 1;
+            attributes.wakeup_watermark = (uint32_t)ring_bytes(stream, halvings) / (stream == STREAM_SAMPLES ? 1 : 4);
+            int fd = open_event(attributes, 0, cpu->cpu);
+            if (fd < 0)
+                return "open";
+            if (!ring_init(&cpu->rings[stream], fd, ring_bytes(stream, halvings), &events->layouts[stream])) {
+                close(fd);
+                return "rings";
+            }
+        }
+    }
+    return NULL;
+}
+
+const char *perf_events_init(struct perf_events *events, uint64_t period_ns) {
+    *events = (struct perf_events){.period_ns = period_ns, .stack_copy_bytes = STACK_COPY_BYTES};
+    if (!probe_features(events))
+        return "open";
+    list_online_cpus(events);
+    // Other recordings by this user draw on the same allowance of locked memory, so only trying tells.
+    // Many CPUs start smaller, which leaves room for a job's other ranks.
+    const char *failed_step = NULL;
+    for (int halvings = (events->cpu_count > 8) + (events->cpu_count > 32); halvings <= MAX_HALVINGS; halvings++) {
+        events->stack_copy_bytes = (uint32_t)MIN(STACK_COPY_BYTES, ring_bytes(STREAM_SAMPLES, halvings) / 8);
+        if (!(failed_step = map_rings(events, halvings)))
+            break;
+        unmap_rings(events);
+    }
+    return failed_step;
+}
+
+static void close_events(struct buffer *opened, size_t kept_bytes) {
+    int error = errno;
+    for (; opened->size > kept_bytes; opened->size -= sizeof(struct followed_event))
+        close(((struct followed_event *)((char *)opened->bytes + opened->size))[-1].fd);
+    errno = error;
+}
+
+void perf_events_drop_prepared(struct perf_events *events) {
+    close_events(&events->prepared, 0);
+    buffer_free(&events->prepared);
+}
+
+void perf_events_deinit(struct perf_events *events) {
+    perf_events_drop_prepared(events);
+    close_events(&events->followed, 0);
+    buffer_free(&events->followed);
+    unmap_rings(events);
+    for (size_t index = 0; index < events->cpu_count; index++)
+        sample_timers_clear(&events->cpus[index].timers);
+    free(events->cpus);
+    *events = (struct perf_events){0};
+}
+
+// Appends to `opened` the thread's events of one stream, one for each CPU.
+static bool follow_stream(const struct perf_events *events, struct buffer *opened, uint32_t tid, enum stream stream,
+                          unsigned flags) {
+    bool wanted = stream != STREAM_SAMPLES || flags & FOLLOW_WITH_SAMPLES;
+    struct perf_event_attr attributes = stream_attributes(events, stream);
+    attributes.enable_on_exec = wanted && flags & FOLLOW_FROM_EXEC;
+    for (struct cpu_rings *cpu = events->cpus; cpu < events->cpus + events->cpu_count; cpu++) {
+        struct followed_event event = {open_event(attributes, tid, cpu->cpu), stream, cpu};
+        if (event.fd < 0)
+            return false;
+        buffer_append(opened, &event, sizeof event);
+        if (ioctl(event.fd, PERF_EVENT_IOC_SET_OUTPUT, cpu->rings[stream].fd) != 0 ||
+            (wanted && !attributes.enable_on_exec && ioctl(event.fd, PERF_EVENT_IOC_ENABLE, 0) != 0))
+            return false;
+    }
+    return true;
+}
+
+bool perf_events_follow(struct perf_events *events, uint32_t tid, unsigned flags) {
+    size_t kept_bytes = events->followed.size;
+    for (int stream = STREAM_COUNT - 1; stream >= 0; stream--) { // Samples last: the others explain them.
+        if (!follow_stream(events, &events->followed, tid, stream, flags)) {
+            close_events(&events->followed, kept_bytes);
+            return false;
+        }
+    }
+    return true;
+}
+
+void perf_events_switch(struct perf_events *events, enum stream stream, bool on) {
+    BUFFER_EACH(struct followed_event, event, &events->followed)
+        if (event->stream == stream)
+            ioctl(event->fd, on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+}
+
+bool perf_events_prepare_timers(struct perf_events *events, uint32_t tid) {
+    return follow_stream(events, &events->prepared, tid, STREAM_SAMPLES, 0);
+}
+
+static uint64_t read_lost(const struct perf_events *events, int fd) {
+    struct {
+        uint64_t value, lost;
+    } counts;
+    return events->counts_losses && read(fd, &counts, sizeof counts) == sizeof counts ? counts.lost : 0;
+}
+
+void perf_events_replace_timers(struct perf_events *events) {
+    for (size_t index = 0; index < events->cpu_count; index++)
+        sample_timers_clear(&events->cpus[index].timers);
+    struct buffer old = events->followed;
+    events->followed = events->prepared;
+    events->prepared = (struct buffer){0};
+    BUFFER_EACH(struct followed_event, event, &events->followed)
+        sample_timers_add(&event->cpu->timers, event->fd);
+    perf_events_switch(events, STREAM_SAMPLES, true);
+    BUFFER_EACH(struct followed_event, event, &old) {
+        if (event->stream != STREAM_SAMPLES) {
+            buffer_append(&events->followed, event, sizeof *event);
+            continue;
+        }
+        event->cpu->lost_by_closed_timers += read_lost(events, event->fd);
+        close(event->fd);
+    }
+    buffer_free(&old);
+    perf_events_switch(events, STREAM_SAMPLES, true); // A thread that was being made just then is still off.
+}
+
+void perf_events_count_losses(struct perf_events *events) {
+    if (!events->counts_losses)
+        return;
+    for (struct cpu_rings *cpu = events->cpus; cpu < events->cpus + events->cpu_count; cpu++)
+        for (int stream = 0; stream < STREAM_COUNT; stream++)
+            cpu->rings[stream].lost_count = stream == STREAM_SAMPLES ? cpu->lost_by_closed_timers : 0;
+    BUFFER_EACH(struct followed_event, event, &events->followed)
+        event->cpu->rings[event->stream].lost_count += read_lost(events, event->fd);
+}
+
+uint64_t perf_events_lost(const struct perf_events *events, enum stream stream) {
+    uint64_t lost_count = 0;
+    for (size_t index = 0; index < events->cpu_count; index++)
+        lost_count += events->cpus[index].rings[stream].lost_count;
+    return lost_count;
+}

@@ -1,0 +1,47 @@
+// The periods of the sampling timers on one CPU.
+//
+// A tick can delay a loop more in one phase than in another: where it holds up a pool at a barrier, or gives a
+// sample in user code and none in the kernel. After a fixed period, the next tick would then favour some phases
+// by several points. So periods are drawn at random, which the kernel allows only for timers that we opened
+// (see timer_renewal.h). A new thread keeps the period that it inherits.
+#pragma once
+
+#include "sources/perf/perf_record.h"
+#include "base/support.h"
+
+#define REMEMBERED_TIMERS 64
+
+struct remembered_period {
+    uint32_t tid;
+    uint64_t period_ns;
+    uint64_t restart_ns; // Setting a period restarts it, so the first one is longer by what had passed.
+};
+
+struct sample_timers {
+    uint64_t usual_period_ns;
+    pthread_mutex_t lock;
+    struct buffer own; // Those whose period may vary, by rising id.
+    // Since timer_renewal last looked.
+    _Atomic uint64_t fixed_samples; // By other timers than those.
+    _Atomic uint64_t needy_samples; // The ones among them of a pool's threads, or at an unusual period.
+    _Atomic uint64_t missed_ticks;
+    struct remembered_period remembered[REMEMBERED_TIMERS];
+};
+
+void sample_timers_add(struct sample_timers *timers, int fd);
+// Call it before their descriptors are closed.
+void sample_timers_clear(struct sample_timers *timers);
+
+// The rest is for the CPU's reader only.
+
+// Returns the period that ended with this sample.
+uint64_t sample_timers_note(struct sample_timers *timers, const struct perf_record *sample, bool is_in_pool);
+// The same for a tick that gave no sample.
+uint64_t sample_timers_note_missed(struct sample_timers *timers, uint32_t tid);
+// Draws the next period of the timer just noted. Its thread ran for `ran_ns` more, and stands still.
+void sample_timers_draw(struct sample_timers *timers, const struct perf_record *sample, uint64_t ran_ns);
+// The period that the thread is in, as far as is known.
+uint64_t sample_timers_period_ns(const struct sample_timers *timers, uint32_t tid);
+
+// A period as a SAMPLES row holds it.
+int8_t sample_timers_stretch(const struct sample_timers *timers, uint64_t period_ns);

@@ -1,0 +1,38 @@
+#include "sources/poll/poll_seat.h"
+
+#include <sched.h>
+
+// After this long the scheduler may choose again, since a CPU may have become idle.
+#define STAY_NS (200 * MILLISECOND_NS)
+#define MAX_CPUS 8192 // The most that Linux can be built for.
+#define ANY UINT32_MAX
+
+static cpu_set_t allowed_cpus[MAX_CPUS / CPU_SETSIZE];
+static uint32_t served_pid; // Whose caller we follow, or 0.
+static uint64_t stay_until_ns;
+
+static const struct runner *find_runner(const struct buffer *runners, uint32_t pid, bool is_python, uint32_t cpu) {
+    BUFFER_EACH(const struct runner, runner, runners)
+        if ((pid == ANY || runner->pid == pid) && runner->is_python == is_python && (cpu == ANY || runner->cpu == cpu))
+            return runner;
+    return NULL;
+}
+
+void poll_seat_choose(const struct buffer *runners, uint64_t time_ns) {
+    if (served_pid && time_ns >= stay_until_ns) {
+        sched_setaffinity(0, sizeof allowed_cpus, allowed_cpus);
+        served_pid = 0;
+    }
+    uint32_t here = (uint32_t)sched_getcpu();
+    const struct runner *displaced = find_runner(runners, ANY, false, here);
+    uint32_t pid = displaced ? displaced->pid : served_pid;
+    if (!pid || find_runner(runners, pid, true, here))
+        return;
+    const struct runner *caller = find_runner(runners, pid, true, ANY);
+    if (!caller || (!served_pid && sched_getaffinity(0, sizeof allowed_cpus, allowed_cpus) != 0))
+        return;
+    if (CPU_ISSET_S(caller->cpu, sizeof allowed_cpus, allowed_cpus) && pin_to_cpu(caller->cpu)) {
+        stay_until_ns = served_pid ? stay_until_ns : time_ns + STAY_NS;
+        served_pid = pid;
+    }
+}

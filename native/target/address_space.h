@@ -1,0 +1,40 @@
+// One process's code: its executable mappings and its interpreter.
+//
+// Threads read it inside an epoch, without a lock. Changes need the lock that tasks.c holds.
+#pragma once
+
+#include "sources/perf/perf_record.h"
+#include "cpython/python_reader.h"
+#include "base/support.h"
+#include "unwind/unwind.h"
+
+struct mapping {
+    struct unwind_mapping code;
+    uint64_t inode;
+    bool anonymous;
+};
+
+// Never changed once published: a new mapping makes a new list.
+struct mapping_list {
+    size_t count;
+    struct mapping sorted[];
+};
+
+struct address_space {
+    uint32_t pid;
+    _Atomic(struct mapping_list *) mappings;
+    _Atomic(struct python_process *) python;
+    uint32_t python_module, anonymous_module;
+    _Atomic uint64_t reported_python; // The version and status in its last row of INTERPRETERS.
+};
+
+// `parent` is the space that a fork copied, or NULL for an empty one.
+void address_space_init(struct address_space *space, uint32_t pid, const struct address_space *parent);
+void address_space_deinit(struct address_space *space);
+
+void address_space_map(struct address_space *space, const struct mapped_file *file, uint64_t time_ns);
+// NULL if the address holds no code. `mappings` may be NULL.
+const struct mapping *find_mapping(const struct mapping_list *mappings, uint64_t address);
+
+// Adds a row to INTERPRETERS if reading has taught us something new about it. Needs no lock.
+void address_space_report_python(struct address_space *space);

@@ -1,0 +1,1 @@
+"""Says in words what a profile means, and how far to trust it."""

@@ -1,0 +1,145 @@
+"""The one model that every report, page and export reads."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from perflat.analysis.core.columns import Columns, Floats, Ints
+from perflat.analysis.core.tree import StackTree
+from perflat.recording.file import Recording
+
+
+class Kind(IntEnum):
+    """Users see `name.lower()`."""
+
+    PYTHON = 0
+    NATIVE = 1
+    KERNEL = 2
+    SPIN = 3
+    WAIT = 4
+    GIL = 5
+    RUNNABLE = 6
+    UNKNOWN = 7
+
+
+class State(IntEnum):
+    RUNNING = 0
+    SPINNING = 1
+    RUNNABLE = 2
+    BLOCKED = 3
+
+
+class FrameType(IntEnum):
+    PYTHON = 0
+    NATIVE = 1
+    KERNEL = 2
+    MARKER = 3  # Says what is missing or why time passed, as in "[wait: sleep]".
+
+
+class Frame(NamedTuple):
+    type: FrameType
+    symbol: str
+    dso: str = ""  # A library's file name, "[python]", "[kernel]", "[jit]", or a marker's "[wait]".
+    file: str = ""  # The path of the Python source or of the library.
+    line: int = 0
+    first_line: int = 0
+
+
+@dataclass
+class Threads(Columns):
+    """One row per thread. A thread id that was reused has several."""
+
+    pid: Ints
+    tid: Ints
+    start_ns: Ints
+    end_ns: Ints
+    creator: Ints  # A row of this table, or -1.
+
+
+@dataclass
+class Spans(Columns):
+    """What each thread did, without gaps, sorted by thread and then time.
+
+    The times of a switch are exact. Within a stretch on the CPU, the nearest sample gives the stack.
+    """
+
+    thread: Ints  # A row of Threads.
+    start_ns: Ints
+    end_ns: Ints
+    state: Ints  # State.
+    kind: Ints  # Kind. A blocked span is WAIT or GIL.
+    reason: Ints  # Reason, for a blocked span.
+    stack: Ints  # A node of the tree. A pool's useful work is beneath its caller's Python stack.
+    owner: Ints  # The thread that it worked for: its caller, or itself.
+    sample: Ints  # The row of the recording's SAMPLES that gave the stack, or -1.
+    instant_ns: Ints  # When that sample was taken; for a span without its own, its middle.
+    cpu: Ints  # The CPU's number, or -1.
+    cpu_seconds: Floats
+
+
+@dataclass
+class Charges(Columns):
+    """Weighted stacks, in no order. Latency adds up to the wall time, and CPU to the on-CPU time.
+
+    To ask what a row was part of, such as a region, look at its `owner` thread at `instant_ns`.
+    """
+
+    thread: Ints
+    owner: Ints
+    start_ns: Ints
+    end_ns: Ints
+    instant_ns: Ints
+    stack: Ints
+    kind: Ints
+    reason: Ints
+    sample: Ints
+    cpu: Ints
+    parallelism: Ints  # CPUs doing useful work. 0 while none is.
+    latency_seconds: Floats
+    cpu_seconds: Floats
+
+
+@dataclass
+class ThreadNames(Columns):
+    """Every name that a thread had, sorted by thread and then time."""
+
+    thread: Ints
+    since_ns: Ints
+    comm: Ints  # An index into Profile.comms.
+
+
+@dataclass
+class Profile:
+    recording: Recording
+    start_ns: int
+    end_ns: int
+    frames: list[Frame]
+    tree: StackTree
+    threads: Threads
+    thread_names: ThreadNames
+    comms: list[str]
+    thread_titles: list[str]  # Per thread: its last name, and the Python function that it was made to run.
+    timeline: Spans
+    charges: Charges
+    leaf_location: Ints  # Per row of SAMPLES: the row of LOCATIONS of its innermost frame, or -1.
+    sample_count: int
+    overhead_seconds: float
+    model: str  # "wall" or "perf".
+    warnings: list[str]
+    source_lines: list[str] = field(default_factory=list)  # Per row of LOCATIONS, where they were asked for.
+
+    @property
+    def wall_seconds(self) -> float:
+        return (self.end_ns - self.start_ns) / 1e9
+
+    @property
+    def backend(self) -> str:
+        return str(self.recording.meta.get("backend", "perf"))
+
+    @property
+    def period_ns(self) -> int:
+        return int(self.recording.meta["period_ns"])
+
+    def stack_frames(self, stack: int) -> list[Frame]:
+        """A stack's frames, outermost first."""
+        return [self.frames[self.tree.frame[node]] for node in self.tree.path(stack)]

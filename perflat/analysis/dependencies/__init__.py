@@ -1,0 +1,1 @@
+"""Says who waited for whom, and whom a pool worked for."""

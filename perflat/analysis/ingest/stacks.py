@@ -1,0 +1,137 @@
+"""Turns recorded stacks into the ones that users see, and lets the model add frames to them."""
+
+import numpy as np
+
+from perflat.analysis.core.columns import Ints, Mask
+from perflat.analysis.core.profile import Frame, FrameType, Kind
+from perflat.analysis.core.tree import ROOT, StackTree
+from perflat.analysis.ingest.frames import FrameTable, RecordedNodes, Role, marker, name_nodes
+from perflat.recording.file import Recording
+from perflat.recording.tables import Reason
+
+_PYTHON_ROLES = [Role.PYTHON, Role.PYTHON_FORKING, Role.PYTHON_PROBE]
+RUNNABLE = marker("[runnable]", "[runnable]")
+UNSAMPLED = marker("[unsampled]")
+UNSAMPLED_KERNEL = marker("[kernel]", "[kernel]")
+
+
+def wait_marker(reason: int) -> Frame:
+    known = reason not in (Reason.NONE, Reason.OTHER)
+    return marker(f"[wait: {Reason(reason).name.lower()}]" if known else "[wait]", "[wait]")
+
+
+class Stacks:
+    """A growing tree. `shown`, `kind` and `location` are indexed by the recording's node ids."""
+
+    def __init__(self, recording: Recording, interpreter_frames: bool) -> None:
+        self._table = FrameTable()
+        nodes = name_nodes(recording, self._table)
+        self.location = nodes.location
+        self.kind = _kinds(nodes)
+        self.tree, self.shown = _simplified(nodes, interpreter_frames)
+        # Only these say anything of which library a thread works for.
+        self.library_frames = np.unique(nodes.tree.frame[nodes.role == Role.LIBRARY])
+        self._python_part: Ints = np.zeros(0, np.int32)
+
+    @property
+    def frames(self) -> list[Frame]:
+        return self._table.frames
+
+    def python_nodes(self) -> Mask:
+        return self.tree.per_node(np.array([frame.type == FrameType.PYTHON for frame in self.frames], bool))
+
+    def python_part(self, stacks: Ints) -> Ints:
+        """Each stack down to its innermost Python frame. ROOT where it has none."""
+        if stacks.max(initial=0) >= len(self._python_part):
+            self._python_part = self.tree.innermost(self.python_nodes())
+        return self._python_part[stacks]
+
+    def with_frame(self, stacks: Ints, frame: Frame) -> Ints:
+        self.tree, result = self.tree.extended(stacks, np.full(len(stacks), self._table.number(frame)))
+        return result
+
+    def with_wait(self, stacks: Ints, reasons: Ints) -> Ints:
+        numbers = np.array([self._table.number(wait_marker(reason)) for reason in Reason])
+        self.tree, result = self.tree.extended(stacks, numbers[reasons])
+        return result
+
+    def beneath(self, outer: Ints, inner: Ints) -> Ints:
+        result = inner.copy()
+        nested = outer != ROOT
+        self.tree, result[nested] = self.tree.grafted(outer[nested], inner[nested])
+        return result
+
+    def finish(self, *columns: Ints) -> StackTree:
+        """Merge equal stacks and drop unused ones. The columns are renumbered in place."""
+        used = np.zeros(len(self.tree), bool)
+        for column in columns:
+            used[column] = True
+        tree, renumbered = self.tree.rebuilt(self.tree.reached(np.flatnonzero(used)))
+        for column in columns:
+            column[:] = renumbered[column]
+        return tree
+
+
+def _in_library_call(nodes: RecordedNodes) -> Mask:
+    """Whether a library has been entered since the innermost Python frame."""
+    deciding = np.isin(nodes.role, [*_PYTHON_ROLES, Role.LIBRARY])
+    result: Mask = nodes.role[nodes.tree.innermost(deciding)] == Role.LIBRARY
+    return result
+
+
+def _called_by_interpreter(nodes: RecordedNodes) -> Mask:
+    """Whether a node is Python, the interpreter's C code, or the C library on its behalf."""
+    interpreter = [*_PYTHON_ROLES, Role.INTERPRETER]
+    caller = nodes.role[nodes.tree.innermost(~np.isin(nodes.role, [Role.SYSTEM, Role.CUT]))]
+    return np.isin(caller, interpreter) & ~_in_library_call(nodes)
+
+
+def _kinds(nodes: RecordedNodes) -> Ints:
+    kind = np.where(_called_by_interpreter(nodes), Kind.PYTHON, Kind.NATIVE).astype(np.int8)
+    kind[nodes.role == Role.KERNEL] = Kind.KERNEL
+    kind[np.isin(nodes.role, [Role.ROOT, Role.GAP, Role.UNREADABLE])] = Kind.UNKNOWN
+    return kind
+
+
+def _simplified(nodes: RecordedNodes, interpreter_frames: bool) -> tuple[StackTree, Ints]:
+    tree, role = nodes.tree, nodes.role
+    is_python = np.isin(role, _PYTHON_ROLES)
+    has_python = tree.innermost(is_python | (role == Role.UNREADABLE)) != ROOT
+    parent = tree.parent.copy()
+    keep = np.ones(len(tree), bool)
+    if not interpreter_frames:
+        keep = is_python | (role == Role.CUT) | ~has_python
+        keep |= (role != Role.INTERPRETER) & ~_called_by_interpreter(nodes)
+        outermost = is_python & ~has_python[parent]
+        parent[outermost] = tree.innermost(role == Role.CUT)[outermost]
+        # A gap that ends in the interpreter hides nothing that would have been shown.
+        after_gap = (role == Role.INTERPRETER) & (role[parent] == Role.GAP) & has_python
+        parent[after_gap] = parent[parent[after_gap]]
+        # perflat's wrappers are left out of the program's stacks, but own the time that they use.
+        probe_around = tree.innermost(~np.isin(role, [Role.PYTHON_PROBE, Role.INTERPRETER, Role.SYSTEM]))
+        own_code = np.isin(role, [Role.PYTHON, Role.PYTHON_FORKING]) & has_python[parent]
+        wrapped = own_code & (role[tree.innermost(is_python)[parent]] == Role.PYTHON_PROBE)
+        parent[wrapped] = probe_around[parent[wrapped]]
+    parent[role == Role.PYTHON_FORKING] = ROOT
+    visible, shown = StackTree(parent, tree.frame).rebuilt(keep)
+    visible_python = np.zeros(len(visible), bool)
+    visible_python[shown[is_python]] = True
+    joined, renumbered = _joined_with_native_frames(visible, visible_python)
+    return joined, renumbered[shown]
+
+
+def _joined_with_native_frames(tree: StackTree, is_python: Mask) -> tuple[StackTree, Ints]:
+    """A stack read without unwinding lacks the native frames between its Python ones. Borrow them.
+
+    Otherwise one call path would show twice in a tree, once with those frames and once without.
+    """
+    python_only, projection = tree.rebuilt(is_python)
+    bare = tree.depth == python_only.depth[projection]
+    donor = np.zeros(len(python_only), np.int32)
+    donors = np.flatnonzero(is_python & ~bare)
+    # Of several, take the one with the most beneath it: that is seldom a misread one.
+    donors = donors[np.argsort(tree.subtree_sums(np.ones(len(tree)))[donors], kind="stable")]
+    donor[projection[donors]] = donors
+    borrows = is_python & bare & (donor[projection] != ROOT)
+    parent = np.where(borrows, tree.parent[donor[projection]], tree.parent)
+    return StackTree(parent, tree.frame).rebuilt(np.ones(len(tree), bool))

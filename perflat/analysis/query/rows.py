@@ -1,0 +1,112 @@
+"""Adds charges up into the rows of a report."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from perflat.analysis.core.columns import Floats, Ints, Labels, group_rows, ratio, sum_by
+from perflat.analysis.core.profile import Kind, Profile
+from perflat.analysis.core.tree import ROOT, StackTree
+from perflat.analysis.query.keys import charge_labels
+from perflat.analysis.query.stack_keys import PYTHON_KEYS, STACK_KEYS, python_nodes, stack_labels
+
+WEIGHTS = ("latency_seconds", "cpu_seconds", "spin_seconds")
+
+
+class Totals(NamedTuple):
+    latency_seconds: float
+    cpu_seconds: float
+    spin_seconds: float
+
+
+def weights_of(profile: Profile) -> dict[str, Floats]:
+    charges = profile.charges
+    spin_seconds = charges.cpu_seconds * (charges.kind == Kind.SPIN)
+    return dict(zip(WEIGHTS, (charges.latency_seconds, charges.cpu_seconds, spin_seconds), strict=True))
+
+
+def totals_of(profiles: Sequence[Profile]) -> Totals:
+    sums = [[column.sum() for column in weights_of(profile).values()] for profile in profiles]
+    return Totals(*np.sum(sums, axis=0).tolist())
+
+
+def tabulate(profiles: Profile | Sequence[Profile], keys: Sequence[str], children: bool = False) -> pd.DataFrame:
+    """A row for each combination of the keys' values, the largest latency first.
+
+    The columns are the keys, WEIGHTS and `cores`. With `children`, a row includes all that its frames called,
+    and `self_latency_seconds` and `self_cpu_seconds` hold the rest.
+    """
+    profiles = [profiles] if isinstance(profiles, Profile) else profiles
+    tables = [_inclusive(profile, keys) if children else _exclusive(profile, keys) for profile in profiles]
+    rows = pd.concat(tables, ignore_index=True)
+    if len(tables) > 1:
+        rows = rows.groupby(list(keys), sort=False, as_index=False).sum()
+    rows = rows[(rows["latency_seconds"] > 0) | (rows["cpu_seconds"] > 0)]
+    return sorted_rows(with_cores(rows), by_latency=True)
+
+
+def with_cores(rows: pd.DataFrame) -> pd.DataFrame:
+    """Useful cores: the CPU time that was not spin, over the latency."""
+    useful_seconds = np.maximum((rows["cpu_seconds"] - rows["spin_seconds"]).to_numpy(), 0)
+    return rows.assign(cores=ratio(useful_seconds, rows["latency_seconds"].to_numpy()))
+
+
+def sorted_rows(rows: pd.DataFrame, by_latency: bool) -> pd.DataFrame:
+    order = ["latency_seconds", "cpu_seconds"][:: 1 if by_latency else -1]
+    return rows.sort_values(order, ascending=False, kind="stable", ignore_index=True)
+
+
+def _summed(labels: dict[str, Labels], weights: dict[str, Floats]) -> pd.DataFrame:
+    groups, example = group_rows(*(label.codes for label in labels.values()))
+    columns = {
+        key: pd.Series(np.array(values, object)[codes[example]], dtype=object)
+        for key, (codes, values) in labels.items()
+    }
+    return pd.DataFrame(columns | {name: sum_by(groups, column, len(example)) for name, column in weights.items()})
+
+
+def _exclusive(profile: Profile, keys: Sequence[str]) -> pd.DataFrame:
+    return _summed({key: charge_labels(profile, key) for key in keys}, weights_of(profile))
+
+
+def _inclusive(profile: Profile, keys: Sequence[str]) -> pd.DataFrame:
+    stack_keys = [key for key in keys if key in STACK_KEYS]
+    if not stack_keys or not len(profile.charges):
+        rows = _exclusive(profile, keys)
+        return rows.assign(self_latency_seconds=rows["latency_seconds"], self_cpu_seconds=rows["cpu_seconds"])
+    others = {key: charge_labels(profile, key) for key in keys if key not in STACK_KEYS}
+    forest, stack, original, charge = _tree_per_group(profile, [label.codes for label in others.values()])
+    labels = {}
+    for key in keys:
+        codes, values = others.get(key) or stack_labels(profile, key)
+        labels[key] = Labels(codes[charge if key in others else original], values)
+
+    own = {name: sum_by(stack, column, len(forest)) for name, column in weights_of(profile).items()}
+    is_first = forest.first_occurrences(
+        np.where(original == ROOT, 0, 1 + group_rows(*(c for c, _ in labels.values()))[0])
+    )
+    # These nodes are no frame that called anything, so they have only their own weight.
+    is_nothing = (python_nodes(profile)[original] if set(stack_keys) <= set(PYTHON_KEYS) else original) == ROOT
+    weights = {
+        name: np.where(is_nothing, column, forest.subtree_sums(column) * is_first) for name, column in own.items()
+    }
+    return _summed(labels, weights | {f"self_{name}": own[name] for name in WEIGHTS[:2]})
+
+
+def _tree_per_group(profile: Profile, columns: list[Ints]) -> tuple[StackTree, Ints, Ints, Ints]:
+    """A copy of the tree for each combination of the columns' values.
+
+    Returns it, each charge's stack in it, and for each of its nodes the original node and a charge of its group.
+    """
+    tree, stack = profile.tree, profile.charges.stack
+    if not columns:
+        return tree, stack, np.arange(len(tree)), np.zeros(len(tree), np.intp)
+    groups, example = group_rows(*columns)
+    numbered = StackTree(tree.parent, np.arange(len(tree)))
+    rooted, roots = numbered.extended(np.zeros(len(example), np.int32), len(tree) + np.arange(len(example)))
+    forest, stack = rooted.grafted(roots[groups], stack)
+    is_root = forest.frame >= len(tree)
+    group = np.maximum(forest.frame[forest.innermost(is_root)] - len(tree), 0)
+    return forest, stack, np.where(is_root, ROOT, forest.frame), example[group]

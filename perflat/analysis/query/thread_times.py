@@ -1,0 +1,50 @@
+"""How each thread spent its life."""
+
+import numpy as np
+import pandas as pd
+
+from perflat.analysis.core.columns import Floats, sum_by
+from perflat.analysis.core.intervals import Coverage, Window
+from perflat.analysis.core.profile import Kind, Profile, State
+
+STATE_COLUMNS = ("running_seconds", "spinning_seconds", "gil_seconds", "waiting_seconds", "runnable_seconds")
+
+
+def imbalance_seconds(profile: Profile) -> Floats:
+    """Per thread, its spin while a worker was still busy on its behalf."""
+    timeline, window = profile.timeline, Window(profile.start_ns, profile.end_ns)
+    helping = np.flatnonzero((timeline.owner != timeline.thread) & (timeline.state == State.RUNNING))
+    owner = timeline.owner[helping]
+    helped = Coverage(window.key(owner, timeline.start_ns[helping]), window.key(owner, timeline.end_ns[helping]))
+    spin = np.flatnonzero((timeline.state == State.SPINNING) & np.isin(timeline.thread, np.unique(owner)))
+    thread = timeline.thread[spin]
+    spun_ns = helped.within(window.key(thread, timeline.start_ns[spin]), window.key(thread, timeline.end_ns[spin]))
+    return sum_by(thread, spun_ns, len(profile.threads)) / 1e9
+
+
+def thread_rows(profile: Profile) -> pd.DataFrame:
+    """STATE_COLUMNS add up to each thread's life. `imbalance_seconds` is a part of its spinning."""
+    timeline, charges, count = profile.timeline, profile.charges, len(profile.threads)
+    seconds = (timeline.end_ns - timeline.start_ns) / 1e9
+    states = (
+        timeline.state == State.RUNNING,
+        timeline.state == State.SPINNING,
+        timeline.kind == Kind.GIL,
+        (timeline.state == State.BLOCKED) & (timeline.kind != Kind.GIL),
+        timeline.state == State.RUNNABLE,
+    )
+    rows = pd.DataFrame(
+        {
+            "pid": profile.threads.pid,
+            "tid": profile.threads.tid,
+            "comm": pd.Series(profile.thread_titles, dtype=object),
+            "latency_seconds": sum_by(charges.thread, charges.latency_seconds, count),
+            "cpu_seconds": sum_by(charges.thread, charges.cpu_seconds, count),
+            **{
+                name: sum_by(timeline.thread, seconds * state, count)
+                for name, state in zip(STATE_COLUMNS, states, strict=True)
+            },
+            "imbalance_seconds": imbalance_seconds(profile),
+        }
+    )
+    return rows[np.bincount(timeline.thread, minlength=count) > 0]

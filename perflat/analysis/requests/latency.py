@@ -1,0 +1,145 @@
+"""Each request's latency along its critical path, and the stacks beneath any set of requests."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from perflat.analysis.core.columns import Columns, Floats, Ints, Mask, lookup, ratio, sum_by
+from perflat.analysis.core.intervals import Window, expand
+from perflat.analysis.core.profile import Charges, Profile, State
+from perflat.analysis.requests.intervals import ThreadIntervals
+from perflat.analysis.requests.paths import read_paths
+from perflat.analysis.requests.pieces import Part, cut_legs
+from perflat.analysis.requests.stacks import attach_stacks
+from perflat.errors import PerflatError
+
+_NAMES_LISTED = 10
+HOW_TO_MARK = (
+    'Mark them with `with perflat.request("name"):`, perflat.ASGIMiddleware or perflat.WSGIMiddleware, '
+    "and start the program under `perflat record`."
+)
+
+
+@dataclass
+class Shares(Columns):
+    """Time under the stacks of pieces. A pooled stack's piece may be of another request of the name."""
+
+    piece: Ints
+    seconds: Floats
+
+
+class RequestProfile:
+    def __init__(self, profile: Profile) -> None:
+        self.paths = read_paths(profile)
+        self.requests, spans = self.paths.requests, profile.timeline
+        self.window = Window(profile.start_ns, profile.end_ns)
+        self.timeline = ThreadIntervals(self.window, spans.thread, spans.start_ns, spans.end_ns)
+        self.pieces = cut_legs(profile, self.timeline, self.paths)
+        self.profile, self.stacks = attach_stacks(profile, self.paths, self.pieces)
+        self.latency_seconds: Floats = (self.requests.end_ns - self.requests.start_ns) / 1e9
+        request = self.paths.legs.request[self.pieces.leg]
+        cells = sum_by(request * len(Part) + self.pieces.part, self.pieces.length_ns, len(self.requests) * len(Part))
+        self.part_seconds = cells.reshape(-1, len(Part)) / 1e9  # By request, then Part.
+        self._first_piece = np.searchsorted(request, np.arange(len(self.requests) + 1))
+        self._pool = self.requests.name[request] * len(Part) + self.pieces.part
+        self._donors = np.flatnonzero(self.stacks.pool_weight > 0)
+
+    def by_name(self, rows: Ints) -> dict[str, Ints]:
+        """These requests by their name, the name with the most time first."""
+        order = rows[np.argsort(self.requests.name[rows], kind="stable")]
+        names, firsts = np.unique(self.requests.name[order], return_index=True)
+        groups = zip(names.tolist(), np.split(order, firsts[1:]), strict=False)
+        ranked = sorted(groups, key=lambda group: -self.latency_seconds[group[1]].sum())
+        return {self.paths.texts[name]: rows for name, rows in ranked}
+
+    def tail(self, rows: Ints, percentile: float) -> Ints:
+        """Those of the requests that are at least as slow as that percentile of them."""
+        latency = self.latency_seconds[rows]
+        return rows[latency >= np.percentile(latency, percentile)]
+
+    def pieces_of(self, rows: Ints) -> Ints:
+        request, offset = expand(self._first_piece[rows + 1] - self._first_piece[rows])
+        pieces: Ints = self._first_piece[rows][request] + offset
+        return pieces
+
+    def shares(self, rows: Ints) -> Shares:
+        """The stacks of these requests. Their seconds add up to the requests' latency.
+
+        Unsampled time is spread over the samples that fell in equally short stretches of the same name and
+        part: those of these very requests where there are any, so that the tail keeps its own stacks.
+        """
+        pieces, weight = self.pieces_of(rows), self.stacks.pool_weight
+        seconds = self.pieces.length_ns[pieces] / 1e9
+        count = len(self.paths.texts) * len(Part)
+        unsampled = self.stacks.needs_pool[pieces]
+        wanted = sum_by(self._pool[pieces], seconds * unsampled, count)
+        donors = pieces[weight[pieces] > 0] if len(rows) > 1 else pieces[:0]
+        lacking = np.bincount(self._pool[donors], minlength=count) == 0
+        donors = np.concatenate([donors, self._donors[lacking[self._pool[self._donors]]]])
+        offered = sum_by(self._pool[donors], weight[donors], count)
+        lent = Shares(donors, weight[donors] * ratio(wanted, offered)[self._pool[donors]])
+        own = Shares(pieces, seconds).take(~unsampled | (offered[self._pool[pieces]] == 0))
+        return Shares.concatenate([own, lent.take(lent.seconds > 0)])
+
+    def select(self, name: str | None, request_id: int | None, tail: float | None) -> Ints:
+        """The rows that the filters leave. The tail is taken within each name."""
+        recording = self.profile.recording.name
+        if not len(self.requests):
+            raise PerflatError(f"{recording} holds no requests. {HOW_TO_MARK}")
+        groups = self.by_name(np.arange(len(self.requests)))
+        if name is not None and name not in groups:
+            listed = ", ".join(map(repr, list(groups)[:_NAMES_LISTED]))
+            more = f" and {len(groups) - _NAMES_LISTED} more" if len(groups) > _NAMES_LISTED else ""
+            raise PerflatError(f"{recording} has no request named {name!r}. Choose from {listed}{more}.")
+        if request_id is not None and not 1 <= request_id <= len(self.requests):
+            raise PerflatError(
+                f"{recording} has no request {request_id}: its ids run from 1 to {len(self.requests)}. "
+                "`perflat requests` shows them."
+            )
+        chosen = list(groups.values()) if name is None else [groups[name]]
+        rows = np.sort(np.concatenate([rows if tail is None else self.tail(rows, tail) for rows in chosen]))
+        if request_id is None:
+            return rows
+        if request_id - 1 not in rows:
+            raise PerflatError(f"Request {request_id} does not pass the other request filters. Leave them out.")
+        return np.array([request_id - 1])
+
+
+def narrow_to_requests(
+    profile: Profile, name: str | None = None, request_id: int | None = None, tail: float | None = None
+) -> Profile:
+    """A profile whose charges are these requests' critical paths. They add up to the requests' latency."""
+    followed = RequestProfile(profile)
+    shares = followed.shares(followed.select(name, request_id, tail))
+    warnings = [*profile.warnings, *followed.paths.warnings]
+    return replace(followed.profile, charges=_charges(followed, shares), warnings=warnings)
+
+
+def _charges(followed: RequestProfile, shares: Shares) -> Charges:
+    spans, legs = followed.profile.timeline, followed.paths.legs
+    pieces, stacks = followed.pieces.take(shares.piece), followed.stacks.take(shares.piece)
+    # A wait that is on no thread goes to the one on which its request began.
+    owner = legs.thread[pieces.leg]
+    owner = np.where(owner >= 0, owner, np.maximum(followed.requests.thread[legs.request[pieces.leg]], 0))
+    on_cpu: Mask = lookup(spans.state, pieces.span, State.BLOCKED) <= State.SPINNING
+    cpu_share = lookup(ratio(spans.cpu_seconds, (spans.end_ns - spans.start_ns) / 1e9), pieces.span, 0)
+    instant_ns = lookup(spans.instant_ns, stacks.span, 0)
+    return Charges(
+        thread=np.where(pieces.span >= 0, lookup(spans.thread, pieces.span, 0), owner),
+        owner=owner,
+        start_ns=pieces.start_ns,
+        end_ns=pieces.end_ns,
+        instant_ns=np.where(
+            stacks.span >= 0,
+            np.clip(instant_ns, pieces.start_ns, pieces.end_ns),
+            (pieces.start_ns + pieces.end_ns) // 2,
+        ),
+        stack=stacks.stack,
+        kind=stacks.kind,
+        reason=lookup(spans.reason, stacks.span, 0),
+        sample=lookup(spans.sample, stacks.span, -1),
+        cpu=lookup(spans.cpu, pieces.span, -1),
+        parallelism=(pieces.part == Part.RUNNING).astype(np.int16),
+        latency_seconds=shares.seconds,
+        cpu_seconds=shares.seconds * cpu_share * on_cpu,
+    )

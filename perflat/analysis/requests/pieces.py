@@ -1,0 +1,144 @@
+"""Cuts critical paths at the threads' switches, and says of each piece which part of the latency it is."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from perflat.analysis.core.columns import Columns, Ints, group_rows, lookup, sum_by
+from perflat.analysis.core.intervals import Window, nearest_in_group
+from perflat.analysis.core.profile import Kind, Profile, State
+from perflat.analysis.requests.intervals import ThreadIntervals
+from perflat.analysis.requests.paths import Legs, Paths
+from perflat.analysis.requests.walk import Leg
+from perflat.recording.tables import SAMPLES, Reason
+
+_TIMER_ROUNDING_NS = 2_000_000  # A loop sleeps for whole milliseconds, and the kernel adds its slack.
+_LENGTH_CLASSES_PER_DOUBLING = 2
+
+
+class Part(IntEnum):
+    """Users see `name.lower()`."""
+
+    QUEUED = 0
+    RUNNING = 1
+    GIL = 2
+    RUNNABLE = 3
+    WAITING = 4
+
+
+@dataclass
+class Pieces(Columns):
+    """They add up to the legs. Where a piece is what others leave of a stretch, only its length is exact."""
+
+    leg: Ints
+    start_ns: Ints
+    end_ns: Ints
+    part: Ints
+    span: Ints  # A row of the timeline, or -1.
+
+    @property
+    def length_ns(self) -> Ints:
+        return self.end_ns - self.start_ns
+
+
+def cut_legs(profile: Profile, timeline: ThreadIntervals, paths: Paths) -> Pieces:
+    legs = paths.legs
+    off_thread = np.flatnonzero(legs.leg > Leg.WAKING)
+    part = np.where(legs.leg[off_thread] >= Leg.POOL, Part.QUEUED, Part.WAITING)
+    between = _whole(legs, off_thread, part)
+    on_thread = _whole(legs, np.flatnonzero(legs.leg <= Leg.WAKING), Part.RUNNING)
+    found = _cut_by_timeline(profile, timeline, legs, on_thread)
+    _explain_unread_blocks(profile, paths, found)
+    pieces = Pieces.concatenate(
+        [
+            *_without_timer_rounding(profile, timeline, legs, between),
+            *_with_native_pools(profile, legs, found),
+        ]
+    )
+    pieces = pieces.take(pieces.length_ns > 0)
+    return pieces.take(np.lexsort((pieces.start_ns, pieces.leg)))
+
+
+def _whole(legs: Legs, rows: Ints, part: Ints | Part) -> Pieces:
+    return Pieces(rows, legs.start_ns[rows], legs.end_ns[rows], np.full(len(rows), part), np.full(len(rows), -1))
+
+
+def _remainder(wholes: Pieces, whole_of_cut: Ints, cuts: Pieces) -> Pieces:
+    rest = wholes.take(np.arange(len(wholes)))
+    rest.end_ns -= sum_by(whole_of_cut, cuts.length_ns, len(wholes)).astype(np.int64)
+    return rest
+
+
+def _cut_by_timeline(profile: Profile, timeline: ThreadIntervals, legs: Legs, wholes: Pieces) -> Pieces:
+    """What the timeline does not cover, such as a thread that was never polled, stays `running`."""
+    spans = profile.timeline
+    whole, span, start_ns, end_ns = timeline.meet(legs.thread[wholes.leg], wholes.start_ns, wholes.end_ns)
+    leg, state = wholes.leg[whole], spans.state[span]
+    part = np.select(
+        [state == State.RUNNABLE, state != State.BLOCKED, spans.kind[span] == Kind.GIL],
+        [Part.RUNNABLE, Part.RUNNING, Part.GIL],
+        Part.WAITING,
+    )
+    # The probes saw the wake-up, which the kernel does not report. After it only a CPU or the GIL can lack.
+    woken = (legs.leg[leg] == Leg.WAKING) & (part == Part.WAITING)
+    part[woken] = np.where(spans.start_ns[span] <= legs.start_ns[leg], Part.RUNNABLE, Part.GIL)[woken]
+    cuts = Pieces(leg, start_ns, end_ns, part, span)
+    return Pieces.concatenate([cuts, _remainder(wholes, whole, cuts)])
+
+
+def _explain_unread_blocks(profile: Profile, paths: Paths, pieces: Pieces) -> None:
+    """Decide between `gil` and `waiting` for blocks too short to have been read.
+
+    The timeline borrows from the thread's read blocks of about that length, among which a worker's idle ones
+    would pass for `waiting`. Borrow in the same way, but only from requests of the same name.
+    """
+    spans, legs = profile.timeline, paths.legs
+    is_block = lookup(spans.state, pieces.span, State.RUNNING) == State.BLOCKED
+    rows = np.flatnonzero(is_block & (legs.leg[pieces.leg] == Leg.ON_THREAD))
+    span = pieces.span[rows]
+    after = np.minimum(span + 1, len(spans) - 1)
+    queued_after = (spans.state[after] == State.RUNNABLE) & (spans.thread[after] == spans.thread[span])
+    start_ns, end_ns = spans.start_ns[span], spans.end_ns[np.where(queued_after, after, span)]
+    read_ns = lookup(profile.recording.table(SAMPLES)["time_ns"], spans.sample[span], 0).astype(np.int64)
+    is_read = (start_ns <= read_ns) & (read_ns <= end_ns)
+    name, length_ns = paths.requests.name[legs.request[pieces.leg[rows]]], end_ns - start_ns
+    window = Window(profile.start_ns, profile.end_ns)
+
+    def nearest_read(group: Ints, time_ns: Ints) -> Ints:
+        position = window.key(group, time_ns)
+        read = np.flatnonzero(is_read)[np.argsort(position[is_read], kind="stable")]
+        return lookup(read, nearest_in_group(group[read], position[read], group, position), -1)
+
+    alike, _ = group_rows(name, np.floor(_LENGTH_CLASSES_PER_DOUBLING * np.log2(np.maximum(length_ns, 1))))
+    donor = nearest_read(alike, start_ns)
+    donor = np.where(donor >= 0, donor, nearest_read(name, window.start_ns + length_ns))
+    borrows = ~is_read & (donor >= 0)
+    pieces.part[rows[borrows]] = pieces.part[rows[donor[borrows]]]
+
+
+def _with_native_pools(profile: Profile, legs: Legs, pieces: Pieces) -> list[Pieces]:
+    """A caller that sleeps while a native pool does its work is running."""
+    spans = profile.timeline
+    work = np.flatnonzero((spans.owner != spans.thread) & (spans.state == State.RUNNING))
+    window = Window(profile.start_ns, profile.end_ns)
+    helpers = ThreadIntervals(window, spans.owner[work], spans.start_ns[work], spans.end_ns[work])
+    on_futex = np.isin(lookup(spans.reason, pieces.span, Reason.NONE), [Reason.LOCK, Reason.OTHER])
+    may_wait = on_futex & (pieces.part == Part.WAITING)
+    waits = pieces.take(may_wait)
+    wait, row, start_ns, end_ns = helpers.meet(legs.thread[waits.leg], waits.start_ns, waits.end_ns)
+    helped = Pieces(waits.leg[wait], start_ns, end_ns, np.full(len(wait), Part.RUNNING), work[row])
+    return [pieces.take(~may_wait), helped, _remainder(waits, wait, helped)]
+
+
+def _without_timer_rounding(profile: Profile, timeline: ThreadIntervals, legs: Legs, pieces: Pieces) -> list[Pieces]:
+    """A timer that is late only because the idle loop overslept has not been queued behind anything."""
+    timers = np.flatnonzero(legs.leg[pieces.leg] == Leg.TIMER)
+    late = pieces.take(timers)
+    span = timeline.row_at(legs.thread[late.leg], late.start_ns)
+    woken_ns = lookup(profile.timeline.end_ns, span, 0)
+    overslept = lookup(profile.timeline.kind, span, Kind.UNKNOWN) == Kind.WAIT
+    overslept &= woken_ns - late.start_ns <= _TIMER_ROUNDING_NS
+    late.end_ns = pieces.start_ns[timers] = np.where(overslept, np.minimum(woken_ns, late.end_ns), late.start_ns)
+    late.part[:] = Part.WAITING
+    return [pieces, late]

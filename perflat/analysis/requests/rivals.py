@@ -1,0 +1,107 @@
+"""What ran instead, while requests were queued or waited for the GIL."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from perflat.analysis.core.columns import Columns, Floats, Ints, group_rows, lookup
+from perflat.analysis.core.intervals import Coverage
+from perflat.analysis.core.profile import Kind, State
+from perflat.analysis.requests.intervals import ThreadIntervals, outside, share_waits
+from perflat.analysis.requests.latency import RequestProfile
+from perflat.analysis.requests.pieces import Part
+from perflat.analysis.requests.walk import Leg
+from perflat.recording import tables
+from perflat.recording.tables import SampleFlag, Source
+
+CONTESTED = ("gil", "pool", "event loop", "handed over")
+_GIL, _POOL, _LOOP, _HANDED_OVER = range(len(CONTESTED))
+
+
+@dataclass
+class Rivalry(Columns):
+    """The seconds add up to the waits asked about."""
+
+    contested: Ints  # An index into CONTESTED.
+    span: Ints  # What ran instead: a row of the timeline. -1 where nothing did, as while a worker wakes up.
+    request: Ints  # Whom that ran for, or -1.
+    seconds: Floats
+
+    @property
+    def part(self) -> Ints:
+        return np.where(self.contested == _GIL, Part.GIL, Part.QUEUED)
+
+
+@dataclass
+class _Occupants(Columns):
+    span: Ints
+    start_ns: Ints
+    end_ns: Ints
+
+
+class Rivals:
+    def __init__(self, followed: RequestProfile) -> None:
+        self._followed = followed
+        profile, runs = followed.profile, followed.paths.runs
+        self._runs = ThreadIntervals(followed.window, runs.thread, runs.start_ns, runs.end_ns)
+        spans, samples = profile.timeline, profile.recording.table(tables.SAMPLES)
+        holds_gil = lookup(samples["flags"], spans.sample, 0) & SampleFlag.HOLDS_GIL != 0
+        was_preempted = lookup(samples["source"], spans.sample, Source.BLOCKED) != Source.BLOCKED
+        is_active = (spans.state <= State.SPINNING) | (spans.state == State.RUNNABLE) & was_preempted
+        self._holders = np.flatnonzero(is_active & (holds_gil | (spans.kind == Kind.PYTHON)))
+
+    def of(self, piece_rows: Ints) -> Rivalry:
+        """Pieces of other parts than `queued` and `gil` are ignored."""
+        followed = self._followed
+        pieces = followed.pieces.take(piece_rows)
+        pieces = pieces.take(np.isin(pieces.part, [Part.QUEUED, Part.GIL]))
+        legs = followed.paths.legs.take(pieces.leg)
+        contested = np.select(
+            [pieces.part == Part.GIL, legs.leg == Leg.POOL, legs.leg == Leg.HAND_OVER],
+            [_GIL, _POOL, _HANDED_OVER],
+            _LOOP,
+        )
+        pid = lookup(followed.profile.threads.pid, legs.thread, -1)
+        place = np.select([contested == _GIL, contested == _POOL], [pid, legs.pool], legs.thread)
+        groups, example = group_rows(contested, place, pid)
+        members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+        found = [Rivalry(groups[:0], groups[:0], groups[:0], np.zeros(0))]
+        for rows, first in zip(members, example.tolist(), strict=False):
+            waits = (pieces.start_ns[rows], pieces.end_ns[rows])
+            found.append(self._share(contested[first], place[first], pid[first], *waits))
+        return Rivalry.concatenate(found)
+
+    def _share(self, contested: int, place: int, pid: int, start_ns: Ints, end_ns: Ints) -> Rivalry:
+        busy = self._occupants(contested, place, Coverage(start_ns, end_ns))
+        seconds = share_waits(start_ns, end_ns, busy.start_ns, busy.end_ns)
+        if contested == _POOL:  # A worker that is free still needs the GIL to take the job.
+            free = outside(start_ns, end_ns, busy.start_ns, busy.end_ns)
+            holders = self._occupants(_GIL, pid, Coverage(*free))
+            seconds = np.append(seconds, share_waits(*free, holders.start_ns, holders.end_ns))
+            busy = _Occupants.concatenate([busy, holders])
+        spans, runs = self._followed.profile.timeline, self._followed.paths.runs
+        instant_ns = np.clip(spans.instant_ns[busy.span], busy.start_ns, busy.end_ns - 1)
+        request = lookup(runs.employer, self._runs.row_at(spans.owner[busy.span], instant_ns), -1)
+        unexplained = max((end_ns - start_ns).sum() / 1e9 - seconds.sum(), 0)
+        return Rivalry(
+            np.full(len(busy) + 1, contested),
+            np.append(busy.span, -1),
+            np.append(request, -1),
+            np.append(seconds, unexplained),
+        )
+
+    def _occupants(self, contested: int, place: int, waits: Coverage) -> _Occupants:
+        """The spans that held the GIL, the pool's workers or the one thread during the waits."""
+        followed = self._followed
+        spans, window = followed.profile.timeline, followed.window
+        if contested == _GIL:
+            span = self._holders[followed.profile.threads.pid[spans.thread[self._holders]] == place]
+            found = _Occupants(span, spans.start_ns[span], spans.end_ns[span])
+        elif contested == _POOL:
+            jobs = followed.paths.jobs.take(followed.paths.jobs.employer == place)
+            jobs = jobs.take(waits.within(jobs.start_ns, jobs.end_ns) > 0)
+            found = _Occupants(*followed.timeline.meet(jobs.thread, jobs.start_ns, jobs.end_ns)[1:])
+        else:
+            whole = (np.array([value]) for value in (place, window.start_ns, window.end_ns))
+            found = _Occupants(*followed.timeline.meet(*whole)[1:])
+        return found.take(waits.within(found.start_ns, found.end_ns) > 0)

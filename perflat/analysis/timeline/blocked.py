@@ -1,0 +1,174 @@
+"""Each thread's time off the CPU: blocked, with a stack and a reason, or ready and kept waiting."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from perflat.analysis.core.columns import Columns, Ints, Mask, lookup, ratio, sum_by
+from perflat.analysis.core.intervals import differs_from_next, differs_from_previous, nearest_in_group
+from perflat.analysis.core.profile import Kind, Spans, State
+from perflat.analysis.core.tree import ROOT
+from perflat.analysis.ingest.frames import marker
+from perflat.analysis.ingest.observed import Observed
+from perflat.analysis.ingest.stacks import RUNNABLE
+from perflat.analysis.timeline.running import CpuAxis
+from perflat.recording import tables
+from perflat.recording.tables import Reason, Source, Switch
+
+_SHORT_BLOCK_NS = 10_000_000  # The slow tick can miss these, and reads every longer one.
+_LENGTH_CLASSES = 64  # Two to each doubling.
+_NOTABLE_QUEUEING_NS = 20_000  # Less is what any wake-up takes.
+
+
+@dataclass
+class _Gaps(Columns):
+    thread: Ints
+    start_ns: Ints
+    end_ns: Ints
+    began_with: Ints  # A Switch.
+
+
+def off_cpu_spans(observed: Observed, axis: CpuAxis, running: Spans) -> Spans:
+    gaps = _find_gaps(observed, axis)
+    read, is_own = _reads(observed, gaps)
+    # Where switch records were lost, a read still shows that the thread was blocked.
+    gaps.began_with[is_own] = Switch.OUT_BLOCKED
+    is_blocked = gaps.began_with == Switch.OUT_BLOCKED
+    woken_ns = np.where(is_blocked, gaps.end_ns - _queueing_after_wake_ns(observed, gaps), gaps.start_ns)
+
+    samples, stacks = observed.samples, observed.stacks
+    before = observed.window.latest(running.thread, running.start_ns, gaps.thread, gaps.start_ns)
+    after = observed.window.latest(running.thread, running.start_ns, gaps.thread, gaps.end_ns)
+    beside = np.where(before >= 0, before, after)
+    stack = lookup(running.stack, beside, ROOT)
+    # The thread has left whatever native code its last sample was in, unless it was preempted there.
+    python = stacks.python_part(stack)
+    moved_on = (gaps.began_with != Switch.OUT_PREEMPTED) | (lookup(running.kind, beside, 0) == Kind.UNKNOWN)
+    stack = np.where(read >= 0, lookup(samples.stack, read, ROOT), np.where(moved_on, python, stack))
+    sample = np.where((read >= 0) | moved_on, read, lookup(running.sample, beside, -1)).astype(np.int32)
+    reason = lookup(samples.reason, read, Reason.OTHER)
+
+    def spans(rows: Mask, start_ns: Ints, end_ns: Ints, state: State, kind: Ints | Kind, stack: Ints) -> Spans:
+        count, thread = int(rows.sum()), gaps.thread[rows].astype(np.int32)
+        return Spans(
+            thread=thread,
+            start_ns=start_ns[rows],
+            end_ns=end_ns[rows],
+            state=np.full(count, state, np.int8),
+            kind=np.full(count, kind, np.int8),
+            reason=(reason * is_blocked)[rows] * np.int8(state == State.BLOCKED),
+            stack=stack,
+            owner=thread,
+            sample=sample[rows],
+            instant_ns=(start_ns[rows] + end_ns[rows]) // 2,
+            cpu=np.full(count, -1, np.int16),
+            cpu_seconds=np.zeros(count),
+        )
+
+    waits, lost = is_blocked & (woken_ns > gaps.start_ns), gaps.began_with == Switch.LOST
+    ready = ~lost & (gaps.end_ns > woken_ns)
+    wait_stack, lost_stack = stacks.with_wait(stack[waits], reason[waits]), stack[lost]
+    lost_stack = stacks.with_frame(lost_stack, marker("[no switch records]"))
+    return Spans.concatenate(
+        [
+            spans(waits, gaps.start_ns, woken_ns, State.BLOCKED, wait_kind(reason[waits]), wait_stack),
+            spans(lost, gaps.start_ns, gaps.end_ns, State.BLOCKED, Kind.UNKNOWN, lost_stack),
+            spans(
+                ready,
+                woken_ns,
+                gaps.end_ns,
+                State.RUNNABLE,
+                Kind.RUNNABLE,
+                stacks.with_frame(stack[ready], RUNNABLE),
+            ),
+        ]
+    )
+
+
+def wait_kind(reason: Ints) -> Ints:
+    return np.where(reason == Reason.GIL, Kind.GIL, Kind.WAIT).astype(np.int8)
+
+
+def _find_gaps(observed: Observed, axis: CpuAxis) -> _Gaps:
+    runs, threads = axis.runs, observed.threads
+    next_start_ns = np.where(differs_from_next(runs.thread), threads.end_ns[runs.thread], np.roll(runs.start_ns, -1))
+    first = differs_from_previous(runs.thread)
+    first_run_ns = threads.end_ns.copy()
+    first_run_ns[runs.thread[first]] = runs.start_ns[first]
+    # A new thread is ready from birth. One that was there before we looked is taken to be asleep.
+    is_new = observed.census.is_forked & (threads.start_ns > observed.window.start_ns)
+    at_birth = np.where(is_new, Switch.OUT_PREEMPTED, Switch.OUT_BLOCKED).astype(np.int8)
+    if not observed.recording.meta.get("has_switches", True):
+        at_birth[:] = Switch.LOST
+    gaps = _Gaps.concatenate(
+        [
+            _Gaps(np.arange(len(threads), dtype=np.int32), threads.start_ns, first_run_ns, at_birth),
+            _Gaps(runs.thread, runs.end_ns, next_start_ns, runs.ended_by),
+        ]
+    )
+    gaps = gaps.take(gaps.end_ns > gaps.start_ns)
+    return gaps.take(np.argsort(observed.window.key(gaps.thread, gaps.start_ns), kind="stable"))
+
+
+def _reads(observed: Observed, gaps: _Gaps) -> tuple[Ints, Mask]:
+    """The sample that stands for each block, or -1, and whether it was read in that very block.
+
+    The tick finds a short block with a chance in proportion to its length, so the blocks that it found are
+    a fair sample of those of the same length that it missed. Each of those borrows from the nearest such.
+    """
+    samples = observed.samples
+    read = np.full(len(gaps), -1, np.int32)
+    for source in (Source.BLOCKED, Source.AWAITING):
+        rows = observed.rows_from(source)
+        gap = observed.window.latest(gaps.thread, gaps.start_ns, samples.thread[rows], samples.time_ns[rows])
+        inside = (gap >= 0) & (samples.time_ns[rows] <= lookup(gaps.end_ns, gap, 0))
+        inside &= lookup(gaps.began_with, gap, 0) != Switch.OUT_PREEMPTED
+        read[gap[inside]] = rows[inside]
+    is_own = read >= 0
+    length_ns = gaps.end_ns - gaps.start_ns
+    short = np.flatnonzero((gaps.began_with == Switch.OUT_BLOCKED) & (length_ns < _SHORT_BLOCK_NS))
+    group = gaps.thread[short].astype(np.int64) * _LENGTH_CLASSES + (2 * np.log2(length_ns[short])).astype(np.int64)
+    order = np.argsort(group, kind="stable")
+    short, group = short[order], group[order]
+    found, missed = np.flatnonzero(is_own[short]), np.flatnonzero(~is_own[short])
+    alike = nearest_in_group(group[found], found, group[missed], missed)
+    thread = group // _LENGTH_CLASSES
+    nearest_length = nearest_in_group(thread[found], group[found], thread[missed], group[missed])
+    read[short[missed]] = lookup(read[short[found]], np.where(alike >= 0, alike, nearest_length), -1)
+    return read, is_own
+
+
+def _queueing_after_wake_ns(observed: Observed, gaps: _Gaps) -> Ints:
+    """How much of each block's end the thread was awake already, and waiting for a CPU.
+
+    The kernel reports no wake-ups. But it adds up each thread's time in the run queue, and what
+    preemptions do not explain of that belongs to the blocks that ended between two readings.
+    """
+    window, records = observed.window, observed.recording.table(tables.SCHEDSTATS)
+    time_ns = records["time_ns"].astype(np.int64)
+    thread = observed.census.finder.rows(records["tid"], time_ns)
+    known = np.flatnonzero(thread >= 0)
+    order = known[np.lexsort((time_ns[known], thread[known]))]
+    thread, time_ns, total_ns = thread[order], time_ns[order], records["queued_ns"][order].astype(np.int64)
+    first = differs_from_previous(thread)
+    # A thread that is older than the recording has queued for who knows what before its first reading.
+    from_birth = observed.census.is_forked[thread] & (observed.threads.start_ns[thread] > window.start_ns)
+    queued_ns = np.where(first, total_ns * from_birth, total_ns - np.roll(total_ns, 1))
+
+    def reading_after(of_thread: Ints, at_ns: Ints) -> Ints:
+        row = np.searchsorted(window.key(thread, time_ns), window.key(of_thread, at_ns))
+        return np.where(np.append(thread, -1)[row] == of_thread, row, len(thread))
+
+    count = len(thread) + 1
+    reading, length_ns = reading_after(gaps.thread, gaps.end_ns), gaps.end_ns - gaps.start_ns
+    displacements = observed.recording.table(tables.DISPLACEMENTS)
+    displaced_at_ns = displacements["time_ns"].astype(np.int64)
+    displaced_thread = observed.census.finder.rows(displacements["tid"], displaced_at_ns)
+    explained_ns = sum_by(reading, length_ns * (gaps.began_with == Switch.OUT_PREEMPTED), count)
+    explained_ns += sum_by(reading_after(displaced_thread, displaced_at_ns), displacements["duration_ns"], count)
+    rest_ns = np.maximum(np.append(queued_ns, 0) - explained_ns, 0)
+
+    room_ns = np.minimum(length_ns, rest_ns[reading]) * (gaps.began_with == Switch.OUT_BLOCKED)
+    share = np.minimum(ratio(rest_ns, sum_by(reading, room_ns, count)), 1)
+    result_ns = (room_ns * share[reading]).astype(np.int64)
+    return np.where(result_ns >= _NOTABLE_QUEUEING_NS, result_ns, 0)

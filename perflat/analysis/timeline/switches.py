@@ -1,0 +1,90 @@
+"""Rule 1: each thread's stretches on a CPU, from the context switches."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from perflat.analysis.core.columns import Columns, Ints, lookup
+from perflat.analysis.core.intervals import differs_from_next, differs_from_previous
+from perflat.analysis.ingest.observed import Observed
+from perflat.recording import tables
+from perflat.recording.tables import Switch
+
+
+@dataclass
+class Runs(Columns):
+    """Sorted by thread and then time. A run includes the moments in which the helper displaced the thread."""
+
+    thread: Ints
+    start_ns: Ints
+    end_ns: Ints
+    cpu: Ints
+    ended_by: Ints  # A Switch. LOST also stands for not knowing.
+
+
+def find_runs(observed: Observed, ticks: Ints) -> Runs:
+    """`ticks` are the samples taken on a CPU: each lies in one of the runs returned."""
+    runs = _tidied(observed, _from_switches(observed))
+    samples = observed.samples
+    run = observed.window.latest(runs.thread, runs.start_ns, samples.thread[ticks], samples.time_ns[ticks])
+    stray = (samples.time_ns[ticks] > lookup(runs.end_ns, run, 0)) & (samples.source[ticks] == tables.Source.TIMER)
+    if not stray.any():
+        return runs
+    # Their switch records were lost, or never asked for. The sample still proves a period on the CPU.
+    rows, run = ticks[stray], run[stray]
+    thread, time_ns = samples.thread[rows], samples.time_ns[rows]
+    start_ns = np.maximum(time_ns - observed.period_ns, lookup(runs.end_ns, run, 0))
+    previous_ns = np.where(differs_from_previous(thread), 0, np.roll(time_ns, 1))
+    unbroken = start_ns - previous_ns < observed.period_ns // 2
+    start_ns = np.where(unbroken, np.maximum(previous_ns, lookup(runs.end_ns, run, 0)), start_ns)
+    guessed = Runs(thread, start_ns, time_ns, samples.cpu[rows], np.full(len(rows), Switch.LOST, np.int8))
+    return _tidied(observed, Runs.concatenate([runs, guessed]))
+
+
+def _from_switches(observed: Observed) -> Runs:
+    """Follows each CPU, since a launched thread has no first switch-in and an exiting one no last out."""
+    window, threads = observed.window, observed.threads
+    records = observed.recording.table(tables.SWITCHES)
+    # perf.data may not name the CPU. Then each thread is followed on its own.
+    lane = np.where(records["cpu"] == tables.NO_CPU, tables.NO_CPU + records["tid"], records["cpu"])
+    order = np.lexsort((records["time_ns"], lane))
+    time_ns = records["time_ns"][order].astype(np.int64)
+    cpu, event = records["cpu"][order].astype(np.int16), records["event"][order].astype(np.int8)
+    thread = observed.census.finder.rows(records["tid"][order], time_ns).astype(np.int32)
+    event[thread < 0] = Switch.LOST
+    first, last = differs_from_previous(lane[order]), differs_from_next(lane[order])
+
+    ins = np.flatnonzero(event == Switch.IN)
+    following = np.minimum(ins + 1, len(event) - 1)
+    paired = ~last[ins] & (event[following] != Switch.IN)
+    paired &= (thread[following] == thread[ins]) | (event[following] == Switch.LOST)
+    entered = Runs(
+        thread[ins],
+        time_ns[ins],
+        np.where(last[ins], window.end_ns, time_ns[following]),
+        cpu[ins],
+        np.where(paired, event[following], Switch.LOST).astype(np.int8),
+    )
+
+    unpaired = (event == Switch.OUT_BLOCKED) | (event == Switch.OUT_PREEMPTED)
+    unpaired[following[paired]] = False
+    outs = np.flatnonzero(unpaired)
+    # The thread came on at its birth if this is its first record. Otherwise its samples must say when.
+    first_record_ns = np.full(len(threads), np.iinfo(np.int64).max)
+    np.minimum.at(first_record_ns, thread[thread >= 0], time_ns[thread >= 0])
+    from_birth = (first_record_ns[thread[outs]] == time_ns[outs]) & (first[outs] | (event[outs - 1] != Switch.LOST))
+    free_since_ns = np.where(first[outs], window.start_ns, time_ns[outs - 1])
+    start_ns = np.where(from_birth, free_since_ns, time_ns[outs] - 1)
+    return Runs.concatenate([entered, Runs(thread[outs], start_ns, time_ns[outs], cpu[outs], event[outs])])
+
+
+def _tidied(observed: Observed, runs: Runs) -> Runs:
+    """Sorted, within each thread's life, and never overlapping for one thread."""
+    window, threads = observed.window, observed.threads
+    runs.start_ns = np.maximum(runs.start_ns, threads.start_ns[runs.thread])
+    runs.end_ns = np.minimum(runs.end_ns, threads.end_ns[runs.thread])
+    runs = runs.take(runs.end_ns > runs.start_ns)
+    runs = runs.take(np.argsort(window.key(runs.thread, runs.start_ns), kind="stable"))
+    next_start_ns = np.where(differs_from_next(runs.thread), window.end_ns, np.roll(runs.start_ns, -1))
+    runs.end_ns = np.minimum(runs.end_ns, next_start_ns)
+    return runs.take(runs.end_ns > runs.start_ns)

@@ -1,0 +1,73 @@
+"""Weighs a timeline: the wall-clock model."""
+
+import numpy as np
+
+from perflat.analysis.core.columns import Ints
+from perflat.analysis.core.intervals import overlaps
+from perflat.analysis.core.occupancy import Occupancy
+from perflat.analysis.core.profile import Charges, Kind, Spans, State
+from perflat.analysis.ingest.observed import Observed
+from perflat.analysis.ingest.stacks import UNSAMPLED
+from perflat.analysis.weights.idle import IdleTime, idle_charges
+from perflat.analysis.weights.teams import settle_teams
+
+# Cutting spans wherever the level changes can multiply them by the number of CPUs. Past this many extra
+# rows, a span has the level of its middle. Its latency is exact either way.
+_MOST_CUTS = 1_000_000
+_NOTABLE_UNSEEN_SHARE = 0.02
+
+
+def weigh(observed: Observed, timeline: Spans) -> Charges:
+    useful = timeline.state == State.RUNNING
+    occupancy = Occupancy(observed.window, timeline.start_ns[useful], timeline.end_ns[useful])
+    work = _on_cpu_charges(timeline, occupancy)
+    idle = IdleTime(observed, timeline).charges(*occupancy.idle())
+    parts = [idle]
+    if (work.owner != work.thread).any():
+        parts.append(settle_teams(observed, timeline, occupancy, work, idle))
+    if observed.recording.meta.get("backend") == "poll":
+        parts.append(_unseen_cpu(observed, work))
+    work.extend(parts)
+    return work
+
+
+def _unseen_cpu(observed: Observed, work: Charges) -> Charges:
+    """What the kernel counted for the command and polling missed: threads and processes that were too brief."""
+    window, total_seconds = observed.window, observed.recording.meta.get("rusage_cpu_seconds", 0)
+    seconds = np.array([total_seconds - work.cpu_seconds.sum()])
+    seconds = seconds[(seconds > _NOTABLE_UNSEEN_SHARE * total_seconds) & (window.end_ns > window.start_ns)]
+    first, count = np.zeros(len(seconds), np.int32), len(seconds)
+    stack, kind = observed.stacks.with_frame(first, UNSAMPLED), np.full(count, Kind.UNKNOWN, np.int8)
+    charges = idle_charges(first, np.full(count, window.start_ns), np.full(count, window.end_ns), stack, kind)
+    charges.latency_seconds, charges.cpu_seconds = np.zeros(count), seconds
+    return charges
+
+
+def _cut_at_levels(timeline: Spans, occupancy: Occupancy) -> tuple[Ints, Ints, Ints]:
+    rows = np.flatnonzero(timeline.state <= State.SPINNING).astype(np.int32)
+    start_ns, end_ns, edges_ns = timeline.start_ns[rows], timeline.end_ns[rows], occupancy.edges_ns
+    cuts = np.searchsorted(edges_ns, end_ns).sum() - np.searchsorted(edges_ns, start_ns, "right").sum()
+    if cuts > _MOST_CUTS:
+        return rows, start_ns, end_ns
+    pieces = overlaps(start_ns, end_ns, edges_ns[:-1], edges_ns[1:])
+    return rows[pieces.query], pieces.start, pieces.end
+
+
+def _on_cpu_charges(timeline: Spans, occupancy: Occupancy) -> Charges:
+    rows, start_ns, end_ns = _cut_at_levels(timeline, occupancy)
+    portion = (end_ns - start_ns) / (timeline.end_ns[rows] - timeline.start_ns[rows])
+    return Charges(
+        thread=timeline.thread[rows],
+        owner=timeline.owner[rows],
+        start_ns=start_ns,
+        end_ns=end_ns,
+        instant_ns=timeline.instant_ns[rows],
+        stack=timeline.stack[rows],
+        kind=timeline.kind[rows],
+        reason=timeline.reason[rows],
+        sample=timeline.sample[rows],
+        cpu=timeline.cpu[rows],
+        parallelism=occupancy.level_at((start_ns + end_ns) // 2).astype(np.int16),
+        latency_seconds=occupancy.share_ns(start_ns, end_ns) * (timeline.state[rows] == State.RUNNING) / 1e9,
+        cpu_seconds=timeline.cpu_seconds[rows] * portion,
+    )

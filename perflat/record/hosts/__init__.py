@@ -1,0 +1,1 @@
+"""What this machine allows and limits, and the advice that follows from it."""

@@ -1,0 +1,1 @@
+"""Converts the files that Linux perf wrote into recordings."""

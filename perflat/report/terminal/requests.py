@@ -1,0 +1,208 @@
+"""`perflat requests`, as text, JSON and CSV."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+from rich.console import Console
+
+from perflat.analysis.core.columns import Ints
+from perflat.analysis.core.profile import Profile
+from perflat.analysis.requests.latency import HOW_TO_MARK, RequestProfile
+from perflat.analysis.requests.summary import PARTS, STATUSES, Explainer, Row, name_row, request_rows
+from perflat.analysis.requests.tail import FEWEST_REQUESTS
+from perflat.report.writing import output
+from perflat.report.writing.output import format_duration, format_percent, print_heading, print_table, print_text
+
+_NAMES_LISTED = 20
+_NAMES_EXPLAINED = 3
+_ROWS_SHOWN = 5
+_STACKS_PER_PART = 3
+_FRAMES_SHOWN = 4
+_SMALLEST_SHARE = 0.01
+_PART_TITLES = ["GIL" if part == "gil" else part.capitalize() for part in PARTS]
+_CSV_COLUMNS = ["id", "name", "status", "error", "pid", "start_seconds", "latency_seconds"]
+
+
+def write_requests(profile: Profile, name: str | None, request_id: int | None, tail: float, output_format: str) -> None:
+    followed = RequestProfile(profile)
+    warnings = [*profile.warnings, *followed.paths.warnings]
+    if len(followed.requests) or name is not None or request_id is not None:
+        rows = followed.select(name, request_id, None)
+    else:
+        rows = np.zeros(0, np.int64)
+        warnings.append(f"The recording holds no requests. {HOW_TO_MARK}")
+    groups = followed.by_name(rows)
+    if output_format == "csv":
+        flat = (
+            {**row, **{f"{part}_seconds": row["parts"][part] for part in PARTS}} for row in request_rows(followed, rows)
+        )
+        output.write_csv([*_CSV_COLUMNS, *(f"{part}_seconds" for part in PARTS)], flat)
+        return
+    names = [name_row(followed, *group) for group in groups.items()]
+    explainer = Explainer(followed)
+    for summary in names if output_format == "json" else names[:_NAMES_EXPLAINED]:
+        members = groups[summary["name"]]
+        summary["tail"] = explainer.tail(members, tail)
+        summary["stacks"], summary["instead"] = explainer.stacks(members), explainer.instead(members)
+    if output_format == "json":
+        output.write_json({"warnings": warnings, "names": names, "rows": request_rows(followed, rows)})
+    else:
+        _print_text(followed, rows, names, warnings)
+
+
+def _print_text(followed: RequestProfile, rows: Ints, names: list[Row], warnings: list[str]) -> None:
+    console = output.make_console()
+    wall = format_duration(followed.profile.wall_seconds)
+    print_text(
+        console,
+        f"{len(rows):,} of {len(followed.requests):,} requests, recorded over {wall}"
+        if len(rows) < len(followed.requests)
+        else f"Requests: {len(rows):,}, recorded over {wall}",
+        "bold",
+    )
+    output.print_warnings(console, warnings)
+    if not names:
+        return
+    if len(rows) > 1:
+        _print_names(console, names)
+        for summary in names[:_NAMES_EXPLAINED]:
+            _print_tail(console, summary)
+    slowest = rows[np.argsort(-followed.latency_seconds[rows], kind="stable")[:_ROWS_SHOWN]]
+    _print_requests(console, request_rows(followed, slowest))
+    for summary in names[:_NAMES_EXPLAINED]:
+        _print_stacks(console, summary)
+        _print_instead(console, summary)
+    console.line()
+    print_text(
+        console,
+        "Look closer with --request NAME or --request-id ID. `perflat report` takes both, and --tail 99.",
+        "dim",
+    )
+
+
+def _split(row: Row, whole: float) -> list[str]:
+    return [format_percent(row["parts"][part], whole) for part in PARTS]
+
+
+def _print_names(console: Console, names: list[Row]) -> None:
+    listed = names[:_NAMES_LISTED]
+    times = ["p50", "p90", "p99", "max"]
+    unusual = [status for status in STATUSES[1:] if any(row["statuses"][status] for row in listed)]
+    print_heading(console, "Latency")
+    cells = [
+        [
+            f"{row['count']:,}",
+            *(format_duration(row[f"{time}_seconds"]) for time in times),
+            *(f"{row['statuses'][status]:,}" for status in unusual),
+            row["name"],
+        ]
+        for row in listed
+    ]
+    print_table(console, ["Count", "p50", "p90", "p99", "Max", *map(str.capitalize, unusual), "Name"], cells)
+    print_heading(console, "Average split")
+    cells = [[format_duration(row["avg_seconds"]), *_split(row, row["avg_seconds"]), row["name"]] for row in listed]
+    print_table(console, ["Avg", *_PART_TITLES, "Name"], cells)
+    if len(names) > len(listed):
+        print_text(console, f"{len(names) - len(listed):,} more names are in --format json.", "dim")
+
+
+def _print_tail(console: Console, summary: Row) -> None:
+    tail = summary["tail"]
+    print_heading(console, f"Tail of {summary['name']}: the slowest against the median")
+    if tail is None:
+        print_text(console, f"There is no tail: that takes {FEWEST_REQUESTS} requests, of different latencies.")
+        return
+    cells = [
+        [
+            f"{group['count']:,}",
+            format_duration(group["avg_seconds"]),
+            *(format_duration(group["parts"][part]) for part in PARTS),
+            label,
+        ]
+        for label, group in ((f"p{tail['percentile']:g}+", tail["slowest"]), ("median", tail["median"]))
+    ]
+    print_table(console, ["Count", "Avg", *_PART_TITLES, "Group"], cells)
+    console.line()
+    gap = tail["slowest"]["avg_seconds"] - tail["median"]["avg_seconds"]
+    extras = [row for row in tail["rows"][:_ROWS_SHOWN] if row["extra_seconds"] >= _SMALLEST_SHARE * gap]
+    cells = [
+        [
+            format_duration(row["extra_seconds"]),
+            format_duration(row["instead_seconds"]),
+            row["part"],
+            _describe_extra(row),
+        ]
+        for row in extras
+    ]
+    print_table(console, ["Extra", "Ran instead", "Mostly", "Function"], cells, name_columns=(2, 3))
+
+
+def _describe_extra(row: Row) -> str:
+    place = f" ({os.path.basename(row['file'])}:{row['line']})" if row["line"] else ""
+    inner = f" in {row['stack'][-1]}" if row["stack"][-1] != row["function"] else ""
+    return f"{row['function']}{place}{inner}"
+
+
+def _print_requests(console: Console, rows: list[Row]) -> None:
+    print_heading(console, "Slowest requests" if len(rows) > 1 else "Request")
+    cells = [
+        [
+            str(row["id"]),
+            format_duration(row["latency_seconds"]),
+            *_split(row, row["latency_seconds"]),
+            _title(row),
+        ]
+        for row in rows
+    ]
+    print_table(console, ["Id", "Latency", *_PART_TITLES, "Name"], cells)
+
+
+def _title(row: Row) -> str:
+    if row["status"] == "ok":
+        return str(row["name"])
+    return f"{row['name']} ({' '.join(filter(None, [row['status'], row['error']]))})"
+
+
+def _chain(stack: Sequence[str]) -> str:
+    return " > ".join(stack if len(stack) <= _FRAMES_SHOWN else ["...", *stack[-_FRAMES_SHOWN:]])
+
+
+def _print_stacks(console: Console, summary: Row) -> None:
+    print_heading(console, f"Stacks of {summary['name']}, per request")
+    whole = summary["avg_seconds"]
+    cells, styles = [], []
+    for part, seconds in summary["parts"].items():
+        if seconds < _SMALLEST_SHARE * whole:
+            continue
+        stacks = [row for row in summary["stacks"] if row["part"] == part][:_STACKS_PER_PART]
+        lines = [(seconds, part)] + [
+            (row["seconds"], "  " + _chain(row["stack"]))
+            for row in stacks
+            if row["seconds"] >= _SMALLEST_SHARE * seconds
+        ]
+        cells += [[format_duration(time), format_percent(time, whole), text] for time, text in lines]
+        styles += ["bold"] + [""] * (len(lines) - 1)
+    print_table(console, ["Time", "Share", "Part and stack"], cells, row_styles=styles)
+
+
+def _print_instead(console: Console, summary: Row) -> None:
+    smallest = _SMALLEST_SHARE * summary["avg_seconds"]
+    rows = [row for row in summary["instead"] if row["seconds"] >= smallest]
+    if not rows:
+        return
+    # A long queue must not crowd out who held the GIL.
+    shown = [row for row in rows if row["waited_for"] != "gil"][:_ROWS_SHOWN]
+    shown += [row for row in rows if row["waited_for"] == "gil"][:_STACKS_PER_PART]
+    employers = {None: "no request", summary["name"]: "same name"}
+    print_heading(console, f"What ran instead of {summary['name']}, per request")
+    cells = [
+        [
+            format_duration(row["seconds"]),
+            row["waited_for"],
+            employers.get(row["ran_for"], row["ran_for"]),
+            _chain(row["stack"]),
+        ]
+        for row in shown
+    ]
+    print_table(console, ["Time", "Waited for", "Ran for", "Stack"], cells, name_columns=(1, 2, 3))

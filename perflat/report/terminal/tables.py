@@ -1,0 +1,125 @@
+"""The report's header, and its flat and nested tables of latency beside CPU."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+from rich.console import Console
+
+from perflat.analysis.query.rows import WEIGHTS, Totals, sorted_rows, with_cores
+from perflat.report.selection import Selection
+from perflat.report.writing.output import format_duration, format_percent, print_table, print_text, print_warnings
+
+_LONGEST_COMMAND = 160
+_NUMBERS_COLUMNS = 40
+_COLUMNS_PER_KEY = 13
+
+
+class Line(NamedTuple):
+    weights: Mapping[Any, Any]
+    names: Sequence[str]
+    style: str = ""
+
+
+class Layout(NamedTuple):
+    """How rows are ordered, and which are large enough to show."""
+
+    totals: Totals
+    by_latency: bool
+    percent_limit: float
+
+    def shown(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """A row that is large in either column stays, so that spin shows among rows sorted by latency."""
+        limit = self.percent_limit / 100
+        large = rows["latency_seconds"] >= limit * max(self.totals.latency_seconds, 1e-12)
+        large |= rows["cpu_seconds"] >= limit * max(self.totals.cpu_seconds, 1e-12)
+        return sorted_rows(rows[large], self.by_latency)
+
+
+def print_header(console: Console, selection: Selection) -> None:
+    first, summary, totals = selection.profiles[0], selection.summary(), selection.totals
+    command = shlex.join(map(str, first.recording.meta.get("command") or [])) or first.recording.name
+    if len(command) > _LONGEST_COMMAND:
+        command = command[: _LONGEST_COMMAND - 3] + "..."
+    print_text(console, command, "bold")
+    if len(selection.profiles) > 1:
+        print_text(console, f"{len(selection.profiles)} recordings, each weighed on its own. Times are their sums.")
+    if selection.scope:
+        print_text(console, f"Only {selection.scope}.")
+    times = {"Wall": selection.wall_seconds, "CPU": totals.cpu_seconds, "Spin": totals.spin_seconds}
+    if first.backend == "perf":
+        times["Overhead"] = summary["overhead_seconds"]
+    print_text(console, "   ".join(f"{name} {format_duration(seconds)}" for name, seconds in times.items()))
+    lost = summary["lost_samples"] + summary["lost_switches"]
+    print_text(
+        console,
+        f"{summary['samples']:,} samples at {1e9 / first.period_ns:.0f} Hz ({summary['backend']} backend), margin of "
+        f"error {selection.margin_points:.1f} points, {lost:,} lost",
+        "dim",
+    )
+    if first.model == "perf":
+        print_text(console, "By perf's rule: spinning counts as work, and idle time is left out.")
+    print_warnings(console, selection.warnings)
+
+
+def print_lines(console: Console, layout: Layout, titles: Sequence[str], lines: Sequence[Line]) -> None:
+    totals = layout.totals
+    decimals = 3 if max(totals.latency_seconds, totals.cpu_seconds) < 100 else 1
+
+    def cells(weights: Mapping[Any, Any]) -> list[str]:
+        latency, cpu = weights["latency_seconds"], weights["cpu_seconds"]
+        return [
+            format_percent(latency, totals.latency_seconds),
+            f"{latency:.{decimals}f}",
+            format_percent(cpu, totals.cpu_seconds),
+            f"{cpu:.{decimals}f}",
+            f"{weights['cores']:.1f}" if latency > 0 else "-",
+        ]
+
+    headers = ["Latency", "s", "CPU", "s", "Cores"]
+    rows = [[*cells(line.weights), *line.names] for line in lines]
+    names = range(len(headers), len(headers) + len(titles))
+    print_table(console, [*headers, *titles], rows, names, [line.style for line in lines])
+
+
+def title_of(key: str) -> str:
+    return key.upper() if key in ("pid", "tid", "cpu", "dso") else key.capitalize()
+
+
+def print_flat(console: Console, layout: Layout, rows: pd.DataFrame, keys: Sequence[str]) -> None:
+    shown = layout.shown(rows)
+    titles = [title_of(key) for key in keys]
+    lines = [Line(row, [str(row[key]) for key in keys]) for row in shown.to_dict("records")]
+    if len(keys) > (console.width - _NUMBERS_COLUMNS) // _COLUMNS_PER_KEY:  # Too many to stand side by side.
+        titles, lines = [" / ".join(titles)], [line._replace(names=[" / ".join(line.names)]) for line in lines]
+    print_lines(console, layout, titles, lines)
+    print_omitted(console, layout, len(rows) - len(shown))
+
+
+def print_omitted(console: Console, layout: Layout, count: int) -> None:
+    if count:
+        text = f"{count:,} more row{'s' * (count > 1)} under {layout.percent_limit:g}% (--percent-limit 0 shows all)."
+        print_text(console, text, "dim")
+
+
+def summed_by(rows: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+    return with_cores(rows.groupby(list(keys), sort=False, as_index=False)[list(WEIGHTS)].sum())
+
+
+def print_hierarchy(console: Console, layout: Layout, levels: Sequence[pd.DataFrame], keys: Sequence[str]) -> None:
+    """`levels` holds the rows for the first key, for the first two, and so on."""
+    beneath: dict[tuple[Any, ...], list[Mapping[Any, Any]]] = {}
+    for depth, rows in enumerate(levels):
+        for row in layout.shown(rows).to_dict("records"):
+            beneath.setdefault(tuple(row[key] for key in keys[:depth]), []).append(row)
+
+    def lines(path: tuple[Any, ...]) -> Iterator[Line]:
+        for row in beneath.get(path, []):
+            value = row[keys[len(path)]]
+            yield Line(row, ["  " * len(path) + str(value)], "" if path else "bold")
+            yield from lines((*path, value))
+
+    shown = list(lines(()))
+    print_lines(console, layout, [" / ".join(map(title_of, keys))], shown)
+    print_omitted(console, layout, sum(map(len, levels)) - len(shown))

@@ -1,0 +1,44 @@
+"""Prints each process and thread, with how it spent its time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+
+from perflat.analysis.query.thread_times import STATE_COLUMNS
+from perflat.report.writing.output import print_table, print_text
+
+_COLUMNS = ["latency_seconds", *STATE_COLUMNS[:2], "imbalance_seconds", *STATE_COLUMNS[2:]]
+_HEADERS = ["Latency", "Run", "Spin", "Imbal.", "GIL", "Wait", "Runnable", "Thread"]
+_MOST_LISTED = 40
+
+
+def print_threads(console: Console, rows: pd.DataFrame, show_all: bool) -> None:
+    """`rows` come sorted. A process stands where its first thread does."""
+
+    def cells(row: Mapping[Any, Any], name: str) -> list[str]:
+        return [*(f"{row[column]:.2f}" for column in _COLUMNS), name]
+
+    listed = rows if show_all else rows.head(_MOST_LISTED)
+    by_process = [column for column in ("rank", "pid") if column in rows]
+    processes = rows.groupby(by_process, sort=False)
+    lines, styles = [], []
+    for key, threads in listed.groupby(by_process, sort=False):
+        every = processes.get_group(key)
+        pid, name = every["pid"].iloc[0], every.sort_values("tid")["comm"].iloc[0]
+        title = f"{pid} {name}" + (f", rank {key[0]}" if len(by_process) > 1 else "")
+        lines.append(cells(every[_COLUMNS].sum().to_dict(), title))
+        styles.append("bold")
+        if len(every) > 1:
+            lines += [cells(row, f"  {row['tid']} {row['comm']}") for row in threads.to_dict("records")]
+            styles += [""] * len(threads)
+    print_table(console, _HEADERS, lines, row_styles=styles)
+    if len(listed) < len(rows):
+        print_text(console, f"{len(rows) - len(listed):,} more threads (--percent-limit 0 shows all).", "dim")
+    print_text(
+        console,
+        "In seconds. A process has the sum of its threads. Imbalance is the part of a caller's spin in which a "
+        "worker was still busy. Runnable is ready but without a CPU.",
+        "dim",
+    )
