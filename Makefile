@@ -40,7 +40,7 @@ helper: .venv/installed
 	$(MAKE) -s -C native all WERROR=$(WERROR)
 	$(BIN)/python -m compileall -q perflat
 
-# docs/architecture.md lists the system packages that these and the heavy tests need.
+# .ci/run lists the system packages that these and the heavy tests need.
 tools: .venv/frameworks-installed
 	scripts/get-pythons $(TOOLS)/pythons
 	scripts/get-perf $(abspath $(TOOLS))/perf
