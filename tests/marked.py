@@ -2,7 +2,7 @@
 
 from perflat.probes.transport import text_pieces
 from perflat.recording import tables
-from perflat.recording.events import EVENTS, OPERATORS, TEXT_PIECES, Event, Span
+from perflat.recording.events import EVENTS, OPERATORS, TEXT_PIECES, Event, OperatorKind
 from tests.synthetic import MAIN, Synthetic, ns
 
 
@@ -30,7 +30,7 @@ class Marked(Synthetic):
             self.event(Event.END_IN_LOOP, end, call, flops, tid=tid)
         return call
 
-    def operator(self, name, start, end, kind=Span.OPERATOR, node="", shapes="", tid=MAIN, **figures):
+    def operator(self, name, start, end, kind=OperatorKind.OPERATOR, node="", shapes="", tid=MAIN, **figures):
         texts = {"name": self.text(name), "node": self.text(node), "shapes": self.text(shapes)}
         self.add(OPERATORS, start_ns=ns(start), end_ns=ns(end), tid=tid, kind=kind, **texts, **figures)
 

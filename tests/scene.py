@@ -8,7 +8,7 @@
 
 import os
 
-from perflat.recording.events import EVENTS, OPERATORS, Event, Span
+from perflat.recording.events import EVENTS, OPERATORS, Event, OperatorKind
 from perflat.recording.request_events import Outcome
 from tests.analysis.requests.scenario import Scenario
 from tests.synthetic import MAIN, ns
@@ -46,7 +46,7 @@ def add_region(run, name, start, end, inside=0):
 
 
 def add_operator(run, name, start, end):
-    run.add(OPERATORS, start_ns=ns(start), end_ns=ns(end), name=run.text(name), tid=MAIN, kind=Span.OPERATOR)
+    run.add(OPERATORS, start_ns=ns(start), end_ns=ns(end), name=run.text(name), tid=MAIN, kind=OperatorKind.OPERATOR)
 
 
 def make_scene(folder, preprocess_ms=400, **meta):

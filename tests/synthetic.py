@@ -81,7 +81,7 @@ class Synthetic:
         return self.rows[tables.SWITCHES][-1]
 
     def blocked(self, tid, time, stack, reason=Reason.SLEEP, subject=0):
-        """The slow tick's read of a thread that is off the CPU at that time."""
+        """The scan's read of a thread that is off the CPU at that time."""
         self.sample(tid, time, stack, Source.BLOCKED, reason=reason, subject=subject)
 
     def sample(self, tid, time, stack, source=Source.TIMER, **fields):

@@ -14,7 +14,7 @@ from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.timeline.blocked import off_cpu_spans
 from perflat.analysis.timeline.polled import polled_timeline
 from perflat.analysis.timeline.running import CpuAxis, running_spans
-from perflat.analysis.timeline.switches import find_runs
+from perflat.analysis.timeline.switches import find_on_cpu_intervals
 from perflat.analysis.weights.perf_rule import weigh_as_perf
 from perflat.analysis.weights.wall_clock import weigh
 from perflat.recording import tables
@@ -55,8 +55,8 @@ def build_profile(
         frames=observed.stacks.frames,
         tree=tree,
         threads=observed.threads,
-        thread_names=observed.census.names,
-        comms=observed.census.comms,
+        thread_names=observed.thread_names,
+        comms=observed.comms,
         thread_titles=[],
         timeline=timeline,
         charges=charges,
@@ -72,9 +72,9 @@ def build_profile(
 
 
 def _switched_timeline(observed: Observed) -> Spans:
-    ticks = observed.rows_from(Source.TIMER, Source.MISSED_TICK)
-    axis = CpuAxis(observed, find_runs(observed, ticks))
-    timeline = running_spans(observed, axis, ticks)
+    on_cpu = observed.rows_from(Source.TIMER, Source.MISSED_TICK)
+    axis = CpuAxis(observed, find_on_cpu_intervals(observed, on_cpu))
+    timeline = running_spans(observed, axis, on_cpu)
     timeline.extend([off_cpu_spans(observed, axis, timeline)])
     return timeline
 

@@ -28,7 +28,7 @@ EVENTS = table("EVNT", time_ns="<u8", subject="<u8", link="<u8", name="<u8", tid
 TEXT_PIECES = table("PNAM", id="<u8", text=("u1", 53), length="u1", piece="u1", written="u1")
 
 
-class Span(IntEnum):
+class OperatorKind(IntEnum):
     """The kinds of OPERATORS."""
 
     OPERATOR = 1

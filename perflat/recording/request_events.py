@@ -1,7 +1,8 @@
 """The records that follow requests. perflat/probes/request_events.py writes them.
 
-A run is a stretch in which one thread works for a request. A strand is a task, a job or a thread: its runs
-follow one another. A ticket links a run to the moment that made it ready. Texts are ids, as in events.py.
+An activation is a stretch in which one thread works for a request. A strand is a task, a job or a thread: its
+activations follow one another. A ticket links an activation to the moment that made it ready. Texts are ids, as in
+events.py.
 """
 
 from enum import IntEnum
@@ -17,10 +18,10 @@ REQUEST_EVENTS = table(
 class RequestEvent(IntEnum):
     """With what `first`, `second` and `detail` hold."""
 
-    BEGIN = 1  # The name, and the strand. It starts a run.
+    BEGIN = 1  # The name, and the strand. It starts an activation.
     END = 2  # The final name, the error's name, and the Outcome.
-    ENTER = 3  # The ticket or 0, and the strand. It starts a run.
-    LEAVE = 4  # Nothing, the site, and the Leaving. It ends this thread's run.
+    ENTER = 3  # The ticket or 0, and the strand. It starts an activation.
+    LEAVE = 4  # Nothing, the site, and the Leaving. It ends this thread's activation.
     POST = 5  # The ticket, the pool or 0, and the Queue with its flags. `tid` caused it, or is 0.
     WORKER_BUSY = 6  # Nothing, and the pool. These two belong to no request.
     WORKER_IDLE = 7
@@ -42,7 +43,7 @@ class Leaving(IntEnum):
 
 
 class Queue(IntEnum):
-    """What stands between a ticket and its run."""
+    """What stands between a ticket and its activation."""
 
     POOL = 0
     LOOP = 1

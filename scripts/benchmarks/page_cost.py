@@ -87,7 +87,7 @@ def write_recording(path: Path, is_worst_case: bool) -> Path:
             end_ns=call_ns + rng.integers(1, step_ns, OPERATOR_CALLS),
             name=rng.integers(1, 27, OPERATOR_CALLS),
             tid=100,
-            kind=events.Span.OPERATOR,
+            kind=events.OperatorKind.OPERATOR,
         ),
         events.TEXT_PIECES: records(events.TEXT_PIECES, 26, id=range(1, 27), text=np.arange(65, 91)[:, None], length=1),
     }

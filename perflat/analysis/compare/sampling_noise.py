@@ -20,7 +20,7 @@ from perflat.analysis.query.keys import charge_labels
 from perflat.analysis.query.rows import tabulate
 from perflat.analysis.query.stack_keys import STACK_KEYS, stack_labels
 
-_SLOW_TICK_SECONDS = 0.01  # A shorter wait may have borrowed its stack from one that the tick found.
+_SHORT_WAIT_SECONDS = 0.01  # A shorter wait may have borrowed its stack from one that the scan found.
 
 
 def sampling_variances(profile: Profile, keys: Sequence[str], children: bool) -> pd.DataFrame:
@@ -39,8 +39,8 @@ def sampling_variances(profile: Profile, keys: Sequence[str], children: bool) ->
 
     latency, cpu = per_visit(charges.latency_seconds), per_visit(charges.cpu_seconds)
     length = per_visit((charges.end_ns - charges.start_ns) / 1e9)
-    is_short_wait = (cpu == 0) & (length < _SLOW_TICK_SECONDS * np.bincount(visit, minlength=len(first)))
-    resolution = np.where(is_short_wait, max(period_seconds, _SLOW_TICK_SECONDS), period_seconds)
+    is_short_wait = (cpu == 0) & (length < _SHORT_WAIT_SECONDS * np.bincount(visit, minlength=len(first)))
+    resolution = np.where(is_short_wait, max(period_seconds, _SHORT_WAIT_SECONDS), period_seconds)
     visits = replace(
         charges.take(first),
         latency_seconds=np.minimum(latency, resolution * ratio(latency, length)) ** 2,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from perflat.analysis.core.columns import Columns, Floats, Ints
+from perflat.analysis.core.columns import Columns, Floats, Ints, Mask
 from perflat.analysis.core.tree import StackTree
 from perflat.recording.file import Recording
 
@@ -54,6 +54,8 @@ class Threads(Columns):
     start_ns: Ints
     end_ns: Ints
     creator: Ints  # A row of this table, or -1.
+    process: Ints  # The row of its process's first thread.
+    is_forked: Mask  # Whether its birth was recorded.
 
 
 @dataclass

@@ -138,7 +138,7 @@ def _read_beside(observed: Observed, libraries: Libraries, thread: Ints, time_ns
     """The Python stacks that the helper read at the workers' samples."""
     samples, window = observed.samples, observed.window
     reads = np.flatnonzero(samples.source == Source.CALLER)
-    worker = observed.census.finder.rows(samples.subject[reads], samples.time_ns[reads])
+    worker = observed.thread_at(samples.subject[reads], samples.time_ns[reads])
     work = window.latest(thread, time_ns, worker, samples.time_ns[reads])
     stack = observed.stacks.python_part(samples.stack[reads])
     real = (work >= 0) & (time_ns[work] == samples.time_ns[reads]) & (stack != ROOT)
@@ -152,7 +152,7 @@ def _read_beside(observed: Observed, libraries: Libraries, thread: Ints, time_ns
 
 def callers_at(observed: Observed, spans: Spans, rows: Ints, thread: Ints, time_ns: Ints) -> Candidates:
     """Pairs each (worker thread, time) with those of these spans, of its own process, that hold the time."""
-    window, process = observed.window, observed.census.process
+    window, process = observed.window, observed.threads.process
     rows = rows[observed.is_caller[spans.thread[rows]] & (observed.stacks.python_part(spans.stack[rows]) != ROOT)]
     key = window.key(process[thread], time_ns)
     order = np.argsort(key, kind="stable")

@@ -20,7 +20,7 @@ _SLACK = 1.25
 
 def attach_to_main_threads(observed: Observed, spans: Spans) -> None:
     """Sets `owner` and `stack` of such pools' useful spans, and notes the functions that they share."""
-    stacks, main = observed.stacks, observed.census.process
+    stacks, main = observed.stacks, observed.threads.process
     is_worker = ~observed.is_caller & ~observed.may_serve_python
     is_working = spans.state == State.RUNNING
     work = np.flatnonzero(is_working & is_worker[spans.thread])
@@ -60,4 +60,4 @@ def _works_in_step(observed: Observed, spans: Spans, work: Ints, is_shared: Mask
     goes_idle = is_idle & ~differs_from_previous(spans.thread) & np.roll(spans.state == State.RUNNING, 1)
     in_step: Mask = np.bincount(spans.thread[goes_idle], minlength=count) >= _FEWEST_JOBS
     in_step &= shared_ns >= _SHARED_SHARE * worked_ns
-    return in_step & (worked_ns <= _SLACK * joined_ns[observed.census.process])
+    return in_step & (worked_ns <= _SLACK * joined_ns[observed.threads.process])

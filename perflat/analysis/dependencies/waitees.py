@@ -16,7 +16,7 @@ _WOKEN_BY_A_THREAD = [Reason.LOCK, Reason.PIPE, Reason.SOCKET]
 class Waitees:
     def __init__(self, observed: Observed, timeline: Spans) -> None:
         self._observed, self._timeline = observed, timeline
-        threads, window, process = observed.threads, observed.window, observed.census.process
+        threads, window, process = observed.threads, observed.window, observed.threads.process
         children = np.flatnonzero((threads.pid == threads.tid) & (threads.creator >= 0))
         self._children = children[np.argsort(window.key(process[threads.creator[children]], threads.end_ns[children]))]
 
@@ -41,7 +41,7 @@ class Waitees:
         observed, timeline = self._observed, self._timeline
         thread, end_ns, reason = timeline.thread[spans], timeline.end_ns[spans], timeline.reason[spans]
         subject = lookup(observed.samples.subject, timeline.sample[spans], 0)
-        waitee = observed.census.finder.rows(subject, end_ns)
+        waitee = observed.thread_at(subject, end_ns)
         waitee[(subject == 0) | ~np.isin(reason, [Reason.CHILD, Reason.LOCK])] = -1
         for_child = (waitee < 0) & (reason == Reason.CHILD)
         waitee[for_child] = self._child_that_ended(
@@ -52,7 +52,7 @@ class Waitees:
         return np.where(waitee == thread, -1, waitee)
 
     def _child_that_ended(self, thread: Ints, start_ns: Ints, end_ns: Ints) -> Ints:
-        threads, process = self._observed.threads, self._observed.census.process
+        threads, process = self._observed.threads, self._observed.threads.process
         exit_ns = threads.end_ns[self._children]
         parent = process[threads.creator[self._children]]
         child = self._observed.window.latest(parent, exit_ns, process[thread], end_ns)

@@ -12,7 +12,7 @@ from perflat.analysis.core.tree import ROOT
 from perflat.analysis.ingest.frames import marker
 from perflat.analysis.ingest.spin import spinning_samples
 from perflat.analysis.ingest.stacks import Stacks
-from perflat.analysis.ingest.threads import take_census
+from perflat.analysis.ingest.threads import ThreadFinder, read_threads
 from perflat.recording import tables
 from perflat.recording.file import Recording
 from perflat.recording.tables import NO_CPU, Reason, Source
@@ -41,8 +41,8 @@ class Observed:
         self.period_ns = int(recording.meta.get("period_ns", 0))
         if not self.period_ns:
             raise recording.damaged("it ends before the first sample")
-        self.census = take_census(recording, self.window)
-        self.threads = self.census.threads
+        self.threads, self.thread_names, self.comms = read_threads(recording, self.window)
+        self.thread_at = ThreadFinder(self.threads, self.window).rows
         self.stacks = Stacks(recording, interpreter_frames)
         self.samples = self._read_samples(spin_rules)
         # A pool's thread may call back into Python now and then, so the majority of its samples decides.
@@ -52,7 +52,7 @@ class Observed:
         runs_python = 2 * python_samples > np.bincount(self.samples.thread[known], minlength=count)
         # Threads that may ask a pool for work, as opposed to the pool's own.
         self.is_caller: Mask = runs_python | (self.threads.pid == self.threads.tid)
-        in_python_process = np.isin(self.census.process, self.census.process[python_samples > 0])
+        in_python_process = np.isin(self.threads.process, self.threads.process[python_samples > 0])
         self.may_serve_python: Mask = in_python_process & ~self.is_caller
         # The functions that a main thread without Python runs together with its pool, once they are known.
         self.team_frames: Ints = np.zeros(0, np.int32)
@@ -88,7 +88,7 @@ class Observed:
         is_spin, is_yield = spinning_samples(self.recording, spin_rules)
         kind[is_spin] = Kind.SPIN
         return Samples(
-            thread=self.census.finder.rows(records["tid"], time_ns).astype(np.int32),
+            thread=self.thread_at(records["tid"], time_ns).astype(np.int32),
             time_ns=time_ns,
             source=records["source"],
             stack=stack,

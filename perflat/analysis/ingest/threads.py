@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from perflat.analysis.core.columns import Ints, Mask, lookup
+from perflat.analysis.core.columns import Ints, lookup
 from perflat.analysis.core.intervals import Window
 from perflat.analysis.core.profile import ThreadNames, Threads
 from perflat.recording import tables
@@ -92,17 +92,8 @@ class ThreadFinder:
         return np.where(number < 0, -1, self._rows[np.maximum(latest, first)])
 
 
-@dataclass
-class Census:
-    threads: Threads
-    names: ThreadNames
-    comms: list[str]
-    is_forked: Mask
-    process: Ints  # Per thread: the row of its process's first thread.
-    finder: ThreadFinder
-
-
-def take_census(recording: Recording, window: Window) -> Census:
+def read_threads(recording: Recording, window: Window) -> tuple[Threads, ThreadNames, list[str]]:
+    """The threads, the names that each had, and the texts of those names."""
     replay = _Replay(window)
     tasks = recording.table(tables.TASKS)
     for time_ns, pid, tid, parent_tid, event, name in tasks[np.argsort(tasks["time_ns"], kind="stable")].tolist():
@@ -117,12 +108,12 @@ def take_census(recording: Recording, window: Window) -> Census:
         replay.begin(root_pid, root_pid, window.start_ns, "")
     if len(replay.threads) * window.stride >= 1 << 62:
         raise recording.damaged("its threads times its length pass the limit of 140 years")
-    return _tabulated(replay.threads, window)
+    return _tabulated(replay.threads)
 
 
-def _tabulated(rows: list[_Thread], window: Window) -> Census:
+def _tabulated(rows: list[_Thread]) -> tuple[Threads, ThreadNames, list[str]]:
     columns = np.array([(row.pid, row.tid, row.start_ns, row.end_ns, row.creator) for row in rows], np.int64)
-    threads = Threads(*columns.T.copy())
+    pid, tid, start_ns, end_ns, creator = columns.T.copy()
     comms: dict[str, int] = {}
     names = [(row.row, since, comms.setdefault(name, len(comms))) for row in rows for since, name in row.names]
     leaders: dict[int, int] = {}
@@ -131,11 +122,6 @@ def _tabulated(rows: list[_Thread], window: Window) -> Census:
         if row.pid not in leaders or (row.is_forked and row.pid == row.tid):
             leaders[row.pid] = row.row
         process.append(leaders[row.pid])
-    return Census(
-        threads,
-        ThreadNames(*np.array(names, np.int64).T.copy()),
-        list(comms),
-        np.array([row.is_forked for row in rows]),
-        np.array(process, np.int32),
-        ThreadFinder(threads, window),
-    )
+    is_forked = np.array([row.is_forked for row in rows])
+    threads = Threads(pid, tid, start_ns, end_ns, creator, np.array(process, np.int32), is_forked)
+    return threads, ThreadNames(*np.array(names, np.int64).T.copy()), list(comms)

@@ -16,7 +16,7 @@ class CpuTime(NamedTuple):
 
     total_seconds: Floats
     useful_seconds: Floats
-    spin_seconds: Floats  # Also of the pool's idle workers, whose spin is in neither of the others.
+    spin_seconds: Floats  # Also of the pool's idle threads, whose spin is in neither of the others.
 
 
 def calls_of_charges(profile: Profile, stretches: Stretches) -> Ints:

@@ -8,8 +8,8 @@ from perflat.analysis.core.columns import Floats, Ints, Labels, lookup
 from perflat.analysis.core.intervals import without_overlap
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.marks.nesting import NO_CALL, Axis, Nest, Stretches, per_call
-from perflat.analysis.marks.region_calls import probe_axis, read_spans, text_labels
-from perflat.recording.events import OPERATORS, Span, read_texts
+from perflat.analysis.marks.region_calls import probe_axis, read_operator_rows, text_labels
+from perflat.recording.events import OPERATORS, OperatorKind, read_texts
 
 
 @dataclass(frozen=True)
@@ -26,29 +26,29 @@ class OperatorCalls:
     is_placed: bool  # Whether some calls' starts are inferred.
     gaps: Stretches  # Each stretch's `call` is a code of `gap_names`.
     gap_names: list[str]
-    runs: Stretches  # Each stretch's `call` numbers its graph.
+    graph_runs: Stretches  # Each stretch's `call` numbers its graph.
     loose_position: Ints  # Where memory was allocated or freed outside any operator.
     loose_bytes: Floats
 
 
 def read_operators(profile: Profile) -> OperatorCalls:
     axis = probe_axis(profile)
-    records, start, end = read_spans(axis, profile.recording.table(OPERATORS))
+    records, start, end = read_operator_rows(axis, profile.recording.table(OPERATORS))
     texts = read_texts(profile.recording) if len(records) else {}
     kind = records["kind"]
 
-    def stretches_of(span: Span, values: Ints) -> Stretches:
-        rows, starts, ends = without_overlap(start[kind == span], end[kind == span])
+    def stretches_of(wanted: OperatorKind, values: Ints) -> Stretches:
+        rows, starts, ends = without_overlap(start[kind == wanted], end[kind == wanted])
         return Stretches(starts, ends, values[rows], values[rows])
 
-    rows = np.flatnonzero((kind == Span.OPERATOR) | (kind == Span.PLACED_OPERATOR))
+    rows = np.flatnonzero((kind == OperatorKind.OPERATOR) | (kind == OperatorKind.PLACED_OPERATOR))
     nest = Nest.by_containment(start[rows], end[rows])
     flops = nest.totals_unless_given(records["flops"][rows].astype(np.float64))
     kept_as = _merge_redispatches(nest, records["name"][rows], records["node"][rows])
     is_kept = kept_as == np.arange(len(rows))
     new_row = (np.cumsum(is_kept) - 1)[kept_as]
     calls = records[rows[is_kept]]
-    gap_names = text_labels(records["name"][kind == Span.GAP], texts)
+    gap_names = text_labels(records["name"][kind == OperatorKind.GAP], texts)
     return OperatorCalls(
         axis=axis,
         nest=Nest(nest.start[is_kept], nest.end[is_kept], lookup(new_row, nest.parent[is_kept], NO_CALL)),
@@ -57,12 +57,14 @@ def read_operators(profile: Profile) -> OperatorCalls:
         shapes=text_labels(calls["shapes"], texts),
         flops=flops[is_kept],
         self_bytes=per_call(new_row, records["self_bytes"][rows], len(calls)),
-        is_placed=bool((kind == Span.PLACED_OPERATOR).any()),
-        gaps=stretches_of(Span.GAP, gap_names.codes),
+        is_placed=bool((kind == OperatorKind.PLACED_OPERATOR).any()),
+        gaps=stretches_of(OperatorKind.GAP, gap_names.codes),
         gap_names=list(map(str, gap_names.values)),
-        runs=stretches_of(Span.RUN, np.unique(records["node"][kind == Span.RUN], return_inverse=True)[1]),
-        loose_position=start[kind == Span.MEMORY],
-        loose_bytes=records["self_bytes"][kind == Span.MEMORY].astype(np.float64),
+        graph_runs=stretches_of(
+            OperatorKind.RUN, np.unique(records["node"][kind == OperatorKind.RUN], return_inverse=True)[1]
+        ),
+        loose_position=start[kind == OperatorKind.MEMORY],
+        loose_bytes=records["self_bytes"][kind == OperatorKind.MEMORY].astype(np.float64),
     )
 
 

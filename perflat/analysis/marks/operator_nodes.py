@@ -29,7 +29,7 @@ class Places(Columns):
 
 def place_calls(operators: OperatorCalls, calls: Ints) -> Places:
     """`calls` are outermost ones, in their order."""
-    start, runs = operators.nest.start[calls], operators.runs
+    start, runs = operators.nest.start[calls], operators.graph_runs
     name, node = operators.name.codes[calls], operators.node.codes[calls]
     run = np.searchsorted(runs.start, start, "right") - 1
     run[lookup(runs.end, run, -1) < start] = NO_RUN

@@ -8,7 +8,7 @@ import pandas as pd
 from perflat.analysis.core.columns import Floats, Ints, Labels, Mask, group_rows, lookup
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.marks.nesting import NO_CALL, Axis, Nest, Stretches, nesting_order, signed
-from perflat.recording.events import EVENTS, OPERATORS, Event, Span, read_texts
+from perflat.recording.events import EVENTS, OPERATORS, Event, OperatorKind, read_texts
 from perflat.recording.file import Records
 
 LOST_NAME = "[name lost]"
@@ -48,7 +48,7 @@ def text_labels(ids: Ints, texts: dict[int, str]) -> Labels:
     return Labels(codes[id_codes], values.tolist())
 
 
-def read_spans(axis: Axis, records: Records) -> tuple[Records, Ints, Ints]:
+def read_operator_rows(axis: Axis, records: Records) -> tuple[Records, Ints, Ints]:
     """The rows of OPERATORS within the profile's time, in nesting order, with their places on the axis."""
     window = axis.window
     start_ns, end_ns = signed(records["start_ns"]), signed(records["end_ns"])
@@ -70,7 +70,7 @@ def read_regions(profile: Profile) -> RegionCalls:
     return RegionCalls(axis, layer.nest, layer.stretches, name, layer.flops, layer.is_finished)
 
 
-def _thread_regions(axis: Axis, marks: Records, spans: Records) -> _Layer:
+def _thread_regions(axis: Axis, marks: Records, operators: Records) -> _Layer:
     """The marked regions and the ranges, which nest by time alone."""
     window, time_ns = axis.window, signed(marks["time_ns"])
     thread = axis.threads(marks["tid"], time_ns)
@@ -85,7 +85,7 @@ def _thread_regions(axis: Axis, marks: Records, spans: Records) -> _Layer:
 
     end_ns = np.where(closing >= 0, time_ns[closing], np.maximum(axis.lifetimes_ns(thread)[1], time_ns))
     calls = np.flatnonzero(is_begin & (end_ns >= window.start_ns) & (time_ns < window.end_ns))
-    ranges, range_start, range_end = read_spans(axis, spans[spans["kind"] == Span.RANGE])
+    ranges, range_start, range_end = read_operator_rows(axis, operators[operators["kind"] == OperatorKind.RANGE])
     start = np.append(window.key(thread[calls], time_ns[calls]), range_start)
     end = np.append(window.key(thread[calls], end_ns[calls]), range_end)
     order = nesting_order(start, end)

@@ -11,7 +11,7 @@ STATE_COLUMNS = ("running_seconds", "spinning_seconds", "gil_seconds", "waiting_
 
 
 def imbalance_seconds(profile: Profile) -> Floats:
-    """Per thread, its spin while a worker was still busy on its behalf."""
+    """Per thread, its spin while a pool thread was still busy on its behalf."""
     timeline, window = profile.timeline, Window(profile.start_ns, profile.end_ns)
     helping = np.flatnonzero((timeline.owner != timeline.thread) & (timeline.state == State.RUNNING))
     owner = timeline.owner[helping]

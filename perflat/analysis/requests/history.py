@@ -1,4 +1,4 @@
-"""Replays one request's events into runs, strands and tickets. recording/request_events.py defines them."""
+"""Replays one request's events into activations, strands and tickets. recording/request_events.py defines them."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -18,13 +18,13 @@ _FINISHED = int(Leaving.FINISHED)
 
 @dataclass(slots=True, eq=False)
 class Strand:
-    runs: list["Run"] = field(default_factory=list)
+    activations: list["Activation"] = field(default_factory=list)
     tickets: list["Ticket"] = field(default_factory=list)  # Those that it posted.
 
-    def run_at(self, time_ns: int) -> "Run | None":
-        """The last run that started before then."""
-        count = bisect_left(self.runs, time_ns, key=attrgetter("start_ns"))
-        return self.runs[count - 1] if count else None
+    def activation_at(self, time_ns: int) -> "Activation | None":
+        """The last activation that started before then."""
+        count = bisect_left(self.activations, time_ns, key=attrgetter("start_ns"))
+        return self.activations[count - 1] if count else None
 
 
 @dataclass(slots=True, eq=False)
@@ -33,18 +33,18 @@ class Ticket:
     queue: int
     flags: int
     pool: int
-    poster: "Run | None"  # None if the cause lies outside the request.
-    run: "Run | None" = None
+    poster: "Activation | None"  # None if the cause lies outside the request.
+    activation: "Activation | None" = None
 
 
 @dataclass(slots=True, eq=False)
-class Run:
+class Activation:
     tid: int
     start_ns: int
     strand: Strand
     ticket: Ticket | None
-    previous: "Run | None"  # In its strand.
-    previous_on_thread: "Run | None"
+    previous: "Activation | None"  # In its strand.
+    previous_on_thread: "Activation | None"
     end_ns: int = NEVER_NS
     leaving: int = _FINISHED
     site: int = 0
@@ -53,9 +53,9 @@ class Run:
 @dataclass(slots=True)
 class History:
     name: int
-    runs: list[Run]  # In order. The first one began the request.
+    activations: list[Activation]  # In order. The first one began the request.
     end_ns: int = NEVER_NS
-    last_run: Run | None = None  # The one that ended the request, if that was seen.
+    last_activation: Activation | None = None  # The one that ended the request, if that was seen.
     outcome: int = Outcome.OPEN
     error: int = 0
 
@@ -63,8 +63,8 @@ class History:
 def replay(events: Sequence[Event]) -> History:
     """The events must be in order, and start with the request's BEGIN."""
     history = History(events[0][1], [])
-    latest: dict[int, Run] = {}  # By thread.
-    paused: dict[int, Run] = {}  # By strand.
+    latest: dict[int, Activation] = {}  # By thread.
+    paused: dict[int, Activation] = {}  # By strand.
     strand_ids: dict[int, int] = {}  # By thread.
     tickets: dict[int, Ticket] = {}
     for time_ns, first, second, tid, detail, kind in events:
@@ -76,12 +76,12 @@ def replay(events: Sequence[Event]) -> History:
             previous = paused.pop(second, None)
             strand = Strand() if previous is None else previous.strand
             ticket = tickets.pop(first, None)
-            run = latest[tid] = Run(tid, time_ns, strand, ticket, previous, before)
+            activation = latest[tid] = Activation(tid, time_ns, strand, ticket, previous, before)
             strand_ids[tid] = second
-            strand.runs.append(run)
-            history.runs.append(run)
+            strand.activations.append(activation)
+            history.activations.append(activation)
             if ticket is not None:
-                ticket.run = run
+                ticket.activation = activation
         elif kind == _POST:
             ticket = tickets[first] = Ticket(time_ns, detail & QUEUE_MASK, detail, second, running)
             if running is not None:
@@ -92,6 +92,6 @@ def replay(events: Sequence[Event]) -> History:
                 paused[strand_ids[tid]] = running
         elif kind == _END:
             history.name, history.error, history.outcome = first, second, min(detail, Outcome.CANCELLED)
-            history.end_ns, history.last_run = time_ns, running
+            history.end_ns, history.last_activation = time_ns, running
             break
     return history

@@ -42,10 +42,10 @@ class Legs(Columns):
 
 
 @dataclass
-class Shifts(Columns):
+class BusyIntervals(Columns):
     """Stretches in which a thread worked for a request, or for a pool."""
 
-    employer: Ints
+    busy_for: Ints  # A row of Requests, or a pool's id.
     thread: Ints
     start_ns: Ints
     end_ns: Ints
@@ -55,8 +55,8 @@ class Shifts(Columns):
 class Paths:
     requests: Requests
     legs: Legs
-    runs: Shifts  # All runs of each request, whether on its critical path or not.
-    jobs: Shifts  # When each pool's workers were busy.
+    activations: BusyIntervals  # All activations of each request, whether on its critical path or not.
+    jobs: BusyIntervals  # When each pool's threads were busy.
     texts: list[str]  # The first is empty.
     warnings: list[str]
 
@@ -67,27 +67,27 @@ def read_paths(profile: Profile) -> Paths:
     finder = ThreadFinder(profile.threads, Window(profile.start_ns, profile.end_ns))
     known_texts = read_texts(profile.recording)
     text_rows = {0: 0}
-    found, legs, runs = array("q"), array("q"), array("q")
+    found, legs, activations = array("q"), array("q"), array("q")
     unfollowed = 0
     ordered, bounds, limits_ns, missed = _events_by_request(profile, finder, events)
     for (first, last), limit_ns in zip(bounds, limits_ns, strict=True):
         history = replay(ordered[first:last].tolist())
-        row, begin = len(found) // 6, history.runs[0]
+        row, begin = len(found) // 6, history.activations[0]
         end_ns = max(limit_ns, begin.start_ns) if history.outcome == Outcome.OPEN else history.end_ns
-        unfollowed += history.outcome != Outcome.OPEN and history.last_run is None
-        for run in history.runs:
-            run.site = text_rows.setdefault(run.site, len(text_rows))
-            runs.extend((row, run.tid, run.start_ns, min(run.end_ns, end_ns)))
+        unfollowed += history.outcome != Outcome.OPEN and history.last_activation is None
+        for activation in history.activations:
+            activation.site = text_rows.setdefault(activation.site, len(text_rows))
+            activations.extend((row, activation.tid, activation.start_ns, min(activation.end_ns, end_ns)))
         Walk(legs, row, history, end_ns).finish()
         name, error = (text_rows.setdefault(text, len(text_rows)) for text in (history.name, history.error))
         found.extend((name, error, history.outcome, begin.tid, begin.start_ns, end_ns))
 
     texts = ["", *(known_texts.get(text, UNKNOWN_TEXT) for text in list(text_rows)[1:])]
     paths = Paths(
-        Requests(*_columns(found, 6)), Legs(*_columns(legs, LEG_FIELDS)), Shifts(*_columns(runs, 4)),
+        Requests(*_columns(found, 6)), Legs(*_columns(legs, LEG_FIELDS)), BusyIntervals(*_columns(activations, 4)),
         _pool_jobs(profile, events), texts, _warnings(missed, unfollowed),
     )  # fmt: skip
-    for table in (paths.requests, paths.runs, paths.jobs):
+    for table in (paths.requests, paths.activations, paths.jobs):
         table.thread = finder.rows(table.thread, table.start_ns)
     paths.legs.thread = finder.rows(paths.legs.thread, paths.legs.end_ns)
     return paths
@@ -121,12 +121,12 @@ def _events_by_request(
     return events[fields], bounds.tolist(), limits_ns.tolist(), missed
 
 
-def _pool_jobs(profile: Profile, events: Records) -> Shifts:
+def _pool_jobs(profile: Profile, events: Records) -> BusyIntervals:
     events = events[np.isin(events["kind"], [RequestEvent.WORKER_BUSY, RequestEvent.WORKER_IDLE])]
     events = events[np.lexsort((events["time_ns"], events["tid"]))]
     time_ns, tid = events["time_ns"].astype(np.int64), events["tid"].astype(np.int64)
     next_ns = np.where(np.append(tid[1:], -1) == tid, np.roll(time_ns, -1), profile.end_ns)
-    jobs = Shifts(events["second"].astype(np.int64), tid, time_ns, next_ns)
+    jobs = BusyIntervals(events["second"].astype(np.int64), tid, time_ns, next_ns)
     return jobs.take(events["kind"] == RequestEvent.WORKER_BUSY)
 
 

@@ -90,7 +90,7 @@ def _cut_by_timeline(profile: Profile, timeline: ThreadIntervals, legs: Legs, wh
 def _explain_unread_blocks(profile: Profile, paths: Paths, pieces: Pieces) -> None:
     """Decide between `gil` and `waiting` for blocks too short to have been read.
 
-    The timeline borrows from the thread's read blocks of about that length, among which a worker's idle ones
+    The timeline borrows from the thread's read blocks of about that length, among which a pool thread's idle ones
     would pass for `waiting`. Borrow in the same way, but only from requests of the same name.
     """
     spans, legs = profile.timeline, paths.legs

@@ -8,9 +8,9 @@ import numpy as np
 from perflat.analysis.core.columns import Floats, Ints, group_rows, lookup, sum_by
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.requests.code import OwnCode
+from perflat.analysis.requests.contention import CONTESTED, Contention
 from perflat.analysis.requests.latency import RequestProfile
 from perflat.analysis.requests.pieces import Part
-from perflat.analysis.requests.rivals import CONTESTED, Rivals
 from perflat.analysis.requests.tail import NOTHING_RAN, compare_tail
 from perflat.recording.request_events import Outcome
 
@@ -77,7 +77,7 @@ class Explainer:
     def __init__(self, followed: RequestProfile) -> None:
         self._followed = followed
         self._code = OwnCode(followed.profile)
-        self._rivals = Rivals(followed)
+        self._contention = Contention(followed)
 
     def stacks(self, rows: Ints) -> list[Row]:
         followed = self._followed
@@ -90,11 +90,11 @@ class Explainer:
 
     def instead(self, rows: Ints) -> list[Row]:
         followed = self._followed
-        rivalry = self._rivals.of(followed.pieces_of(rows))
+        held = self._contention.of(followed.pieces_of(rows))
         columns = (
-            lookup(followed.profile.timeline.stack, rivalry.span, ROOT),
-            rivalry.contested,
-            lookup(followed.requests.name, rivalry.request, -1),
+            lookup(followed.profile.timeline.stack, held.span, ROOT),
+            held.contested,
+            lookup(followed.requests.name, held.request, -1),
         )
         return [
             {
@@ -103,11 +103,11 @@ class Explainer:
                 "ran_for": None if name < 0 else followed.paths.texts[name],
                 "seconds": seconds,
             }
-            for (outline, contested, name), seconds in self._by_outline(columns, rivalry.seconds / len(rows))
+            for (outline, contested, name), seconds in self._by_outline(columns, held.seconds / len(rows))
         ]
 
     def tail(self, rows: Ints, percentile: float) -> Row | None:
-        comparison = compare_tail(self._followed, self._code, self._rivals, rows, percentile)
+        comparison = compare_tail(self._followed, self._code, self._contention, rows, percentile)
         if comparison is None:
             return None
         return {

@@ -14,9 +14,9 @@ from perflat.analysis.core.columns import Columns, Floats, Ints, Mask, lookup, s
 from perflat.analysis.core.profile import Frame, FrameType
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.requests.code import OwnCode
+from perflat.analysis.requests.contention import Contention
 from perflat.analysis.requests.latency import RequestProfile
 from perflat.analysis.requests.pieces import Part
-from perflat.analysis.requests.rivals import Rivals
 
 FEWEST_REQUESTS = 10
 NOTHING_RAN = "[nothing seen running]"
@@ -51,7 +51,7 @@ class _Blame(Columns):
 
 
 def compare_tail(
-    followed: RequestProfile, code: OwnCode, rivals: Rivals, rows: Ints, percentile: float
+    followed: RequestProfile, code: OwnCode, contention: Contention, rows: Ints, percentile: float
 ) -> TailComparison | None:
     """None if the requests are too few or too alike to have a tail."""
     latency = followed.latency_seconds[rows]
@@ -67,13 +67,13 @@ def compare_tail(
     stray_seconds = _STRAY_SHARE * np.minimum(slow_seconds / len(tail), np.median(latency))
     departure = code.outermost(usual_seconds / len(median) <= stray_seconds)
 
-    slow, usual = (_blame(followed, rivals, departure, chosen) for chosen in (tail, median))
+    slow, usual = (_blame(followed, contention, departure, chosen) for chosen in (tail, median))
     usual.seconds *= -1
     named = np.where(departure != ROOT, departure, code.innermost)
     return TailComparison(tail, median, _extras(code, named, _Blame.concatenate([slow, usual])))
 
 
-def _blame(followed: RequestProfile, rivals: Rivals, departure: Ints, rows: Ints) -> _Blame:
+def _blame(followed: RequestProfile, contention: Contention, departure: Ints, rows: Ints) -> _Blame:
     """Seconds per request."""
     stack, part = followed.stacks.stack, followed.pieces.part
     shares, pieces = followed.shares(rows), followed.pieces_of(rows)
@@ -82,13 +82,13 @@ def _blame(followed: RequestProfile, rivals: Rivals, departure: Ints, rows: Ints
     off_path = departure[stack[held_up]] != ROOT
     own = np.concatenate([shares.piece, held_up[off_path]])
     own_seconds = np.concatenate([shares.seconds, followed.pieces.take(held_up[off_path]).length_ns / 1e9])
-    rivalry = rivals.of(held_up[~off_path])
-    rival_stack = lookup(followed.profile.timeline.stack, rivalry.span, ROOT)
+    held = contention.of(held_up[~off_path])
+    holder_stack = lookup(followed.profile.timeline.stack, held.span, ROOT)
     return _Blame(
-        np.concatenate([stack[own], rival_stack]),
-        np.concatenate([part[own], rivalry.part]),
-        np.repeat([False, True], [len(own), len(rivalry)]),
-        np.concatenate([own_seconds, rivalry.seconds]) / len(rows),
+        np.concatenate([stack[own], holder_stack]),
+        np.concatenate([part[own], held.part]),
+        np.repeat([False, True], [len(own), len(held)]),
+        np.concatenate([own_seconds, held.seconds]) / len(rows),
     )
 
 

@@ -1,7 +1,7 @@
-"""Finds a request's critical path, by walking back from its end to whatever made each run ready.
+"""Finds a request's critical path, by walking back from its end to whatever made each activation ready.
 
 Of several jobs in parallel, only the one that woke the waiter is on the path, so nothing counts twice. The
-walk never leaves the request's own runs: where the cause lies outside it, the request was merely waiting.
+walk never leaves the request's own activations: where the cause lies outside it, the request was merely waiting.
 """
 
 from array import array
@@ -9,7 +9,7 @@ from bisect import bisect_right
 from enum import IntEnum
 from operator import attrgetter
 
-from perflat.analysis.requests.history import NEVER_NS, History, Run, Ticket
+from perflat.analysis.requests.history import NEVER_NS, Activation, History, Ticket
 from perflat.recording.request_events import AWAITED, INTERRUPTED, Leaving, Queue
 
 LEG_FIELDS = 7  # Request, start, end, Leg, tid, site, pool.
@@ -45,17 +45,21 @@ class Walk:
         self._legs = legs
         self._request = request
         self._history = history
-        self._begin_ns = history.runs[0].start_ns
+        self._begin_ns = history.activations[0].start_ns
         self._now_ns = end_ns
-        self._waiters: list[Run] = []  # The runs whose pauses we are inside, innermost last.
+        self._waiters: list[Activation] = []  # The activations whose pauses we are inside, innermost last.
 
     def finish(self) -> None:
-        run = self._history.last_run or self._resumed_waiter()
-        # A run is met at most a few times. The bound only stops a damaged recording from looping.
-        for _ in range(8 * len(self._history.runs)):
+        activation = self._history.last_activation or self._resumed_waiter()
+        # An activation is met at most a few times. The bound only stops a damaged recording from looping.
+        for _ in range(8 * len(self._history.activations)):
             if self._now_ns <= self._begin_ns:
                 return
-            run = self._cross_pause(run, is_interrupted=True) if run.end_ns < self._now_ns else self._cross_run(run)
+            activation = (
+                self._cross_pause(activation, is_interrupted=True)
+                if activation.end_ns < self._now_ns
+                else self._cross_activation(activation)
+            )
         self._add(self._begin_ns, Leg.AWAITING)
 
     def _add(self, start_ns: int, leg: int, tid: int = 0, pool: int = 0) -> None:
@@ -69,63 +73,63 @@ class Walk:
         is_blocked = bool(self._waiters) and self._waiters[-1].leaving == Leaving.BLOCKED
         self._add(start_ns, Leg.BLOCKED if is_blocked else Leg.AWAITING)
 
-    def _set_waiter(self, run: Run, paused: Run | None) -> None:
-        if self._waiters and self._waiters[-1].strand is run.strand:
+    def _set_waiter(self, activation: Activation, paused: Activation | None) -> None:
+        if self._waiters and self._waiters[-1].strand is activation.strand:
             self._waiters.pop()
         if paused is not None:
             self._waiters.append(paused)
 
-    def _cross_run(self, run: Run) -> Run:
-        """Go back over a run and its time in a queue, and return the run that came before on the path."""
-        self._add(run.start_ns, Leg.ON_THREAD, run.tid)
-        self._set_waiter(run, run.previous)
-        ticket = run.ticket
+    def _cross_activation(self, activation: Activation) -> Activation:
+        """Go back over an activation and its time in a queue, and return the one before it on the path."""
+        self._add(activation.start_ns, Leg.ON_THREAD, activation.tid)
+        self._set_waiter(activation, activation.previous)
+        ticket = activation.ticket
         if ticket is not None:
-            self._cross_queue(ticket, run)
+            self._cross_queue(ticket, activation)
         is_interrupted = ticket is not None and bool(ticket.flags & INTERRUPTED)
         if ticket is not None and ticket.poster is not None and not is_interrupted:
             return ticket.poster
         paused = self._resumed_waiter()
         return self._cross_pause(paused, is_interrupted) if paused.end_ns < self._now_ns else paused
 
-    def _cross_queue(self, ticket: Ticket, run: Run | None) -> None:
-        leg, tid = _QUEUE_LEGS.get(ticket.queue, Leg.WAKING), run.tid if run else 0
-        if run is not None and leg in (Leg.LOOP, Leg.TIMER):
-            self._cross_loop_queue(ticket.time_ns, leg, run)
-        elif run is not None or leg != Leg.WAKING:
+    def _cross_queue(self, ticket: Ticket, activation: Activation | None) -> None:
+        leg, tid = _QUEUE_LEGS.get(ticket.queue, Leg.WAKING), activation.tid if activation else 0
+        if activation is not None and leg in (Leg.LOOP, Leg.TIMER):
+            self._cross_loop_queue(ticket.time_ns, leg, activation)
+        elif activation is not None or leg != Leg.WAKING:
             self._add(ticket.time_ns, leg, tid, ticket.pool)
         else:
             self._add_wait(ticket.time_ns)
 
-    def _cross_loop_queue(self, start_ns: int, leg: int, run: Run) -> None:
+    def _cross_loop_queue(self, start_ns: int, leg: int, activation: Activation) -> None:
         """While the loop runs the request's other tasks, the request is running rather than queued."""
-        own = run.previous_on_thread
+        own = activation.previous_on_thread
         while own is not None and own.end_ns > start_ns:
-            self._add(own.end_ns, Leg.LOOP, run.tid)
-            self._add(max(own.start_ns, start_ns), Leg.ON_THREAD, run.tid)
+            self._add(own.end_ns, Leg.LOOP, activation.tid)
+            self._add(max(own.start_ns, start_ns), Leg.ON_THREAD, activation.tid)
             own = own.previous_on_thread
-        self._add(start_ns, leg, run.tid)
+        self._add(start_ns, leg, activation.tid)
 
-    def _resumed_waiter(self) -> Run:
+    def _resumed_waiter(self) -> Activation:
         """Where the innermost waiting strand stands now."""
         while self._waiters:
-            if run := self._waiters[-1].strand.run_at(self._now_ns):
-                return run
+            if activation := self._waiters[-1].strand.activation_at(self._now_ns):
+                return activation
             self._waiters.pop()
-        first = self._history.runs[0]
-        return first.strand.run_at(self._now_ns) or first
+        first = self._history.activations[0]
+        return first.strand.activation_at(self._now_ns) or first
 
-    def _cross_pause(self, paused: Run, is_interrupted: bool) -> Run:
-        """Go back from a moment when a strand is paused, and no run of the request is known to wake it."""
+    def _cross_pause(self, paused: Activation, is_interrupted: bool) -> Activation:
+        """Go back from a moment when a strand is paused, and no activation of the request is known to wake it."""
         self._set_waiter(paused, paused)
         ticket = self._awaited_ticket(paused, is_interrupted)
         if ticket is None:
             self._add_wait(paused.end_ns)
             return paused
-        started = ticket.run if ticket.run and ticket.run.start_ns < self._now_ns else None
-        job = started and started.strand.run_at(self._now_ns)
+        started = ticket.activation if ticket.activation and ticket.activation.start_ns < self._now_ns else None
+        job = started and started.strand.activation_at(self._now_ns)
         if job is None:
-            self._cross_queue(ticket, ticket.run)
+            self._cross_queue(ticket, ticket.activation)
             return ticket.poster or paused
         if job.leaving == Leaving.FINISHED and job.end_ns < self._now_ns:
             if ticket.queue == Queue.POOL and paused.leaving == Leaving.SUSPENDED:
@@ -134,7 +138,7 @@ class Walk:
                 self._add_wait(job.end_ns)
         return job
 
-    def _awaited_ticket(self, paused: Run, is_interrupted: bool) -> Ticket | None:
+    def _awaited_ticket(self, paused: Activation, is_interrupted: bool) -> Ticket | None:
         """The work that a paused strand was waiting for.
 
         A wait that was cut short was for the latest work still unfinished. Any other counts only work whose
@@ -144,20 +148,20 @@ class Walk:
         count = bisect_right(tickets, paused.end_ns, key=attrgetter("time_ns"))
         best, best_end_ns = None, paused.end_ns
         for ticket in tickets[max(count - _TICKETS_SEARCHED, 0) : count]:
-            run = ticket.run
-            if run is None:
+            activation = ticket.activation
+            if activation is None:
                 if is_interrupted and ticket.queue in (Queue.POOL, Queue.PROCESS_POOL, Queue.HAND_OVER):
                     best, best_end_ns = ticket, NEVER_NS
-            elif run.strand is not paused.strand and (is_interrupted or ticket.flags & AWAITED):
-                last = run.strand.runs[-1]
+            elif activation.strand is not paused.strand and (is_interrupted or ticket.flags & AWAITED):
+                last = activation.strand.activations[-1]
                 end_ns = last.end_ns if last.leaving == Leaving.FINISHED else NEVER_NS
                 if is_interrupted:
                     # A task that is woken, rather than started, is not this strand's work.
-                    counts = end_ns >= self._now_ns and (run.previous is None or ticket.flags & AWAITED)
+                    counts = end_ns >= self._now_ns and (activation.previous is None or ticket.flags & AWAITED)
                     end_ns = NEVER_NS
                 else:
                     # A worker may hand the result back from inside its `with` block.
-                    is_inside = ticket.queue == Queue.HAND_OVER and run.start_ns <= self._now_ns
+                    is_inside = ticket.queue == Queue.HAND_OVER and activation.start_ns <= self._now_ns
                     counts = end_ns <= self._now_ns or is_inside
                 if counts and end_ns >= best_end_ns:
                     best, best_end_ns = ticket, end_ns

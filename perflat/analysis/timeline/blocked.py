@@ -15,13 +15,13 @@ from perflat.analysis.timeline.running import CpuAxis
 from perflat.recording import tables
 from perflat.recording.tables import Reason, Source, Switch
 
-_SHORT_BLOCK_NS = 10_000_000  # The slow tick can miss these, and reads every longer one.
+_SHORT_BLOCK_NS = 10_000_000  # The scan can miss these, and reads every longer one.
 _LENGTH_CLASSES = 64  # Two to each doubling.
 _NOTABLE_QUEUEING_NS = 20_000  # Less is what any wake-up takes.
 
 
 @dataclass
-class _Gaps(Columns):
+class _OffCpuIntervals(Columns):
     thread: Ints
     start_ns: Ints
     end_ns: Ints
@@ -89,31 +89,33 @@ def wait_kind(reason: Ints) -> Ints:
     return np.where(reason == Reason.GIL, Kind.GIL, Kind.WAIT).astype(np.int8)
 
 
-def _find_gaps(observed: Observed, axis: CpuAxis) -> _Gaps:
-    runs, threads = axis.runs, observed.threads
-    next_start_ns = np.where(differs_from_next(runs.thread), threads.end_ns[runs.thread], np.roll(runs.start_ns, -1))
-    first = differs_from_previous(runs.thread)
-    first_run_ns = threads.end_ns.copy()
-    first_run_ns[runs.thread[first]] = runs.start_ns[first]
+def _find_gaps(observed: Observed, axis: CpuAxis) -> _OffCpuIntervals:
+    intervals, threads = axis.intervals, observed.threads
+    next_start_ns = np.where(
+        differs_from_next(intervals.thread), threads.end_ns[intervals.thread], np.roll(intervals.start_ns, -1)
+    )
+    first = differs_from_previous(intervals.thread)
+    first_on_cpu_ns = threads.end_ns.copy()
+    first_on_cpu_ns[intervals.thread[first]] = intervals.start_ns[first]
     # A new thread is ready from birth. One that was there before we looked is taken to be asleep.
-    is_new = observed.census.is_forked & (threads.start_ns > observed.window.start_ns)
+    is_new = observed.threads.is_forked & (threads.start_ns > observed.window.start_ns)
     at_birth = np.where(is_new, Switch.OUT_PREEMPTED, Switch.OUT_BLOCKED).astype(np.int8)
     if not observed.recording.meta.get("has_switches", True):
         at_birth[:] = Switch.LOST
-    gaps = _Gaps.concatenate(
+    gaps = _OffCpuIntervals.concatenate(
         [
-            _Gaps(np.arange(len(threads), dtype=np.int32), threads.start_ns, first_run_ns, at_birth),
-            _Gaps(runs.thread, runs.end_ns, next_start_ns, runs.ended_by),
+            _OffCpuIntervals(np.arange(len(threads), dtype=np.int32), threads.start_ns, first_on_cpu_ns, at_birth),
+            _OffCpuIntervals(intervals.thread, intervals.end_ns, next_start_ns, intervals.ended_by),
         ]
     )
     gaps = gaps.take(gaps.end_ns > gaps.start_ns)
     return gaps.take(np.argsort(observed.window.key(gaps.thread, gaps.start_ns), kind="stable"))
 
 
-def _reads(observed: Observed, gaps: _Gaps) -> tuple[Ints, Mask]:
+def _reads(observed: Observed, gaps: _OffCpuIntervals) -> tuple[Ints, Mask]:
     """The sample that stands for each block, or -1, and whether it was read in that very block.
 
-    The tick finds a short block with a chance in proportion to its length, so the blocks that it found are
+    The scan finds a short block with a chance in proportion to its length, so the blocks that it found are
     a fair sample of those of the same length that it missed. Each of those borrows from the nearest such.
     """
     samples = observed.samples
@@ -138,7 +140,7 @@ def _reads(observed: Observed, gaps: _Gaps) -> tuple[Ints, Mask]:
     return read, is_own
 
 
-def _queueing_after_wake_ns(observed: Observed, gaps: _Gaps) -> Ints:
+def _queueing_after_wake_ns(observed: Observed, gaps: _OffCpuIntervals) -> Ints:
     """How much of each block's end the thread was awake already, and waiting for a CPU.
 
     The kernel reports no wake-ups. But it adds up each thread's time in the run queue, and what
@@ -146,13 +148,13 @@ def _queueing_after_wake_ns(observed: Observed, gaps: _Gaps) -> Ints:
     """
     window, records = observed.window, observed.recording.table(tables.SCHEDSTATS)
     time_ns = records["time_ns"].astype(np.int64)
-    thread = observed.census.finder.rows(records["tid"], time_ns)
+    thread = observed.thread_at(records["tid"], time_ns)
     known = np.flatnonzero(thread >= 0)
     order = known[np.lexsort((time_ns[known], thread[known]))]
     thread, time_ns, total_ns = thread[order], time_ns[order], records["queued_ns"][order].astype(np.int64)
     first = differs_from_previous(thread)
     # A thread that is older than the recording has queued for who knows what before its first reading.
-    from_birth = observed.census.is_forked[thread] & (observed.threads.start_ns[thread] > window.start_ns)
+    from_birth = observed.threads.is_forked[thread] & (observed.threads.start_ns[thread] > window.start_ns)
     queued_ns = np.where(first, total_ns * from_birth, total_ns - np.roll(total_ns, 1))
 
     def reading_after(of_thread: Ints, at_ns: Ints) -> Ints:
@@ -163,7 +165,7 @@ def _queueing_after_wake_ns(observed: Observed, gaps: _Gaps) -> Ints:
     reading, length_ns = reading_after(gaps.thread, gaps.end_ns), gaps.end_ns - gaps.start_ns
     displacements = observed.recording.table(tables.DISPLACEMENTS)
     displaced_at_ns = displacements["time_ns"].astype(np.int64)
-    displaced_thread = observed.census.finder.rows(displacements["tid"], displaced_at_ns)
+    displaced_thread = observed.thread_at(displacements["tid"], displaced_at_ns)
     explained_ns = sum_by(reading, length_ns * (gaps.began_with == Switch.OUT_PREEMPTED), count)
     explained_ns += sum_by(reading_after(displaced_thread, displaced_at_ns), displacements["duration_ns"], count)
     rest_ns = np.maximum(np.append(queued_ns, 0) - explained_ns, 0)

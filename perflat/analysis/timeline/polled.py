@@ -104,12 +104,12 @@ class _Readings:
         self._window = window = observed.window
         records = observed.recording.table(tables.SCHEDSTATS)
         time_ns = records["time_ns"].astype(np.int64)
-        thread = observed.census.finder.rows(records["tid"], time_ns)
+        thread = observed.thread_at(records["tid"], time_ns)
         known = np.flatnonzero((thread >= 0) & (time_ns <= window.end_ns))
         order = known[np.lexsort((time_ns[known], thread[known]))]
         self._thread, self._time_ns = thread[order], time_ns[order]
         first, count = differs_from_previous(self._thread), len(observed.threads)
-        from_birth = observed.census.is_forked[self._thread]
+        from_birth = observed.threads.is_forked[self._thread]
         inside = self._time_ns > window.start_ns
 
         def growth(field: str) -> Ints:
@@ -135,7 +135,7 @@ class _Readings:
 def _take_turns(observed: Observed, spans: Spans, cpu_share: Floats) -> list[Spans]:
     """Splits ready time into running and runnable.
 
-    /proc does not say which of the ready threads had a CPU. The shares of one tick are laid end to end and
+    /proc does not say which of the ready threads had a CPU. The shares of one scan are laid end to end and
     wrapped round, so that as many run at once as the shares add up to.
     """
     contended = np.flatnonzero(cpu_share < 1)

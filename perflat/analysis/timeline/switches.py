@@ -12,8 +12,8 @@ from perflat.recording.tables import Switch
 
 
 @dataclass
-class Runs(Columns):
-    """Sorted by thread and then time. A run includes the moments in which the helper displaced the thread."""
+class OnCpuIntervals(Columns):
+    """Sorted by thread and then time. An interval includes the moments in which the helper displaced the thread."""
 
     thread: Ints
     start_ns: Ints
@@ -22,26 +22,30 @@ class Runs(Columns):
     ended_by: Ints  # A Switch. LOST also stands for not knowing.
 
 
-def find_runs(observed: Observed, ticks: Ints) -> Runs:
-    """`ticks` are the samples taken on a CPU: each lies in one of the runs returned."""
-    runs = _tidied(observed, _from_switches(observed))
+def find_on_cpu_intervals(observed: Observed, on_cpu: Ints) -> OnCpuIntervals:
+    """`on_cpu` are the samples taken on a CPU: each lies in one of the intervals returned."""
+    intervals = _tidied(observed, _from_switches(observed))
     samples = observed.samples
-    run = observed.window.latest(runs.thread, runs.start_ns, samples.thread[ticks], samples.time_ns[ticks])
-    stray = (samples.time_ns[ticks] > lookup(runs.end_ns, run, 0)) & (samples.source[ticks] == tables.Source.TIMER)
+    interval = observed.window.latest(
+        intervals.thread, intervals.start_ns, samples.thread[on_cpu], samples.time_ns[on_cpu]
+    )
+    stray = (samples.time_ns[on_cpu] > lookup(intervals.end_ns, interval, 0)) & (
+        samples.source[on_cpu] == tables.Source.TIMER
+    )
     if not stray.any():
-        return runs
+        return intervals
     # Their switch records were lost, or never asked for. The sample still proves a period on the CPU.
-    rows, run = ticks[stray], run[stray]
+    rows, interval = on_cpu[stray], interval[stray]
     thread, time_ns = samples.thread[rows], samples.time_ns[rows]
-    start_ns = np.maximum(time_ns - observed.period_ns, lookup(runs.end_ns, run, 0))
+    start_ns = np.maximum(time_ns - observed.period_ns, lookup(intervals.end_ns, interval, 0))
     previous_ns = np.where(differs_from_previous(thread), 0, np.roll(time_ns, 1))
     unbroken = start_ns - previous_ns < observed.period_ns // 2
-    start_ns = np.where(unbroken, np.maximum(previous_ns, lookup(runs.end_ns, run, 0)), start_ns)
-    guessed = Runs(thread, start_ns, time_ns, samples.cpu[rows], np.full(len(rows), Switch.LOST, np.int8))
-    return _tidied(observed, Runs.concatenate([runs, guessed]))
+    start_ns = np.where(unbroken, np.maximum(previous_ns, lookup(intervals.end_ns, interval, 0)), start_ns)
+    guessed = OnCpuIntervals(thread, start_ns, time_ns, samples.cpu[rows], np.full(len(rows), Switch.LOST, np.int8))
+    return _tidied(observed, OnCpuIntervals.concatenate([intervals, guessed]))
 
 
-def _from_switches(observed: Observed) -> Runs:
+def _from_switches(observed: Observed) -> OnCpuIntervals:
     """Follows each CPU, since a launched thread has no first switch-in and an exiting one no last out."""
     window, threads = observed.window, observed.threads
     records = observed.recording.table(tables.SWITCHES)
@@ -50,7 +54,7 @@ def _from_switches(observed: Observed) -> Runs:
     order = np.lexsort((records["time_ns"], lane))
     time_ns = records["time_ns"][order].astype(np.int64)
     cpu, event = records["cpu"][order].astype(np.int16), records["event"][order].astype(np.int8)
-    thread = observed.census.finder.rows(records["tid"][order], time_ns).astype(np.int32)
+    thread = observed.thread_at(records["tid"][order], time_ns).astype(np.int32)
     event[thread < 0] = Switch.LOST
     first, last = differs_from_previous(lane[order]), differs_from_next(lane[order])
 
@@ -58,7 +62,7 @@ def _from_switches(observed: Observed) -> Runs:
     following = np.minimum(ins + 1, len(event) - 1)
     paired = ~last[ins] & (event[following] != Switch.IN)
     paired &= (thread[following] == thread[ins]) | (event[following] == Switch.LOST)
-    entered = Runs(
+    entered = OnCpuIntervals(
         thread[ins],
         time_ns[ins],
         np.where(last[ins], window.end_ns, time_ns[following]),
@@ -75,16 +79,18 @@ def _from_switches(observed: Observed) -> Runs:
     from_birth = (first_record_ns[thread[outs]] == time_ns[outs]) & (first[outs] | (event[outs - 1] != Switch.LOST))
     free_since_ns = np.where(first[outs], window.start_ns, time_ns[outs - 1])
     start_ns = np.where(from_birth, free_since_ns, time_ns[outs] - 1)
-    return Runs.concatenate([entered, Runs(thread[outs], start_ns, time_ns[outs], cpu[outs], event[outs])])
+    return OnCpuIntervals.concatenate(
+        [entered, OnCpuIntervals(thread[outs], start_ns, time_ns[outs], cpu[outs], event[outs])]
+    )
 
 
-def _tidied(observed: Observed, runs: Runs) -> Runs:
+def _tidied(observed: Observed, intervals: OnCpuIntervals) -> OnCpuIntervals:
     """Sorted, within each thread's life, and never overlapping for one thread."""
     window, threads = observed.window, observed.threads
-    runs.start_ns = np.maximum(runs.start_ns, threads.start_ns[runs.thread])
-    runs.end_ns = np.minimum(runs.end_ns, threads.end_ns[runs.thread])
-    runs = runs.take(runs.end_ns > runs.start_ns)
-    runs = runs.take(np.argsort(window.key(runs.thread, runs.start_ns), kind="stable"))
-    next_start_ns = np.where(differs_from_next(runs.thread), window.end_ns, np.roll(runs.start_ns, -1))
-    runs.end_ns = np.minimum(runs.end_ns, next_start_ns)
-    return runs.take(runs.end_ns > runs.start_ns)
+    intervals.start_ns = np.maximum(intervals.start_ns, threads.start_ns[intervals.thread])
+    intervals.end_ns = np.minimum(intervals.end_ns, threads.end_ns[intervals.thread])
+    intervals = intervals.take(intervals.end_ns > intervals.start_ns)
+    intervals = intervals.take(np.argsort(window.key(intervals.thread, intervals.start_ns), kind="stable"))
+    next_start_ns = np.where(differs_from_next(intervals.thread), window.end_ns, np.roll(intervals.start_ns, -1))
+    intervals.end_ns = np.minimum(intervals.end_ns, next_start_ns)
+    return intervals.take(intervals.end_ns > intervals.start_ns)

@@ -166,7 +166,7 @@ class IdleTime:
 
     def _starved_ns(self, waits: _Waits, spans: Spans) -> Ints:
         """For how much of each spinning wait a thread of the same process was ready but had no CPU."""
-        timeline, window, process = self._timeline, self._window, self._observed.census.process
+        timeline, window, process = self._timeline, self._window, self._observed.threads.process
         ready = timeline.take(timeline.state == State.RUNNABLE)
         ready_in, waiting_in = process[ready.thread], process[spans.thread]
         starved = Coverage(window.key(ready_in, ready.start_ns), window.key(ready_in, ready.end_ns))

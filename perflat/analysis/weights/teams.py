@@ -1,8 +1,8 @@
 """Keeps the weights right where phases are shorter than the sampling period.
 
-Whether a worker spins is known only at its own samples, so the count of useful CPUs at another thread's
+Whether a pool thread spins is known only at its own samples, so the count of useful CPUs at another thread's
 sample can be wrong, and it errs towards serial code looking parallel. The caller's own timeline has no such
-bias. So each Python stack gets the latency that the caller and its workers (a team) earned while the caller
+bias. So each Python stack gets the latency that the caller and its pool threads (a team) earned while the caller
 was in it, and that is shared out among the samples taken under that stack.
 """
 
@@ -42,17 +42,17 @@ def settle_teams(observed: Observed, timeline: Spans, occupancy: Occupancy, work
         groups.astype(np.int32), np.cumsum([len(calling), len(members)])
     )
 
-    earned = _earned_by_workers(timeline, calling, work, occupancy)
+    earned = _earned_by_pool(timeline, calling, work, occupancy)
     start_ns, end_ns = timeline.start_ns[calling], timeline.end_ns[calling]
     while_working = sum_by(calling_group, (earned + occupancy.share_ns(start_ns, end_ns) / 1e9) * is_working, count)
     while_working += sum_by(member_group, _outliving_caller(observed, work, members, occupancy), count)
     while_waiting = sum_by(calling_group, earned * ~is_working, count)
     while_waiting += sum_by(blurred_group, idle.latency_seconds[blurred], count)
 
-    # While the caller waited, its workers can have earned no more than the time they were seen working.
+    # While the caller waited, its pool threads can have earned no more than the time they were seen working.
     seconds = (work.end_ns[members] - work.start_ns[members]) / 1e9
-    by_workers = sum_by(member_group, seconds * (work.thread[members] != work.owner[members]), count)
-    worked_share = np.minimum(ratio(by_workers, while_waiting), 1)
+    by_pool = sum_by(member_group, seconds * (work.thread[members] != work.owner[members]), count)
+    worked_share = np.minimum(ratio(by_pool, while_waiting), 1)
     idle.latency_seconds[blurred] *= 1 - worked_share[blurred_group]
     _raise_level(work, idle.take(blurred[worked_share[blurred_group] > 0.5]))
     _share_out(work, members, member_group, while_working + while_waiting * worked_share, int(occupancy.level.max()))
@@ -72,7 +72,7 @@ def _call_of(observed: Observed, stack: Ints, is_working: Mask | bool) -> Ints:
 
 def _is_blurred(observed: Observed, timeline: Spans, occupancy: Occupancy, idle: Charges, has_team: Mask) -> Mask:
     """Moments in which a caller waits and its pool seems to spin: likely the pool's work, between samples."""
-    window, process = observed.window, observed.census.process
+    window, process = observed.window, observed.threads.process
     spin = np.flatnonzero((timeline.state == State.SPINNING) & ~observed.is_caller[timeline.thread])
     spin_in, idle_in = process[timeline.thread[spin]], process[idle.thread]
     pool_spins = Coverage(window.key(spin_in, timeline.start_ns[spin]), window.key(spin_in, timeline.end_ns[spin]))
@@ -90,8 +90,8 @@ def _raise_level(work: Charges, worked: Charges) -> None:
     work.parallelism[rows] = Coverage(worked.start_ns, worked.end_ns).within(work.start_ns[rows], work.end_ns[rows]) > 0
 
 
-def _earned_by_workers(timeline: Spans, calling: Ints, work: Charges, occupancy: Occupancy) -> Floats:
-    """The latency that each caller's workers earned during each of its spans."""
+def _earned_by_pool(timeline: Spans, calling: Ints, work: Charges, occupancy: Occupancy) -> Floats:
+    """The latency that each caller's pool threads earned during each of its spans."""
     helping = np.flatnonzero((work.owner != work.thread) & (work.kind != Kind.SPIN))
     helping = helping[np.argsort(work.owner[helping], kind="stable")]
     owner, thread = work.owner[helping], timeline.thread[calling]

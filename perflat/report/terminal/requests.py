@@ -194,13 +194,13 @@ def _print_instead(console: Console, summary: Row) -> None:
     # A long queue must not crowd out who held the GIL.
     shown = [row for row in rows if row["waited_for"] != "gil"][:_ROWS_SHOWN]
     shown += [row for row in rows if row["waited_for"] == "gil"][:_STACKS_PER_PART]
-    employers = {None: "no request", summary["name"]: "same name"}
+    labels = {None: "no request", summary["name"]: "same name"}
     print_heading(console, f"What ran instead of {summary['name']}, per request")
     cells = [
         [
             format_duration(row["seconds"]),
             row["waited_for"],
-            employers.get(row["ran_for"], row["ran_for"]),
+            labels.get(row["ran_for"], row["ran_for"]),
             _chain(row["stack"]),
         ]
         for row in shown

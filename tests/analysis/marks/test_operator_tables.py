@@ -9,7 +9,7 @@ import perflat as api
 from perflat.analysis.query.operators import OUTSIDE, VIEWS, cut_at_operators, operator_table
 from perflat.analysis.query.rows import tabulate
 from perflat.errors import PerflatError
-from perflat.recording.events import Span
+from perflat.recording.events import OperatorKind
 from tests.marked import Marked, by
 from tests.synthetic import MAIN
 
@@ -37,7 +37,7 @@ def eager_model(with_regions=True):
         run.operator("relu", start + 10.5, start + 11.5)  # It passes the call on to itself.
         run.run(MAIN, start + 26, start + 30, ["main:4"])
         run.run(worker, start + 26, start + 30, ["libgomp.so!wait*"], cpu=1)
-        run.operator("", start + 27, start + 27, Span.MEMORY, self_bytes=-2000)
+        run.operator("", start + 27, start + 27, OperatorKind.MEMORY, self_bytes=-2000)
     return run
 
 
@@ -103,7 +103,7 @@ def test_repeated_layers_are_not_taken_for_runs():
 def test_two_graphs_keep_their_nodes_apart():
     run = Marked(100)
     for graph, start, slow in [("one", 0, 8), ("two", 20, 1), ("one", 40, 2)]:
-        run.operator("", start, start + 15, Span.RUN, node=graph)
+        run.operator("", start, start + 15, OperatorKind.RUN, node=graph)
         run.operator("MatMul", start + 1, start + 1 + slow, node="dense")
         run.operator("Add", start + 10, start + 11, node="bias")
     rows = operator_table(run.profile(), "order").iloc[:-1]
@@ -117,7 +117,7 @@ def test_time_after_collection_stopped_is_not_called_outside():
     run = Marked(100)
     run.run(MAIN, 0, 100, FORWARD)
     run.operator("conv", 10, 30)
-    run.operator("[operators not collected]", 60, 10**12, Span.GAP)
+    run.operator("[operators not collected]", 60, 10**12, OperatorKind.GAP)
     run.operator("of another framework", 70, 80)
     expected = {"conv": 0.02, OUTSIDE: 0.04, "[operators not collected]": 0.03, "of another framework": 0.01}
     profile = run.profile()

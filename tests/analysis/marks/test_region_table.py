@@ -13,7 +13,7 @@ from perflat.analysis.query.filters import during, only
 from perflat.analysis.query.regions import OUTSIDE, cut_at_regions, in_region, region_table
 from perflat.analysis.query.rows import tabulate
 from perflat.errors import PerflatError
-from perflat.recording.events import Event, Span
+from perflat.recording.events import Event, OperatorKind
 from tests.marked import Marked, by
 from tests.synthetic import MAIN
 
@@ -164,7 +164,7 @@ def test_a_region_closed_on_another_thread_is_matched_by_name():
 def test_a_frameworks_ranges_nest_with_regions():
     run = busy(100)
     run.region("outer", 0, 90)
-    run.operator("range", 10, 70, Span.RANGE)
+    run.operator("range", 10, 70, OperatorKind.RANGE)
     run.region("inner", 20, 30)
     expected = {"outer": 30, "range": 50, "inner": 10}
     assert {name: row["self_seconds"] * 1e3 for name, row in table(run).items()} == approx(expected)
@@ -219,7 +219,7 @@ def test_self_times_agree_with_a_stack(moves):
             if call:
                 run.event(Event.END_IN_LOOP, time, call)
             elif name == "range":
-                run.operator(name, start, time, Span.RANGE)
+                run.operator(name, start, time, OperatorKind.RANGE)
             else:
                 run.region(name, start, time)
         if stack:

@@ -19,11 +19,11 @@ _GIL, _POOL, _LOOP, _HANDED_OVER = range(len(CONTESTED))
 
 
 @dataclass
-class Rivalry(Columns):
+class HeldTime(Columns):
     """The seconds add up to the waits asked about."""
 
     contested: Ints  # An index into CONTESTED.
-    span: Ints  # What ran instead: a row of the timeline. -1 where nothing did, as while a worker wakes up.
+    span: Ints  # What ran instead: a row of the timeline. -1 where nothing did, as while a pool thread wakes up.
     request: Ints  # Whom that ran for, or -1.
     seconds: Floats
 
@@ -33,24 +33,26 @@ class Rivalry(Columns):
 
 
 @dataclass
-class _Occupants(Columns):
+class _Holders(Columns):
     span: Ints
     start_ns: Ints
     end_ns: Ints
 
 
-class Rivals:
+class Contention:
     def __init__(self, followed: RequestProfile) -> None:
         self._followed = followed
-        profile, runs = followed.profile, followed.paths.runs
-        self._runs = ThreadIntervals(followed.window, runs.thread, runs.start_ns, runs.end_ns)
+        profile, activations = followed.profile, followed.paths.activations
+        self._activations = ThreadIntervals(
+            followed.window, activations.thread, activations.start_ns, activations.end_ns
+        )
         spans, samples = profile.timeline, profile.recording.table(tables.SAMPLES)
         holds_gil = lookup(samples["flags"], spans.sample, 0) & SampleFlag.HOLDS_GIL != 0
         was_preempted = lookup(samples["source"], spans.sample, Source.BLOCKED) != Source.BLOCKED
         is_active = (spans.state <= State.SPINNING) | (spans.state == State.RUNNABLE) & was_preempted
-        self._holders = np.flatnonzero(is_active & (holds_gil | (spans.kind == Kind.PYTHON)))
+        self._gil_holders = np.flatnonzero(is_active & (holds_gil | (spans.kind == Kind.PYTHON)))
 
-    def of(self, piece_rows: Ints) -> Rivalry:
+    def of(self, piece_rows: Ints) -> HeldTime:
         """Pieces of other parts than `queued` and `gil` are ignored."""
         followed = self._followed
         pieces = followed.pieces.take(piece_rows)
@@ -65,43 +67,43 @@ class Rivals:
         place = np.select([contested == _GIL, contested == _POOL], [pid, legs.pool], legs.thread)
         groups, example = group_rows(contested, place, pid)
         members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
-        found = [Rivalry(groups[:0], groups[:0], groups[:0], np.zeros(0))]
+        found = [HeldTime(groups[:0], groups[:0], groups[:0], np.zeros(0))]
         for rows, first in zip(members, example.tolist(), strict=False):
             waits = (pieces.start_ns[rows], pieces.end_ns[rows])
             found.append(self._share(contested[first], place[first], pid[first], *waits))
-        return Rivalry.concatenate(found)
+        return HeldTime.concatenate(found)
 
-    def _share(self, contested: int, place: int, pid: int, start_ns: Ints, end_ns: Ints) -> Rivalry:
-        busy = self._occupants(contested, place, Coverage(start_ns, end_ns))
+    def _share(self, contested: int, place: int, pid: int, start_ns: Ints, end_ns: Ints) -> HeldTime:
+        busy = self._holders(contested, place, Coverage(start_ns, end_ns))
         seconds = share_waits(start_ns, end_ns, busy.start_ns, busy.end_ns)
-        if contested == _POOL:  # A worker that is free still needs the GIL to take the job.
+        if contested == _POOL:  # A pool thread that is free still needs the GIL to take the job.
             free = outside(start_ns, end_ns, busy.start_ns, busy.end_ns)
-            holders = self._occupants(_GIL, pid, Coverage(*free))
+            holders = self._holders(_GIL, pid, Coverage(*free))
             seconds = np.append(seconds, share_waits(*free, holders.start_ns, holders.end_ns))
-            busy = _Occupants.concatenate([busy, holders])
-        spans, runs = self._followed.profile.timeline, self._followed.paths.runs
+            busy = _Holders.concatenate([busy, holders])
+        spans, activations = self._followed.profile.timeline, self._followed.paths.activations
         instant_ns = np.clip(spans.instant_ns[busy.span], busy.start_ns, busy.end_ns - 1)
-        request = lookup(runs.employer, self._runs.row_at(spans.owner[busy.span], instant_ns), -1)
+        request = lookup(activations.busy_for, self._activations.row_at(spans.owner[busy.span], instant_ns), -1)
         unexplained = max((end_ns - start_ns).sum() / 1e9 - seconds.sum(), 0)
-        return Rivalry(
+        return HeldTime(
             np.full(len(busy) + 1, contested),
             np.append(busy.span, -1),
             np.append(request, -1),
             np.append(seconds, unexplained),
         )
 
-    def _occupants(self, contested: int, place: int, waits: Coverage) -> _Occupants:
-        """The spans that held the GIL, the pool's workers or the one thread during the waits."""
+    def _holders(self, contested: int, place: int, waits: Coverage) -> _Holders:
+        """The spans that held the GIL, the pool's threads or the one thread during the waits."""
         followed = self._followed
         spans, window = followed.profile.timeline, followed.window
         if contested == _GIL:
-            span = self._holders[followed.profile.threads.pid[spans.thread[self._holders]] == place]
-            found = _Occupants(span, spans.start_ns[span], spans.end_ns[span])
+            span = self._gil_holders[followed.profile.threads.pid[spans.thread[self._gil_holders]] == place]
+            found = _Holders(span, spans.start_ns[span], spans.end_ns[span])
         elif contested == _POOL:
-            jobs = followed.paths.jobs.take(followed.paths.jobs.employer == place)
+            jobs = followed.paths.jobs.take(followed.paths.jobs.busy_for == place)
             jobs = jobs.take(waits.within(jobs.start_ns, jobs.end_ns) > 0)
-            found = _Occupants(*followed.timeline.meet(jobs.thread, jobs.start_ns, jobs.end_ns)[1:])
+            found = _Holders(*followed.timeline.meet(jobs.thread, jobs.start_ns, jobs.end_ns)[1:])
         else:
             whole = (np.array([value]) for value in (place, window.start_ns, window.end_ns))
-            found = _Occupants(*followed.timeline.meet(*whole)[1:])
+            found = _Holders(*followed.timeline.meet(*whole)[1:])
         return found.take(waits.within(found.start_ns, found.end_ns) > 0)
