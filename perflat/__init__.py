@@ -1,9 +1,9 @@
 """perflat says where a program's wall-clock time went."""
 
 from perflat.errors import PerflatError
-from perflat.probes.regions import Region, region
-from perflat.probes.request_middleware import ASGIMiddleware, WSGIMiddleware
-from perflat.probes.requests import hand_over, request
+from perflat.probes.regions.region import Region, region
+from perflat.probes.requests.middleware import ASGIMiddleware, WSGIMiddleware
+from perflat.probes.requests.request import hand_over, request
 
 TYPE_CHECKING = False  # Programs import perflat for its markers, so it must not even load typing.
 if TYPE_CHECKING:

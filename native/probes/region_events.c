@@ -1,5 +1,5 @@
 // Writes the events of regions into the spool, in a third of the time that Python takes for it.
-// perflat/probes/region_events.py loads it, and does the same in Python where it cannot. The GIL guards all state.
+// perflat/probes/regions/events.py loads it, and does the same in Python where it cannot. The GIL guards all state.
 
 #include <pthread.h>
 #include <stdint.h>

@@ -3,3 +3,8 @@
 `record --ops` loads this package by its path, where perflat may not be installed. So its modules import
 each other relatively, and nothing else of perflat. native/probes/ holds its two pieces of C.
 """
+
+import os
+
+FOLDER = os.path.dirname(__file__)
+NATIVE_LIBRARY = os.path.join(FOLDER, "perflat-probes.so")

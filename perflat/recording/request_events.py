@@ -1,4 +1,4 @@
-"""The records that follow requests. perflat/probes/request_events.py writes them.
+"""The records that follow requests. perflat/probes/requests/events.py writes them.
 
 An activation is a stretch in which one thread works for a request. A strand is a task, a job or a thread: its
 activations follow one another. A ticket links an activation to the moment that made it ready. Texts are ids, as in

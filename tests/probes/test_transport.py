@@ -14,7 +14,7 @@ from perflat.recording.file import read_recording
 
 PRELUDE = """
 import os, sys
-from perflat.probes import regions
+from perflat.probes.regions import region as regions
 from perflat.probes.transport import name_ids, new_id, warn_if_killed
 emit = regions._emit
 assert type(regions._try_emit) is type(len), "the native writer is missing: run `make`"

@@ -10,7 +10,7 @@ import ctypes
 import mmap
 import struct
 
-from ..region_events import NATIVE_LIBRARY
+from .. import NATIVE_LIBRARY
 from .adapter import Unsupported
 
 _SET_PROFILER = (

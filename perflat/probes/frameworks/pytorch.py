@@ -15,7 +15,7 @@ from ..transport import name_ids
 from . import adapter
 from .adapter import OPERATORS, Adapter, Unsupported
 from .pytorch_threads import USER_RANGE_SCOPE, UTILITY_NAMES, OtherThreads
-from .watch import MainThreadCall, Ticker, collector_paused, private_bytes
+from .watch import MainThreadCall, PeriodicThread, collector_paused, private_bytes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class PyTorch(Adapter):
         self._batch_ns = _LONGEST_BATCH_NS
         self._peak_bytes = 0
         self._others: OtherThreads | None = None
-        self._ticker = Ticker(lambda: self.attempt(self._tick))
+        self._checker = PeriodicThread(lambda: self.attempt(self._check_buffers))
         self._catch_up_soon = MainThreadCall(lambda: self.attempt(self._hand_over if self.is_active else self.stop))
 
     def start(self) -> None:
@@ -80,7 +80,7 @@ class PyTorch(Adapter):
         if self._others is not None:
             self.calls += self._others.finish()
         if self._followed_thread is None:
-            self._ticker.stop()
+            self._checker.stop()
             transport.warn_if_killed("torch", None)
 
     def after_fork(self) -> None:
@@ -111,7 +111,7 @@ class PyTorch(Adapter):
     def _begin_watching(self) -> None:
         transport.warn_if_killed("torch", _KILLED_WARNING)
         self._peak_bytes = private_bytes()
-        self._ticker.start()
+        self._checker.start()
 
     def _make_way(self, start_profiler: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         self.step_back("the script started a torch profiler of its own")
@@ -133,7 +133,7 @@ class PyTorch(Adapter):
         if self._others is not None:
             self._others.skipped_tid = transport.this_thread.tid
 
-    def _tick(self) -> None:
+    def _check_buffers(self) -> None:
         used_bytes = private_bytes()
         is_due = monotonic_ns() - self._batch_start_ns >= self._batch_ns
         if self._followed_thread is not None and (is_due or used_bytes > self._peak_bytes + _BATCH_GROWTH_BYTES):

@@ -28,7 +28,7 @@ UTILITY_NAMES = frozenset(
 MAX_BYTES = 128 << 20  # Reading them at the end briefly takes five times as much.
 _BYTES_PER_CALL = 700
 _MOST_BYTES_PER_CPU_SECOND = 200e6  # Of a loop of the smallest operators.
-_MEDIAN_TICKS = 7
+_MEDIAN_CHECKS = 7
 _SETTLE_SECONDS = 0.02
 _LOG_VARIABLE = "KINETO_LOG_LEVEL"
 _SILENT = "6"
@@ -65,7 +65,7 @@ class OtherThreads:
         self._profiler = profiler
         self._lead_ns = adapter.realtime_lead_ns()
         self._peak_bytes, self._own_bytes = private_bytes(), 0.0
-        self._growths = [0.0] * _MEDIAN_TICKS
+        self._growths = [0.0] * _MEDIAN_CHECKS
         self._cpu_seconds = self._other_cpu_seconds()
         self._first_main_calls: int | None = None
 

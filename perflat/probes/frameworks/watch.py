@@ -14,15 +14,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-_TICK_SECONDS = 0.25
+_INTERVAL_SECONDS = 0.25
 _THREAD_CPU_CLOCK_BITS = 6  # Linux makes a thread's CPU clock from its id and these.
 
 
-class Ticker:
+class PeriodicThread:
     """Calls a function a few times a second, on a thread that `threading` does not list or wait for."""
 
-    def __init__(self, tick: Callable[[], object]) -> None:
-        self._tick = tick
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._function = function
         self._running: _thread.LockType | None = None
 
     def start(self) -> None:
@@ -37,8 +37,8 @@ class Ticker:
 
     def _perflat_ticker(self, running: _thread.LockType) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # They are the program's.
-        while not running.acquire(timeout=_TICK_SECONDS):
-            self._tick()
+        while not running.acquire(timeout=_INTERVAL_SECONDS):
+            self._function()
 
 
 class MainThreadCall:

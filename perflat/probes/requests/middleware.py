@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from . import request_events as events
-from . import transport
-from .requests import Request, follow_requests, new_request
+from .. import transport
+from . import events
+from .request import Request, follow_requests, new_request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from time import monotonic_ns
 
-from . import loops
-from . import request_events as events
-from .request_events import current, here
-from .request_sites import task_site
+from .. import loops
+from . import events
+from .events import current, here
+from .sites import task_site
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from contextvars import Context
     from typing import Any
 
-    from .hooks import Hooks
+    from ..hooks import Hooks
 
 
 class _Follower:

@@ -12,7 +12,7 @@ from _thread import _local
 from contextvars import ContextVar
 from time import monotonic_ns
 
-from . import transport
+from .. import transport
 
 BEGIN, END, ENTER, LEAVE, POST, WORKER_BUSY, WORKER_IDLE = range(1, 8)
 OK, RAISED, CANCELLED = range(3)  # The detail of END.
@@ -121,7 +121,7 @@ class Job:
             switch_to(running)
 
 
-def note_worker(kind: int, pool: int) -> None:
+def note_pool_thread(kind: int, pool: int) -> None:
     write(monotonic_ns(), 0, 0, pool, transport.this_thread.tid, 0, kind)
 
 

@@ -11,11 +11,11 @@ import sys
 from contextvars import Context, ContextVar
 from functools import partial, wraps
 
-from . import loops, transport
-from .hooks import Hooks
-from .loops import this_thread, watched_classes
-from .region_events import EventStream
-from .transport import name_ids, new_id
+from .. import loops, transport
+from ..hooks import Hooks
+from ..loops import this_thread, watched_classes
+from ..transport import name_ids, new_id
+from .events import EventStream
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,17 +8,17 @@ import threading
 from functools import wraps
 from time import monotonic_ns
 
-from . import request_events as events
-from . import transport
-from .request_events import Job, current, here, still_open
-from .request_sites import thread_site
+from .. import transport
+from . import events
+from .events import Job, current, here, still_open
+from .sites import thread_site
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .hooks import Hooks
+    from ..hooks import Hooks
 
     Function = Callable[..., Any]
 
@@ -45,12 +45,12 @@ def _pool_id(pool: object) -> int:
 
 
 def _work(job: Job, pool: int, function: Function, /, *arguments: Any, **options: Any) -> Any:
-    events.note_worker(events.WORKER_BUSY, pool)
+    events.note_pool_thread(events.WORKER_BUSY, pool)
     try:
         with job:
             return function(*arguments, **options)
     finally:
-        events.note_worker(events.WORKER_IDLE, pool)
+        events.note_pool_thread(events.WORKER_IDLE, pool)
 
 
 def _outside_requests(function: Function, /, *arguments: Any, **options: Any) -> Any:

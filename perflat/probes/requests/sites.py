@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from types import CoroutineType
 
-from . import transport
+from .. import FOLDER, transport
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 MAX_DEPTH = 128
 _MAX_REMEMBERED_SITES = 5000
-_OWN_FOLDER = os.path.dirname(__file__) + os.sep
+_OWN_FOLDER = FOLDER + os.sep
 
 # Hashing a code object is slow, so the key holds its address, and the value keeps that from being reused.
 _sites: dict[tuple[int, ...], tuple[str, list[Any]]] = {}

@@ -219,7 +219,7 @@ def test_a_long_run_stops_at_the_caps(perflat, record):
         package = sys.modules["_perflat_probes.frameworks"]
         package.adapter.MAX_CALLS, package.pytorch_threads.MAX_BYTES = 1000, 1 << 20
         adapter = package._running[0]._adapters[0]
-        package.watch._TICK_SECONDS = 0.01
+        package.watch._INTERVAL_SECONDS = 0.01
         ones = torch.ones(4)
 
         def busy():

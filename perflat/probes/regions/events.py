@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from time import monotonic_ns
 
-from . import transport
+from .. import NATIVE_LIBRARY, transport
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
-
-NATIVE_LIBRARY = os.path.join(os.path.dirname(__file__), "perflat-probes.so")
 
 
 class EventStream(transport.Stream):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from _thread import RLock
 from time import monotonic_ns
 
-from . import request_events as events
-from . import transport
-from .hooks import Hooks
-from .loops import watch_running_loop
-from .request_events import BEGIN, END, current, here, stream
-from .transport import name_ids, new_id, this_thread
+from .. import transport
+from ..hooks import Hooks
+from ..loops import watch_running_loop
+from ..transport import name_ids, new_id, this_thread
+from . import events
+from .events import BEGIN, END, current, here, stream
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,11 +37,11 @@ def follow_requests() -> None:
     global _is_following
     with _installing:
         if not _is_following:
-            from . import request_tasks, request_threads
+            from . import tasks, threads
 
             hooks = Hooks()
-            request_threads.install(hooks)
-            request_tasks.install(hooks)
+            threads.install(hooks)
+            tasks.install(hooks)
             _is_following = True
 
 
@@ -166,7 +166,7 @@ def hand_over() -> AbstractContextManager[None]:
 def _load_early(is_recording: bool) -> None:
     """Spares the first request a few milliseconds of imports."""
     if is_recording:
-        from . import request_tasks, request_threads  # noqa: F401
+        from . import tasks, threads  # noqa: F401
 
 
 transport.on_switch(_load_early)

@@ -218,10 +218,10 @@ def test_other_interpreters(perflat, record, version):
         threads = [threading.Thread(target=many) for _ in range(3)]
         [thread.start() for thread in threads]
 
-        from _perflat_probes.frameworks.watch import MainThreadCall, Ticker
+        from _perflat_probes.frameworks.watch import MainThreadCall, PeriodicThread
         seen = []
         call = MainThreadCall(lambda: seen.append(threading.current_thread().name))
-        Ticker(call.request).start()
+        PeriodicThread(call.request).start()
         while not seen:
             pass
         print(seen[0])

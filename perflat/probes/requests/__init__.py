@@ -1,0 +1,1 @@
+"""`perflat.request()` and the middlewares mark requests. threads.py and tasks.py follow their work from there."""
