@@ -3,8 +3,9 @@ BUILD ?= ../build/native
 OUTPUT ?= ../perflat/record/perflat-helper
 PROBES ?= ../perflat/probes/perflat-probes.so
 WERROR ?= -Werror
+PYTHON ?= python3
 
-FLAGS := -std=c11 -D_GNU_SOURCE -O2 -g -I. -pthread -Wall -Wextra $(WERROR) $(CFLAGS)
+FLAGS := -std=c11 -D_GNU_SOURCE -O2 -g -I. -I$(BUILD) -pthread -Wall -Wextra $(WERROR) $(CFLAGS)
 OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(filter-out probes/%,$(wildcard */*.c */*/*.c)))
 
 all: $(OUTPUT) probes
@@ -13,7 +14,11 @@ all: $(OUTPUT) probes
 $(OUTPUT): $(OBJECTS)
 	$(CC) $(FLAGS) $(LDFLAGS) -o $@.$$$$ $^ && mv -f $@.$$$$ $@
 
-$(BUILD)/%.o: %.c Makefile
+$(BUILD)/tables.h: ../scripts/c_layouts.py ../perflat/recording/tables.py
+	@mkdir -p $(@D)
+	"$(PYTHON)" -I -S $< > $@.$$$$ && mv -f $@.$$$$ $@
+
+$(BUILD)/%.o: %.c Makefile | $(BUILD)/tables.h
 	@mkdir -p $(@D)
 	$(CC) $(FLAGS) -MMD -MP -c -o $@ $<
 

@@ -2,6 +2,7 @@
 
 import platform
 import subprocess
+import sys
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
@@ -13,7 +14,9 @@ class HelperBuildHook(BuildHookInterface):  # type: ignore[misc]
             raise SystemExit("perflat runs on Linux only.")
         try:
             # A newer compiler's warnings must not stop an install. CI keeps them as errors.
-            subprocess.run(["make", "-C", "native", "all", "WERROR="], cwd=self.root, check=True)
+            subprocess.run(
+                ["make", "-C", "native", "all", "WERROR=", f"PYTHON={sys.executable}"], cwd=self.root, check=True
+            )
         except (OSError, subprocess.CalledProcessError) as error:
             raise SystemExit(
                 f"perflat could not compile its helper ({error}). Install make and a C compiler "

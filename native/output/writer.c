@@ -21,20 +21,7 @@ struct batch {
 static const struct {
     char tag[5];
     uint16_t row_bytes;
-} LAYOUTS[TABLE_COUNT] = {
-    [TABLE_TEXT] = {"TEXT", 1},
-    [TABLE_MODULES] = {"MODL", sizeof(struct module_record)},
-    [TABLE_CODES] = {"CODE", sizeof(struct code_record)},
-    [TABLE_NODES] = {"NODE", sizeof(struct node_record)},
-    [TABLE_INTERPRETERS] = {"PYTH", sizeof(struct interpreter_record)},
-    [TABLE_JIT_CODE] = {"JITC", sizeof(struct jit_code_record)},
-    [TABLE_TASKS] = {"TASK", sizeof(struct task_record)},
-    [TABLE_SWITCHES] = {"SWCH", sizeof(struct switch_record)},
-    [TABLE_DISPLACEMENTS] = {"DISP", sizeof(struct displacement_record)},
-    [TABLE_SCHEDSTATS] = {"SCHD", sizeof(struct schedstat_record)},
-    [TABLE_SAMPLES] = {"SAMP", sizeof(struct sample_record)},
-    [TABLE_PERIODS] = {"PERI", sizeof(uint64_t)},
-};
+} LAYOUTS[TABLE_COUNT] = {TABLE_LAYOUTS};
 
 static int output_fd;
 static _Atomic int first_error;

@@ -6,23 +6,6 @@
 
 #include "output/format.h"
 
-// A table's rows refer only to tables that precede it here.
-enum table {
-    TABLE_TEXT,
-    TABLE_MODULES,
-    TABLE_CODES,
-    TABLE_NODES,
-    TABLE_INTERPRETERS,
-    TABLE_JIT_CODE,
-    TABLE_TASKS,
-    TABLE_SWITCHES,
-    TABLE_DISPLACEMENTS,
-    TABLE_SCHEDSTATS,
-    TABLE_SAMPLES,
-    TABLE_PERIODS,
-    TABLE_COUNT,
-};
-
 // `fd` is open for appending, and the file already has its header.
 void writer_start(int fd);
 

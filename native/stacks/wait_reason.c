@@ -21,7 +21,7 @@ enum { WAIT_FOR_PIDFD = 3 };
 
 static const struct {
     const char *prefix;
-    enum wait_reason reason;
+    enum reason_kind reason;
 } DESCRIPTOR_KINDS[] = {
     {"socket:", REASON_SOCKET},
     {"pipe:", REASON_PIPE},
@@ -39,7 +39,7 @@ static const struct {
     {"/", REASON_FILE},
 };
 
-static struct wait because(enum wait_reason reason) { return (struct wait){reason, 0}; }
+static struct wait because(enum reason_kind reason) { return (struct wait){reason, 0}; }
 
 static bool read_descriptor_link(uint32_t tid, int fd, char link[LINK_BYTES]) {
     char path[64];
@@ -85,7 +85,7 @@ static struct wait classify_descriptor(const struct thread *thread, int fd) {
     for (size_t index = 0; index < COUNT_OF(DESCRIPTOR_KINDS); index++) {
         if (strncmp(link, DESCRIPTOR_KINDS[index].prefix, strlen(DESCRIPTOR_KINDS[index].prefix)) != 0)
             continue;
-        enum wait_reason reason = DESCRIPTOR_KINDS[index].reason;
+        enum reason_kind reason = DESCRIPTOR_KINDS[index].reason;
         if (reason == REASON_PIPE)
             return classify_pipe(thread, link);
         return reason == REASON_CHILD ? classify_pidfd(thread, fd) : because(reason);

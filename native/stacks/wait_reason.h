@@ -4,7 +4,7 @@
 #include "target/tasks.h"
 
 struct wait {
-    enum wait_reason reason;
+    enum reason_kind reason;
     uint32_t subject;
 };
 

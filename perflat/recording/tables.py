@@ -1,29 +1,116 @@
-"""The records that the helper writes, and the names added afterwards. native/output/format.h is the C twin.
+"""The records that the helper writes, and the names added afterwards.
 
 Records are packed and little-endian. Times are CLOCK_MONOTONIC. An id is a row number counted from 1
 over the whole table, and 0 means none. Other tables are in no particular order.
+
+This is the helper's definition too: its build turns each table, enum and integer here into C (scripts/c_layouts.py),
+so the module loads with the standard library alone. To add a table, define it below those that its rows refer to:
+tables are written in this order, which keeps a recording whole wherever it is cut.
 """
 
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+if TYPE_CHECKING:
+    import numpy as np
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     tag: bytes
-    dtype: np.dtype[Any]
+    fields: list[tuple[str, Any]]  # In numpy's notation.
+
+    @cached_property
+    def dtype(self) -> "np.dtype[Any]":
+        import numpy as np
+
+        return np.dtype(self.fields)
 
 
 def table(tag: str, **fields: Any) -> Table:
-    return Table(tag.encode(), np.dtype(list(fields.items())))
+    return Table(tag.encode(), list(fields.items()))
 
 
 NO_CPU = 0xFFFF
-TEXT_REF = np.dtype([("offset", "<u4"), ("length", "<u4")])
+TEXT_REF = [("offset", "<u4"), ("length", "<u4")]
 TEXT = table("TEXT", byte="u1")
+
+
+class ModuleType(IntEnum):
+    FILE = 0
+    VDSO = 1
+    ANONYMOUS = 2  # All of one process's code without a file. Its addresses are absolute.
+    GONE = 3  # A file that was deleted, replaced or unreadable by the time the helper opened it.
+
+
+# `inode`, `size_bytes` and `mtime_ns` are those of the file that was mapped, to notice a replaced one.
+MODULES = table(
+    "MODL", path=TEXT_REF, inode="<u8", size_bytes="<u8", mtime_ns="<u8", pid="<u4", type="<u4"
+)  # fmt: skip
+# The bytes around a sampled address in anonymous memory, which is gone once the process ends.
+JIT_CODE = table("JITC", address="<u8", module="<u4", before=("u1", 4), instruction=("u1", 16))
+
+
+class CodeFlag(IntFlag):
+    CALLS_FORK = 1  # Set in forked children only: the frames above this one were inherited.
+
+
+CODES = table("CODE", name=TEXT_REF, file=TEXT_REF, first_line="<u4", flags="<u4")
+
+
+class NodeType(IntEnum):
+    NATIVE = 0  # An interrupted instruction: `owner` is a module id, `address` an offset in its file.
+    NATIVE_RETURN = 1  # The same for a return address.
+    KERNEL = 2  # `address` is a kernel address.
+    PYTHON = 3  # `owner` is a code id, `address` the line.
+    MARKER = 4  # `address` is a Marker.
+
+
+class Marker(IntEnum):
+    NATIVE_GAP = 0  # Native unwinding failed here; frames towards the root are missing.
+    DEPTH_CUT = 1  # Frames were left out here to keep within the depth limit.
+    PYTHON_UNREADABLE = 2
+
+
+# Stacks, as a tree: a stack is the id of its innermost node, and a parent precedes its children.
+NODES = table("NODE", address="<u8", parent="<u4", owner="<u4", type="u1")
+
+
+class InterpreterStatus(IntEnum):
+    READABLE = 0
+    UNKNOWN_VERSION = 1
+    MEMORY_DENIED = 2
+
+
+# `version` is PY_VERSION_HEX. A forked child has its parent's interpreter and needs no row.
+INTERPRETERS = table("PYTH", pid="<u4", module="<u4", version="<u4", status="<u4")
+
+
+class TaskEvent(IntEnum):
+    FORK = 0  # A new thread or process, made by `parent_tid`. It inherits the name unless one is given.
+    EXIT = 1
+    RENAME = 2
+    EXEC = 3
+    PRESENT = 4  # It existed when recording began. `parent_tid` is the parent process, for a leader.
+
+
+TASKS = table("TASK", time_ns="<u8", pid="<u4", tid="<u4", parent_tid="<u4", event="<u4", name="S16")
+
+
+class Switch(IntEnum):
+    IN = 0
+    OUT_BLOCKED = 1
+    OUT_PREEMPTED = 2
+    LOST = 3  # Records of this CPU were dropped from `time_ns` up to its next record.
+
+
+SWITCHES = table("SWCH", time_ns="<u8", tid="<u4", cpu="<u2", event="u1", spare="u1")
+# A switch out and back in with only the helper running between. The pair is not in SWITCHES.
+DISPLACEMENTS = table("DISP", time_ns="<u8", tid="<u4", duration_ns="<u4")
+# A thread's totals from /proc/PID/task/TID/schedstat.
+SCHEDSTATS = table("SCHD", time_ns="<u8", run_ns="<u8", queued_ns="<u8", tid="<u4")
 
 
 class Source(IntEnum):
@@ -65,81 +152,6 @@ SAMPLES = table(
 )  # fmt: skip
 # One per row of SAMPLES, only where the period varies (perf's frequency mode), as perf weighs them.
 PERIODS = table("PERI", period="<u8")
-
-
-class Switch(IntEnum):
-    IN = 0
-    OUT_BLOCKED = 1
-    OUT_PREEMPTED = 2
-    LOST = 3  # Records of this CPU were dropped from `time_ns` up to its next record.
-
-
-SWITCHES = table("SWCH", time_ns="<u8", tid="<u4", cpu="<u2", event="u1", spare="u1")
-# A switch out and back in with only the helper running between. The pair is not in SWITCHES.
-DISPLACEMENTS = table("DISP", time_ns="<u8", tid="<u4", duration_ns="<u4")
-# A thread's totals from /proc/PID/task/TID/schedstat.
-SCHEDSTATS = table("SCHD", time_ns="<u8", run_ns="<u8", queued_ns="<u8", tid="<u4")
-
-
-class TaskEvent(IntEnum):
-    FORK = 0  # A new thread or process, made by `parent_tid`. It inherits the name unless one is given.
-    EXIT = 1
-    RENAME = 2
-    EXEC = 3
-    PRESENT = 4  # It existed when recording began. `parent_tid` is the parent process, for a leader.
-
-
-TASKS = table("TASK", time_ns="<u8", pid="<u4", tid="<u4", parent_tid="<u4", event="<u4", name="S16")
-
-
-class NodeType(IntEnum):
-    NATIVE = 0  # An interrupted instruction: `owner` is a module id, `address` an offset in its file.
-    NATIVE_RETURN = 1  # The same for a return address.
-    KERNEL = 2  # `address` is a kernel address.
-    PYTHON = 3  # `owner` is a code id, `address` the line.
-    MARKER = 4  # `address` is a Marker.
-
-
-class Marker(IntEnum):
-    NATIVE_GAP = 0  # Native unwinding failed here; frames towards the root are missing.
-    DEPTH_CUT = 1  # Frames were left out here to keep within the depth limit.
-    PYTHON_UNREADABLE = 2
-
-
-# Stacks, as a tree: a stack is the id of its innermost node, and a parent precedes its children.
-NODES = table("NODE", address="<u8", parent="<u4", owner="<u4", type="u1")
-
-
-class ModuleType(IntEnum):
-    FILE = 0
-    VDSO = 1
-    ANONYMOUS = 2  # All of one process's code without a file. Its addresses are absolute.
-    GONE = 3  # A file that was deleted, replaced or unreadable by the time the helper opened it.
-
-
-# `inode`, `size_bytes` and `mtime_ns` are those of the file that was mapped, to notice a replaced one.
-MODULES = table(
-    "MODL", path=TEXT_REF, inode="<u8", size_bytes="<u8", mtime_ns="<u8", pid="<u4", type="<u4"
-)  # fmt: skip
-# The bytes around a sampled address in anonymous memory, which is gone once the process ends.
-JIT_CODE = table("JITC", address="<u8", module="<u4", before=("u1", 4), instruction=("u1", 16))
-
-
-class CodeFlag(IntFlag):
-    CALLS_FORK = 1  # Set in forked children only: the frames above this one were inherited.
-
-
-CODES = table("CODE", name=TEXT_REF, file=TEXT_REF, first_line="<u4", flags="<u4")
-
-
-class InterpreterStatus(IntEnum):
-    READABLE = 0
-    UNKNOWN_VERSION = 1
-    MEMORY_DENIED = 2
-
-
-# `version` is PY_VERSION_HEX. A forked child has its parent's interpreter and needs no row.
-INTERPRETERS = table("PYTH", pid="<u4", module="<u4", version="<u4", status="<u4")
 
 
 class Evidence(IntFlag):

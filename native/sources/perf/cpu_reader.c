@@ -34,7 +34,7 @@ static bool has_stood_still(struct cpu_reader *reader, const struct thread *thre
     return thread->switched_in_ns <= time_ns;
 }
 
-static struct sample_record new_sample(const struct cpu_reader *reader, enum sample_source source, uint32_t tid,
+static struct sample_record new_sample(const struct cpu_reader *reader, enum source_kind source, uint32_t tid,
                                        uint64_t time_ns) {
     return (struct sample_record){
         .time_ns = time_ns,

@@ -34,7 +34,7 @@ struct switch_log *switch_log_new(struct ring *ring, int cpu) {
     return log;
 }
 
-static void add_row(struct switch_log *log, enum switch_event event, uint32_t tid, uint64_t time_ns) {
+static void add_row(struct switch_log *log, enum switch_kind event, uint32_t tid, uint64_t time_ns) {
     buffer_append(&log->rows, &(struct switch_record){time_ns, tid, log->cpu, event, 0}, sizeof(struct switch_record));
 }
 
