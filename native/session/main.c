@@ -7,6 +7,7 @@
 
 #include "sources/perf/perf_events.h"
 #include "session/record.h"
+#include "session/sweep.h"
 #include "sources/replay/replay.h"
 #include "base/target_memory.h"
 
@@ -49,6 +50,8 @@ int main(int argc, char **argv) {
         return probe_main();
     if (strcmp(command, "replay") == 0)
         return replay_main(argc - 1, argv + 1);
+    if (strcmp(command, "sweep") == 0)
+        return sweep_main(argc - 1, argv + 1);
     fputs("perflat-helper is a part of perflat. Use the perflat command.\n", stderr);
     return 2;
 }

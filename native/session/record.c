@@ -13,6 +13,7 @@
 #include "output/intern.h"
 #include "session/launch.h"
 #include "session/supervisor.h"
+#include "session/sweep.h"
 #include "base/totals.h"
 #include "output/writer.h"
 
@@ -89,8 +90,9 @@ static void finish(uint64_t end_ns) {
     session.backend->stop();
     flush(end_ns);
     writer_write_meta("{\"lost_task_records\":%" PRIu64 ",\"throttles\":%" PRIu64 ",\"awaits_over_limit\":%" PRIu64
-                      ",\"escaped_processes\":%" PRIu64 ",\"complete\":true}",
-                      totals.lost_task_records, totals.throttles, totals.awaits_over_limit, totals.escaped_processes);
+                      ",\"escaped_processes\":%" PRIu64 ",\"complete\":%s}",
+                      totals.lost_task_records, totals.throttles, totals.awaits_over_limit, totals.escaped_processes,
+                      session.supervisor.front_end_left ? "false" : "true");
 }
 
 static void raise_descriptor_limit(void) {
@@ -117,7 +119,10 @@ int record_main(int argc, char **argv) {
     session.delay_ns = number(argv[DELAY_NS]);
     session.duration_ns = number(argv[DURATION_NS]);
     bool launched = strcmp(argv[MODE], "launch") == 0;
-    size_t pid_count = launched ? 1 : (size_t)(argc - FIRST_TARGET);
+    int pids_end = FIRST_TARGET + 1;
+    while (!launched && pids_end < argc && strcmp(argv[pids_end], "--") != 0)
+        pids_end++;
+    size_t pid_count = (size_t)(pids_end - FIRST_TARGET);
     uint32_t *pids = allocate(pid_count * sizeof *pids);
     struct launch launch = {0};
     if (launched) {
@@ -161,5 +166,8 @@ int record_main(int argc, char **argv) {
         supervisor_wait(supervisor, NEVER_NS);
     if (launched && supervisor->target_ended)
         tell_front_end(control_fd, "exited %d", supervisor->exit_code);
+    if (!launched && supervisor_front_end_died(supervisor))
+        for (int index = pids_end + 1; index < argc; index++)
+            sweep_folder(argv[index]);
     return 0;
 }

@@ -19,6 +19,7 @@
 // The front end reports a signal that went to our whole group within this time of our getting it too.
 #define SAME_SIGNAL_NS SECOND_NS
 #define SIGNAL_SPREAD_US 10000
+#define DEATH_WAIT_NS SECOND_NS // A dying process closes its descriptors before it gives up its children.
 
 void tell_front_end(int control_fd, const char *format, ...) {
     char line[256];
@@ -36,6 +37,7 @@ void supervisor_init(struct supervisor *supervisor, int control_fd, const struct
     *supervisor = (struct supervisor){
         .control_fd = control_fd,
         .signal_fd = signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK),
+        .front_end_pid = getppid(),
         .plan = plan,
         .pid_fds = allocate(plan->pid_count * sizeof(int)),
     };
@@ -50,6 +52,29 @@ static void take_signals(struct supervisor *supervisor) {
     struct signalfd_siginfo signal;
     while (read(supervisor->signal_fd, &signal, sizeof signal) == sizeof signal)
         supervisor->signal_seen_ns[signal.ssi_signo % NSIG] = now_ns();
+}
+
+// A shell watches only its own child, the front end. So that stops and continues whenever the command does.
+static void mirror_job_state(struct supervisor *supervisor) {
+    siginfo_t change = {0};
+    waitid(P_PID, supervisor->plan->pids[0], &change, WSTOPPED | WCONTINUED | WNOHANG);
+    bool ended_while_stopped = supervisor->target_ended && supervisor->command_is_stopped;
+    if (!change.si_pid && !ended_while_stopped)
+        return;
+    supervisor->command_is_stopped = change.si_code == CLD_STOPPED;
+    if (getppid() == supervisor->front_end_pid)
+        kill(supervisor->front_end_pid, supervisor->command_is_stopped ? change.si_status : SIGCONT);
+}
+
+// The front end also reports the SIGCONTs that we send it, which must not undo a later stop.
+static void continue_command(struct supervisor *supervisor) {
+    uint32_t front_end_pid = (uint32_t)supervisor->front_end_pid;
+    struct task_stat front_end;
+    mirror_job_state(supervisor);
+    usleep(SIGNAL_SPREAD_US);
+    if (supervisor->command_is_stopped && proc_task_stat(front_end_pid, front_end_pid, &front_end) &&
+        front_end.state != 'T')
+        kill((pid_t)supervisor->plan->pids[0], SIGCONT);
 }
 
 // We share the front end's process group. So if the signal reached us too, it was sent to the whole group,
@@ -70,6 +95,8 @@ static void read_control(struct supervisor *supervisor) {
         supervisor->front_end_left = true;
     else if (number == STOP_RECORDING)
         supervisor->asked_to_stop = true;
+    else if (supervisor->plan->launched && number == SIGCONT)
+        continue_command(supervisor);
     else if (supervisor->plan->launched && number > 0 && number < NSIG)
         forward_signal(supervisor, number);
 }
@@ -127,5 +154,17 @@ void supervisor_wait(struct supervisor *supervisor, uint64_t deadline_ns) {
         take_signals(supervisor);
     if (sources[0].revents)
         read_control(supervisor);
-    (supervisor->plan->launched ? check_children : check_attached)(supervisor);
+    if (supervisor->plan->launched) {
+        check_children(supervisor);
+        mirror_job_state(supervisor);
+    } else {
+        check_attached(supervisor);
+    }
+}
+
+bool supervisor_front_end_died(const struct supervisor *supervisor) {
+    uint64_t deadline_ns = now_ns() + DEATH_WAIT_NS;
+    while (supervisor->front_end_left && getppid() == supervisor->front_end_pid && now_ns() < deadline_ns)
+        usleep(EXIT_CHECK_NS / 1000);
+    return getppid() != supervisor->front_end_pid;
 }

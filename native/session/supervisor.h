@@ -10,10 +10,12 @@
 
 struct supervisor {
     int control_fd, signal_fd;
+    pid_t front_end_pid;
     const struct recording_plan *plan;
     int *pid_fds; // One for each attached process: -1 where the kernel has none to give.
     uint64_t signal_seen_ns[NSIG];
     bool target_ended, asked_to_stop, front_end_left;
+    bool command_is_stopped;
     size_t ended_count; // Of the attached processes.
     int exit_code;      // A launched command's: its status, or minus its signal.
 };
@@ -22,5 +24,7 @@ struct supervisor {
 void supervisor_init(struct supervisor *supervisor, int control_fd, const struct recording_plan *plan);
 // Returns at the deadline, or sooner if anything happened.
 void supervisor_wait(struct supervisor *supervisor, uint64_t deadline_ns);
+// Whether the front end died, and did not merely close its socket. It may take a second to tell.
+bool supervisor_front_end_died(const struct supervisor *supervisor);
 
 void tell_front_end(int control_fd, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -1,0 +1,10 @@
+// Removes the front end's temporary folders when it is killed and cannot.
+#pragma once
+
+// Removes a folder that holds no folders.
+void sweep_folder(const char *path);
+
+// perflat-helper sweep FOLDER
+//
+// Waits for the end of standard input, and then removes the folder. `argv` starts at "sweep".
+int sweep_main(int argc, char **argv);
