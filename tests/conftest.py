@@ -1,8 +1,14 @@
+import compileall
 import os
 
 import pytest
 
-from tests.harness import USERS, Perflat
+from tests.harness import ROOT, USERS, Perflat
+
+
+def pytest_sessionstart():
+    # Under PYTHONDONTWRITEBYTECODE, or as a user who may not write here, each command would compile what has changed.
+    compileall.compile_dir(ROOT / "perflat", quiet=1)
 
 
 @pytest.fixture

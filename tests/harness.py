@@ -1,10 +1,13 @@
 """Runs the installed command as a user would, and finds the tools that `make test-all` sets up."""
 
+import atexit
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+from tests.fork_server import COMMANDS, ForkServer
 
 ROOT = Path(__file__).resolve().parent.parent
 WORKLOADS = ROOT / "tests" / "workloads"
@@ -27,6 +30,32 @@ def tool(relative_path):
     return path
 
 
+def _startup_environment():
+    """What Python reads only as it starts."""
+    return {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "LANG", "LC_", "LD_"))}
+
+
+_FIRST_ENVIRONMENT = _startup_environment()
+_fork_servers = {}
+
+
+def _run_in_fork(prefix, arguments, folder):
+    server = _fork_servers.pop(prefix, None) or ForkServer(prefix)
+    try:
+        result = server.run([str(PERFLAT), *map(str, arguments)], folder)
+    except BaseException:  # After a timeout it is still busy.
+        server.close()
+        raise
+    _fork_servers.setdefault(prefix, server)
+    return result
+
+
+@atexit.register
+def _close_fork_servers():
+    for server in _fork_servers.values():
+        server.close()
+
+
 class Perflat:
     def __init__(self, folder, user):
         self.folder = folder
@@ -44,14 +73,15 @@ class Perflat:
         return [*self.prefix, str(PERFLAT), *map(str, arguments)]
 
     def run(self, *arguments, check=True, env=None, **options):
-        result = subprocess.run(
-            self.argv(*arguments),
-            cwd=self.folder,
-            env={**os.environ, **(env or {})},
-            capture_output=True,
-            text=True,
-            **options,
-        )
+        """Give `env={}` for a new interpreter even where a fork would do."""
+        is_plain = env is None and not options and self.prefix in ([], _DROP_ROOT)
+        if is_plain and arguments and arguments[0] in COMMANDS and _startup_environment() == _FIRST_ENVIRONMENT:
+            result = _run_in_fork(tuple(self.prefix), arguments, self.folder)
+        else:
+            environment = {**os.environ, **(env or {})}
+            result = subprocess.run(
+                self.argv(*arguments), cwd=self.folder, env=environment, capture_output=True, text=True, **options
+            )
         assert not check or result.returncode == 0, result.stderr
         return result
 
