@@ -37,6 +37,7 @@ class Settings:
     rounds: int | None = None
     timeout: float | None = None
     shapes: Sequence[str] = ()
+    layers: Sequence[str] = ()  # What the flags call a model's inputs, in their order.
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     seed: int = 0
     use_xnnpack: bool = True
@@ -89,6 +90,7 @@ class Point:
             "used_params": sorted(used),
             "threads": self.threads,
             "shapes": parse_shapes([fill(shape, self.texts) for shape in settings.shapes]),
+            "layers": list(settings.layers),
             "ranges": dict(settings.ranges),
             "seed": settings.seed,
             "use_xnnpack": settings.use_xnnpack,

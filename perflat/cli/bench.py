@@ -10,6 +10,7 @@ import click
 from perflat.bench.compat import translate_flags
 from perflat.cli.options import FiniteRange, format_option
 from perflat.errors import PerflatError
+from perflat.text import printable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _LONG = 1e7  # Seconds.
@@ -25,7 +26,10 @@ class _BenchCommand(click.Command):
         end = args.index("--") if "--" in args else len(args)
         ctx.meta["command"] = args[end + 1 :]
         known = [name for param in self.params for name in param.opts]
-        return super().parse_args(ctx, translate_flags(args[:end], known))
+        translated, ignored = translate_flags(args[:end], known)
+        if ignored:
+            click.echo(printable(f"Warning: perflat has no such flags, and ignores: {' '.join(ignored)}"), err=True)
+        return super().parse_args(ctx, translated)
 
 
 class _Option(click.Option):
@@ -64,7 +68,7 @@ def _option(names: str, metavar: str | None, text: str, **attributes: Any) -> Ca
 @_option("--show-output", None, "Pass the targets' output on to standard error.", is_flag=True)
 @format_option
 @_option("--graph", "FILE", "A model, as benchmark_model names it.")
-@_option("--input_layer", "A,B", "The inputs that the next flag shapes.")
+@_option("--input_layer", "A,B", "Names for the model's inputs, in their order.")
 @_option("--input_layer_shape", "1,8:1,4", "benchmark_model's form of --shape.")
 @_option("--input_layer_value_range", "A,LOW,HIGH", "The range of an input's values.")
 @_option("--use_xnnpack", "false", "Turn TFLite's XNNPACK off.", type=bool, default=True)
@@ -112,6 +116,7 @@ def command(
             found.append(target_forms.command_target(ctx.meta["command"]))
         settings = Settings(
             shapes=[*layer_shapes(input_layer, input_layer_shape), *shapes],
+            layers=input_layer.split(",") if input_layer else (),
             ranges=parse_ranges(input_layer_value_range),
             profile_dir=profile_dir or (_PROFILE_DIR if profile else None),
             **plain_settings,

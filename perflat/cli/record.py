@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from perflat.cli.habits import MAX_HZ, Frequency, RecordingCommand
 from perflat.cli.options import DEFAULT_RECORDING, split_list
 from perflat.text import decode_argument, printable
 
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 # Options stop at the command's name, so that its own need no `--`.
 CONTEXT_SETTINGS = {"allow_interspersed_args": False}
 
-_MAX_HZ = 10_000  # A sample takes tens of microseconds, so beyond this the profile would be mostly of perflat.
 _SECONDS_PER_UNIT = {"ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 _MAX_SECONDS = 366 * 86400
 
@@ -50,11 +50,12 @@ _OPTIONS = [
         help="The recording to write. {rank}, {host} and {pid} are filled in. An earlier one is kept as FILE.old.",
     ),
     click.option(
-        "-F", "--freq", "frequency_hz", type=click.IntRange(1, _MAX_HZ), metavar="HZ",
-        help="Samples per second of each running thread. A round rate can lock on to a loop.  [default: 618]",
+        "-F", "--freq", "frequency_hz", type=Frequency(), metavar="HZ",
+        help="Samples per second of each running thread, as in 999, 2k or max. A round rate can lock on to a loop.  "
+        "[default: 618]",
     ),
     click.option(
-        "-c", "--count", "period_ns", type=click.IntRange(10**9 // _MAX_HZ, 10**9), metavar="NS",
+        "-c", "--count", "period_ns", type=click.IntRange(10**9 // MAX_HZ, 10**9), metavar="NS",
         help="The same as a period, in nanoseconds.",
     ),
     click.option(
@@ -75,7 +76,8 @@ _OPTIONS = [
         help="auto takes poll where perf events are denied.",
     ),
     click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
-    click.option("-g", is_flag=True, hidden=True, expose_value=False),  # perf needs it for what is always on here.
+    click.option("-g", is_flag=True, hidden=True, expose_value=False),  # perf needs these for what is always on here.
+    click.option("--call-graph", hidden=True, expose_value=False),
     click.argument("command_words", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]"),
 ]  # fmt: skip
 
@@ -125,7 +127,7 @@ def make_recording(
     return session.record_command(command_words, options, on_early_end=on_early_end)
 
 
-@click.command(context_settings=CONTEXT_SETTINGS)
+@click.command(cls=RecordingCommand, context_settings=CONTEXT_SETTINGS)
 @record_options
 @click.option("--latency", is_flag=True, hidden=True, expose_value=False)  # As for -g.
 def command(**arguments: Any) -> None:

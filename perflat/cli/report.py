@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from perflat.cli.habits import ReportCommand
 from perflat.cli.options import (
     TAIL_PERCENTILE,
     FiniteRange,
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from perflat.analysis.core.profile import Profile
 
 
-@click.command("report")
+@click.command("report", cls=ReportCommand)
 @inputs_option
 @more_inputs_argument
 @click.option("--latency", is_flag=True, help="Sort by latency rather than by CPU time.")

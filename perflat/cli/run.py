@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from perflat.cli.habits import RecordingCommand
 from perflat.cli.options import format_option, split_list
 from perflat.cli.record import CONTEXT_SETTINGS, make_recording, record_options
 
@@ -23,7 +24,7 @@ def _stdout_to_stderr() -> Iterator[None]:
         os.close(saved_fd)
 
 
-@click.command("run", context_settings=CONTEXT_SETTINGS)
+@click.command("run", cls=RecordingCommand, context_settings=CONTEXT_SETTINGS)
 @record_options
 @click.option("-s", "--sort", metavar="KEYS", help="As for `perflat report`.")
 @format_option

@@ -5,6 +5,7 @@ import ctypes
 import errno
 import os
 import resource
+import shlex
 import shutil
 import signal
 import sys
@@ -31,6 +32,9 @@ def prctl(option: int, value: int) -> None:
 def exec_refusal(program: str, error: int) -> PerflatError:
     """With the exit status that a shell gives."""
     name = decode_argument(program)
+    if program == "-m" or (program.endswith(".py") and os.path.isfile(program) and not shutil.which(program)):
+        message = f"Cannot run {name} by itself. Name the interpreter first: `-- python {shlex.quote(name)} ...`."
+        return PerflatError(message, 127 if error == errno.ENOENT else 126)
     if error != errno.ENOENT:
         return PerflatError(f"Cannot run {name}: {os.strerror(error)}. Name a file that you may execute.", 126)
     if shutil.which(program):

@@ -152,7 +152,7 @@ def test_each_target_runs_in_its_own_interpreter(bench):
         (["true", "--max_secs=nan"], "max_secs"),
         (["--graph=m.tflite", "--use_nnapi=true"], "NNAPI delegate, which is Android-only"),
         (["--use_gpu", "m.tflite"], "GPU delegate, which is Android-only"),
-        (["--graph=m.tflite", "--nnapi_accelerator_name=npu"], "Android-only"),
+        (["true", "--num_run=3"], "No such option"),
         (["true", *(f"--param={name}=0,1,2,3,4,5,6" for name in "abcde")], "16,807 points"),
     ],
 )

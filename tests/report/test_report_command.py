@@ -13,7 +13,11 @@ from rich.cells import cell_len
 
 from perflat.cli.report import command
 from perflat.errors import PerflatError
+from perflat.loading import load_profile
 from perflat.recording.tables import Reason
+from perflat.report.selection import select
+from perflat.report.terminal.views import View, print_report
+from perflat.report.writing.output import make_console
 from tests.synthetic import EPOCH_NS, MAIN, Synthetic
 
 ODD_NAMES = [
@@ -120,6 +124,12 @@ def test_srcline_gives_python_lines_and_offsets_where_there_is_no_dwarf(path):
         (["--tid", "101"], {"forward": 165}),
         (["--time", "0.5,0.6"], {"preprocess": 70, "forward": 30}),
         (["--time", f"{EPOCH_NS / 1e9 + 0.5},{EPOCH_NS / 1e9 + 0.6}"], {"preprocess": 70, "forward": 30}),
+        (["--time", "500ms,600ms"], {"preprocess": 70, "forward": 30}),
+        (["--time", "500 ms, 0.6 s"], {"preprocess": 70, "forward": 30}),
+        (["--time", "500,600ms"], {"preprocess": 70, "forward": 30}),
+        (["--time", ",1000us 950ms,"], {"preprocess": 1, "send": 50}),
+        (["--time", "0.95, 0,0.1"], {"preprocess": 100, "send": 50}),
+        (["--call-graph", "none"], {"preprocess": 570, "forward": 330, "send": 100}),
         (["--time", "0.95,"], {"send": 50}),
         (["--time", "10%/1,10%/10"], {"preprocess": 100, "send": 100}),
         (["--time", "50%-60%"], {"preprocess": 70, "forward": 30}),
@@ -154,6 +164,18 @@ def test_call_tree_and_its_inverse(path):
     assert names(report(path, "--latency", "--inverted"))[:2] == ["+ preprocess  app.py", "  main  app.py"]
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("--call-graph", "--tree"),
+        ("-g graph,40,caller", "--tree --percent-limit 40"),
+        ("--call-graph=fractal,callee", "--inverted"),
+    ],
+)
+def test_perfs_call_graph(path, typed, meant):
+    assert report(path, *typed.split()) == report(path, *meant.split())
+
+
 def test_many_keys_lose_no_column(path):
     words = " ".join(report(path, "--sort", "comm,pid,tid,dso,symbol,line,kind").split())
     assert "0.570 1.0 python / 100 / 100 / [python] / preprocess / app.py:17 / python" in words
@@ -182,10 +204,34 @@ def odd_path(tmp_path_factory):
 @pytest.mark.parametrize(
     "flags", [[], ["-H"], ["-g"], ["-T"], ["--children", "-s", "comm,dso,line,symbol"], ["-s", "comm,dso,symbol"]]
 )
-def test_text_fits_80_columns_and_holds_no_controls(odd_path, flags):
+def test_a_pipe_breaks_no_name_and_holds_no_controls(odd_path, flags):
     text = report(odd_path, *flags)
-    assert max(map(cell_len, text.splitlines())) <= 80
+    assert ("long" * 60 in text) == (flags != ["-T"])
     assert not {"\x1b", "\x07"} & set(text)
+
+
+@pytest.mark.parametrize("flags", [[], ["-H"], ["-g"], ["-T"], ["-s", "comm,dso,symbol"]])
+def test_short_names_fit_80_columns(path, flags):
+    assert max(map(cell_len, report(path, *flags).splitlines())) <= 80
+
+
+def test_a_terminal_is_never_overrun(odd_path):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    console = make_console(Terminal(), plain=True)
+    console.width = 70
+    print_report(console, select([load_profile(odd_path)]), View(keys=["comm", "symbol"]))
+    assert max(map(cell_len, console.file.getvalue().splitlines())) == 70
+
+
+@pytest.mark.parametrize("padding", range(0, 60, 7))
+def test_a_finding_breaks_no_name_at_its_spaces(tmp_path, padding):
+    run, symbol, file = Synthetic(100), "x" * padding + " a b c d e f g", "my-own long file name.py"
+    run.run(MAIN, 0, 100, [f"/src/{file}|{symbol}:12"])
+    findings = report(run.write(tmp_path / "perflat.data")).partition("By kind")[0]
+    assert symbol in findings and f"{file}:12" in findings
 
 
 def test_names_stay_exact(odd_path):

@@ -14,6 +14,8 @@ from perflat.analysis.query.keys import charge_labels
 from perflat.errors import PerflatError
 
 _NUMBER = r"\d+(?:\.\d*)?|\.\d+"
+_SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600}
+_TIME = rf"({_NUMBER})({'|'.join(_SECONDS_PER_UNIT)})?"
 _MOST_CPUS = 32_767
 
 
@@ -43,26 +45,31 @@ def during(profile: Profile, ranges: str) -> Profile:
 
 
 def _time_ranges(text: str, profile: Profile) -> list[tuple[int, int]]:
-    """perf's forms: `START,STOP` in seconds, `10%/2` for the second tenth, and `0%-10%`."""
+    """perf's forms: `START,STOP` in seconds or with units, `10%/2` for the second tenth, and `0%-10%`."""
     length_ns = profile.end_ns - profile.start_ns
     ranges = []
-    for item in re.split(r"[,\s]+" if "%" in text else r"\s+", text.strip()):
+    tidied = re.sub(r"\s+(?=[,a-zµ])|(?<=,)\s+(?=[^\s,]+(?:\s|$))", "", text.strip())
+    for item in re.split(r"[,\s]+" if "%" in text else r"\s+", tidied):
         if match := re.fullmatch(rf"({_NUMBER})%(?:/(\d+))?", item):
             size, number = float(match[1]) / 100 * length_ns, int(match[2] or 1)
             low, high = size * (number - 1), size * number
         elif match := re.fullmatch(rf"({_NUMBER})%-({_NUMBER})%", item):
             low, high = (float(percent) / 100 * length_ns for percent in match.groups())
-        elif item and (match := re.fullmatch(rf"({_NUMBER})?(?:,({_NUMBER})?)?", item)):
-            given = [float(seconds) * 1e9 for seconds in match.groups() if seconds]
+        elif item and (match := re.fullmatch(rf"(?:{_TIME})?(?:,(?:{_TIME})?)?", item)):
+            first, first_unit, last, last_unit = match.groups()
+            # In 100,200ms the unit is that of both.
+            low = float(first or 0) * _SECONDS_PER_UNIT[first_unit or last_unit or "s"] * 1e9
+            high = float(last or 0) * _SECONDS_PER_UNIT[last_unit or first_unit or "s"] * 1e9
             # As in perf, a timestamp. One too small for that counts from the recording's start.
-            origin_ns = profile.start_ns if max(given, default=0) > max(profile.start_ns, length_ns) else 0
-            low = float(match[1]) * 1e9 - origin_ns if match[1] else 0
-            high = float(match[2]) * 1e9 - origin_ns if match[2] else max(length_ns, low + 1)
+            origin_ns = profile.start_ns if max(low, high) > max(profile.start_ns, length_ns) else 0
+            low = low - origin_ns if first else 0
+            high = high - origin_ns if last else max(length_ns, low + 1)
         else:
             low = high = 0
         if low >= high:
             raise PerflatError(
-                f"--time cannot use {item!r}. Give START,STOP in seconds (1.5,3 or 1.5,) or shares (0%-10% or 10%/2).",
+                f"--time cannot use {item!r}. Give START,STOP (1.5,3 in seconds, 100ms,200ms or 1.5,) "
+                "or shares (0%-10% or 10%/2).",
                 2,
             )
         ranges.append((profile.start_ns + round(min(low, length_ns)), profile.start_ns + round(min(high, length_ns))))

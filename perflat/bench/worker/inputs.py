@@ -23,6 +23,19 @@ class Input(NamedTuple):
         return not all(isinstance(size, int) for size in self.dimensions)
 
 
+def name_by_position(inputs: list[Input], job: dict[str, Any]) -> list[str]:
+    """Gives the job's shapes and ranges the model's own names, and returns a note on each name that differs.
+
+    As in benchmark_model, an --input_layer that lists all inputs goes by position.
+    """
+    if len(job["layers"]) != len(inputs):
+        return []
+    names = {layer: item.name for layer, item in zip(job["layers"], inputs) if layer != item.name}
+    for key in ("shapes", "ranges"):
+        job[key] = {names.get(name, name): value for name, value in job[key].items()}
+    return [f"--input_layer goes by position, so {layer} is the input {name}." for layer, name in names.items()]
+
+
 def choose_shapes(inputs: list[Input], job: dict[str, Any]) -> tuple[dict[str, list[int]], list[str]]:
     """Each input's shape, and notes on what had to be assumed or went unused.
 

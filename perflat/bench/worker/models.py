@@ -12,7 +12,7 @@ from functools import partial, reduce
 from typing import Any
 
 from . import TargetError
-from .inputs import Input, choose_shapes, draw_inputs
+from .inputs import Input, choose_shapes, draw_inputs, name_by_position
 from .timing import Prepared, take_own_peak_bytes
 
 _ONNX_TYPES = {"float": "float32", "double": "float64", "string": "object"}
@@ -74,9 +74,10 @@ def load_onnx(job: dict[str, Any]) -> Prepared:
         session = runtime.InferenceSession(job["source"], options, providers=["CPUExecutionProvider"])
     init_seconds = time.perf_counter() - start
     inputs = [_onnx_input(declared) for declared in session.get_inputs()]
+    renamed = name_by_position(inputs, job)
     shapes, notes = choose_shapes(inputs, job)
     run = partial(session.run, None, draw_inputs(inputs, shapes, job))
-    return Prepared(run, init_seconds, take_own_peak_bytes(), notes, advice=_advice(inputs, shapes))
+    return Prepared(run, init_seconds, take_own_peak_bytes(), renamed + notes, advice=_advice(inputs, shapes))
 
 
 def load_tflite(job: dict[str, Any]) -> Prepared:
@@ -94,6 +95,7 @@ def load_tflite(job: dict[str, Any]) -> Prepared:
         Input(item["name"], [None if size < 0 else int(size) for size in item["shape_signature"]], item["dtype"])
         for item in details
     ]
+    renamed = name_by_position(inputs, job)
     shapes, notes = choose_shapes(inputs, job)
     advice = _advice(inputs, shapes)
     with _explained(f"Cannot prepare the model {job['source']}", advice):
@@ -105,7 +107,7 @@ def load_tflite(job: dict[str, Any]) -> Prepared:
     arrays = draw_inputs(inputs, shapes, job)
     for item in details:
         interpreter.set_tensor(item["index"], arrays[item["name"]])
-    return Prepared(interpreter.invoke, init_seconds, take_own_peak_bytes(), notes, advice=advice)
+    return Prepared(interpreter.invoke, init_seconds, take_own_peak_bytes(), renamed + notes, advice=advice)
 
 
 def _advice(inputs: list[Input], shapes: dict[str, list[int]]) -> str:

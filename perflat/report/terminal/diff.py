@@ -12,6 +12,7 @@ from perflat.report.writing.output import (
     format_duration,
     print_table,
     print_text,
+    print_title,
     print_warnings,
     write_csv,
     write_json,
@@ -62,7 +63,7 @@ def describe_total(total: Mapping[str, Any], prefix: str = "") -> str:
 def print_comparison(console: Console, comparison: Comparison) -> None:
     for title, runs in (("Before: ", comparison.before), ("After:  ", comparison.after)):
         others = f" and {len(runs) - 1} more" if len(runs) > 1 else ""
-        print_text(console, f"{title} {runs[0].profile.recording.name}{others}", "bold")
+        print_title(console, f"{title} {runs[0].profile.recording.name}{others}")
     print_text(console, f"Latency: {describe_total(comparison.total)}")
     print_text(console, f"CPU:     {describe_total(comparison.total, 'cpu_')}")
     print_warnings(console, comparison.warnings)

@@ -9,7 +9,14 @@ from rich.console import Console
 
 from perflat.analysis.query.rows import WEIGHTS, Totals, sorted_rows, with_cores
 from perflat.report.selection import Selection
-from perflat.report.writing.output import format_duration, format_percent, print_table, print_text, print_warnings
+from perflat.report.writing.output import (
+    format_duration,
+    format_percent,
+    print_table,
+    print_text,
+    print_title,
+    print_warnings,
+)
 
 _LONGEST_COMMAND = 160
 _NUMBERS_COLUMNS = 40
@@ -42,11 +49,11 @@ def print_header(console: Console, selection: Selection) -> None:
     command = shlex.join(map(str, first.recording.meta.get("command") or [])) or first.recording.name
     if len(command) > _LONGEST_COMMAND:
         command = command[: _LONGEST_COMMAND - 3] + "..."
-    print_text(console, command, "bold")
+    print_title(console, command)
     if len(selection.profiles) > 1:
         print_text(console, f"{len(selection.profiles)} recordings, each weighed on its own. Times are their sums.")
     if selection.scope:
-        print_text(console, f"Only {selection.scope}.")
+        print_title(console, f"Only {selection.scope}.", style="")
     times = {"Wall": selection.wall_seconds, "CPU": totals.cpu_seconds, "Spin": totals.spin_seconds}
     if first.backend == "perf":
         times["Overhead"] = summary["overhead_seconds"]

@@ -3,7 +3,9 @@
 import csv
 import json
 import math
+import re
 import sys
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
 
@@ -18,6 +20,7 @@ from perflat.text import csv_cell, printable
 PIPE_COLUMNS = 80
 _GAP_COLUMNS = 2
 _NARROWEST_NAME = 8
+_GLUE = "\0"  # Printable text has none.
 
 
 def make_console(file: TextIO | None = None, plain: bool = False) -> Console:
@@ -36,16 +39,32 @@ def make_console(file: TextIO | None = None, plain: bool = False) -> Console:
 
 def print_text(console: Console, text: str, style: str = "", indent: int = 0) -> None:
     """A paragraph, wrapped to the console."""
-    _print_trimmed(console, Padding.indent(Text(printable(text), style), indent))
+    if _is_pipe(console):
+        _write_lines(console, _wrapped(printable(text), " " * indent))
+    else:
+        _print_trimmed(console, Padding.indent(Text(printable(text), style), indent))
+
+
+def print_title(console: Console, text: str, style: str = "bold") -> None:
+    """A line that is mostly a name or a command. In a pipe it stays one line."""
+    if _is_pipe(console):
+        _write_lines(console, [printable(text)])
+    else:
+        print_text(console, text, style)
 
 
 def print_heading(console: Console, text: str) -> None:
     console.line()
-    print_text(console, text, "bold")
+    print_title(console, text)
 
 
-def print_items(console: Console, label: str, items: Iterable[str], style: str = "") -> None:
-    """Paragraphs that each hang from a label, such as "Warning:" or a bullet."""
+def print_items(console: Console, label: str, items: Iterable[str], style: str = "", names: Iterable[str] = ()) -> None:
+    """Paragraphs that each hang from a label, such as "Warning:" or a bullet. In a pipe, `names` stay whole."""
+    if _is_pipe(console):
+        spaced = [printable(name) for name in names if " " in name]
+        for item in items:
+            _write_lines(console, _wrapped(printable(item), f"{label} ", spaced))
+        return
     grid = Table.grid(padding=(0, 1))
     grid.add_column(no_wrap=True, style=style)
     grid.add_column(overflow="fold")
@@ -53,6 +72,22 @@ def print_items(console: Console, label: str, items: Iterable[str], style: str =
         grid.add_row(Text(label), Text(printable(item)))
     if grid.row_count:
         _print_trimmed(console, grid)
+
+
+def _is_pipe(console: Console) -> bool:
+    """There people grep and paste, so a line grows rather than break or shorten a name."""
+    return not console.file.isatty()
+
+
+def _wrapped(text: str, label: str, names: Sequence[str] = ()) -> list[str]:
+    """Breaks only at spaces, and at none within a name or a `command`."""
+    for name in sorted({*re.findall("`[^`]*`", text), *(name for name in names if name in text)}, key=len)[::-1]:
+        text = text.replace(name, name.replace(" ", _GLUE))
+    lines = textwrap.wrap(
+        text, PIPE_COLUMNS, initial_indent=label, subsequent_indent=" " * len(label),
+        break_long_words=False, break_on_hyphens=False,
+    )  # fmt: skip
+    return [line.replace(_GLUE, " ") for line in lines]
 
 
 def print_warnings(console: Console, warnings: Iterable[str]) -> None:
@@ -66,10 +101,14 @@ def print_table(
     name_columns: Sequence[int] = (-1,),
     row_styles: Sequence[str] = (),
 ) -> None:
-    """Numbers go right and are never cut. The last name column wraps, and the others are shortened."""
+    """Numbers go right and are never cut. On a terminal the last name column wraps, and the others are shortened."""
     names = sorted(index % len(headers) for index in name_columns)
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(cell_len(row[index]) for row in [headers, *cells]) for index in range(len(headers))]
+    if _is_pipe(console):
+        titles = list(map(printable, headers))
+        _write_lines(console, (_aligned(row, widths, names) for row in [titles, *cells]))
+        return
     spare = console.width - _GAP_COLUMNS * (len(headers) - 1) - sum(widths)
     while spare < 0 and names:
         # The last name is the most telling, so it may be half as wide again as the others.
@@ -92,6 +131,12 @@ def print_table(
     _print_trimmed(console, table)
 
 
+def _aligned(row: Sequence[str], widths: Sequence[int], left_columns: Sequence[int]) -> str:
+    pads = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+    cells = (row[index] + pad if index in left_columns else pad + row[index] for index, pad in enumerate(pads))
+    return (" " * _GAP_COLUMNS).join(cells)
+
+
 def _indented(cell: str) -> Text | Padding:
     """Keeps a wrapped name within its level of a tree."""
     name = cell.lstrip(" ")
@@ -101,7 +146,11 @@ def _indented(cell: str) -> Text | Padding:
 def _print_trimmed(console: Console, renderable: Padding | Table) -> None:
     with console.capture() as capture:
         console.print(renderable)
-    console.file.write("".join(line.rstrip(" ") + "\n" for line in capture.get().splitlines()))
+    _write_lines(console, capture.get().splitlines())
+
+
+def _write_lines(console: Console, lines: Iterable[str]) -> None:
+    console.file.write("".join(line.rstrip(" ") + "\n" for line in lines))
 
 
 def format_duration(seconds: float) -> str:

@@ -92,7 +92,7 @@ def test_a_native_job_is_compared_by_symbol():
 def printed(runs):
     text = io.StringIO()
     print_comparison(make_console(text), [run.profile() for run in runs])
-    assert max(map(len, text.getvalue().splitlines())) <= 80
+    assert max(map(len, text.getvalue().splitlines()[2:])) <= 80  # The verdict holds names, so it is one line.
     return " ".join(text.getvalue().split())
 
 
