@@ -1,9 +1,9 @@
-"""Write native/cpython/python_layouts.c, the offsets of CPython's structs, from the interpreters' own headers.
+"""Write native/cpython/layouts.c, the offsets of CPython's structs, from the interpreters' own headers.
 
-Usage: python_layouts.py [--cc COMPILER] FOLDER > native/cpython/python_layouts.c
+Usage: python_layouts.py [--cc COMPILER] FOLDER > native/cpython/layouts.c
 
 FOLDER is where scripts/get-pythons put the interpreters. Nothing is run, so a cross-compiler will do.
-native/cpython/python_layout.h says what each field means.
+native/cpython/layout.h says what each field means.
 """
 
 import argparse
@@ -216,7 +216,7 @@ def main() -> None:
     parser.add_argument("--cc", default="cc")
     arguments = parser.parse_args()
     print("// Written by scripts/python_layouts.py from CPython's headers. Do not edit.")
-    print('#include "cpython/python_layout.h"\n')
+    print('#include "cpython/layout.h"\n')
     print("#define PUBLISHED(field, position) {offsetof(struct python_layout, field), position}\n")
     print("const struct python_layout python_layouts[] = {")
     for build in BUILDS:

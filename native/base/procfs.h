@@ -1,7 +1,7 @@
 // What /proc says about the target. Any of it may vanish between two calls.
 #pragma once
 
-#include "sources/perf/perf_record.h"
+#include "base/mapped_file.h"
 #include "base/support.h"
 
 // Reads the start of a file as a string. False if it cannot be read or is empty.

@@ -45,21 +45,21 @@ void buffer_free(struct buffer *buffer) {
 bool avoid_new_kernel_features(void) { return getenv("PERFLAT_OLD_KERNEL") != NULL; }
 
 // A futex, since many C libraries can wait on a semaphore only by the wall clock, which may be set back.
-bool wait_until(struct bell *bell, uint64_t deadline_ns) {
+bool wakeup_wait_until(struct wakeup *wakeup, uint64_t deadline_ns) {
     struct timespec deadline = ns_timespec(deadline_ns);
-    syscall(SYS_futex, &bell->has_rung, FUTEX_WAIT_BITSET_PRIVATE, 0, &deadline, NULL, FUTEX_BITSET_MATCH_ANY);
-    return atomic_exchange(&bell->has_rung, 0);
+    syscall(SYS_futex, &wakeup->is_pending, FUTEX_WAIT_BITSET_PRIVATE, 0, &deadline, NULL, FUTEX_BITSET_MATCH_ANY);
+    return atomic_exchange(&wakeup->is_pending, 0);
 }
 
-void ring_bell(struct bell *bell) {
-    if (!atomic_exchange(&bell->has_rung, 1))
-        syscall(SYS_futex, &bell->has_rung, FUTEX_WAKE_PRIVATE, 1);
+void wakeup_send(struct wakeup *wakeup) {
+    if (!atomic_exchange(&wakeup->is_pending, 1))
+        syscall(SYS_futex, &wakeup->is_pending, FUTEX_WAKE_PRIVATE, 1);
 }
 
-uint64_t next_tick_ns(uint64_t due_ns, uint64_t period_ns) {
+uint64_t next_scan_ns(uint64_t due_ns, uint64_t period_ns) {
     uint64_t time_ns = now_ns();
     uint64_t interval_ns = period_ns / 2 + mix_hash(mix_hash(0, time_ns), due_ns) % period_ns;
-    bool is_late = time_ns > due_ns + period_ns / 2; // Ticks that were missed are not made up for.
+    bool is_late = time_ns > due_ns + period_ns / 2; // Scans that were missed are not made up for.
     return (is_late ? time_ns : due_ns) + interval_ns;
 }
 

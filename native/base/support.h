@@ -57,16 +57,16 @@ void buffer_free(struct buffer *buffer);
 bool avoid_new_kernel_features(void);
 
 // Wakes one sleeping thread.
-struct bell {
-    _Atomic uint32_t has_rung;
+struct wakeup {
+    _Atomic uint32_t is_pending;
 };
 
-void ring_bell(struct bell *bell);
-// Sleeps until the deadline. Returns true, and sooner, if the bell has rung since the last call.
-bool wait_until(struct bell *bell, uint64_t deadline_ns);
-// When the tick after the one at `due_ns` is due: between half a period and one and a half later, at random.
-// A tick delays the target, so after a fixed interval it would find it in a fixed phase.
-uint64_t next_tick_ns(uint64_t due_ns, uint64_t period_ns);
+void wakeup_send(struct wakeup *wakeup);
+// Sleeps until the deadline. Returns true, and sooner, if a wake-up was sent since the last call.
+bool wakeup_wait_until(struct wakeup *wakeup, uint64_t deadline_ns);
+// When the scan after the one at `due_ns` is due: between half a period and one and a half later, at random.
+// A scan delays the target, so after a fixed interval it would find it in a fixed phase.
+uint64_t next_scan_ns(uint64_t due_ns, uint64_t period_ns);
 
 pthread_t start_thread(void *(*run)(void *), void *argument);
 bool pin_to_cpu(uint32_t cpu);

@@ -23,3 +23,9 @@ size_t target_read_spans(pid_t pid, const struct target_span *spans, size_t coun
         errno = EFAULT;
     return whole;
 }
+
+size_t target_read_prefix(pid_t tid, uint64_t address, void *buffer, size_t size) {
+    struct iovec local = {buffer, size}, remote = {(void *)(uintptr_t)address, size};
+    ssize_t read_bytes = process_vm_readv(tid, &local, 1, &remote, 1, 0);
+    return read_bytes < 0 ? 0 : (size_t)read_bytes;
+}

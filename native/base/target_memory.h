@@ -21,3 +21,6 @@ size_t target_read_spans(pid_t pid, const struct target_span *spans, size_t coun
 static inline bool target_read(pid_t pid, uint64_t address, void *buffer, size_t size) {
     return target_read_spans(pid, &(struct target_span){address, buffer, size}, 1) == 1;
 }
+
+// Reads up to the first page that is not mapped, and returns how far that was.
+size_t target_read_prefix(pid_t tid, uint64_t address, void *buffer, size_t size);

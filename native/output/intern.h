@@ -5,8 +5,8 @@
 
 #include <stdint.h>
 
+#include "cpython/reader.h"
 #include "output/format.h"
-#include "cpython/python_reader.h"
 
 struct frame {
     uint64_t address;

@@ -5,11 +5,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "sources/perf/perf_events.h"
+#include "base/target_memory.h"
 #include "session/record.h"
 #include "session/sweep.h"
+#include "sources/perf/perf_events.h"
 #include "sources/replay/replay.h"
-#include "base/target_memory.h"
 
 // The errno of reading a child's memory, or 0.
 static int try_reading_child(void) {

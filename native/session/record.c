@@ -10,18 +10,16 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/totals.h"
 #include "output/intern.h"
+#include "output/writer.h"
 #include "session/launch.h"
 #include "session/supervisor.h"
 #include "session/sweep.h"
-#include "base/totals.h"
-#include "output/writer.h"
 
 #define FLUSH_INTERVAL_NS (300 * MILLISECOND_NS)
 
 enum argument { CONTROL_FD = 1, OUTPUT_FD, BACKEND, PERIOD_NS, DELAY_NS, DURATION_NS, MODE, FIRST_TARGET };
-
-struct totals totals;
 
 static struct {
     int control_fd;
@@ -36,10 +34,10 @@ static uint64_t number(const char *text) { return strtoull(text, NULL, 10); }
 static void flush(uint64_t end_ns) {
     writer_flush();
     writer_write_meta("{\"start_ns\":%" PRIu64 ",\"end_ns\":%" PRIu64 ",\"lost_samples\":%" PRIu64
-                      ",\"lost_switches\":%" PRIu64 ",\"ticks\":%" PRIu64 ",\"tick_reads\":%" PRIu64
+                      ",\"lost_switches\":%" PRIu64 ",\"scans\":%" PRIu64 ",\"scan_reads\":%" PRIu64
                       ",\"helper_cpu_ns\":%" PRIu64 "}",
-                      MIN(session.start_ns, end_ns), end_ns, totals.lost_samples, totals.lost_switches, totals.ticks,
-                      totals.tick_reads, clock_ns(CLOCK_PROCESS_CPUTIME_ID));
+                      MIN(session.start_ns, end_ns), end_ns, totals.lost_samples, totals.lost_switches, totals.scans,
+                      totals.scan_reads, clock_ns(CLOCK_PROCESS_CPUTIME_ID));
 }
 
 static bool choose_backend(const char *wanted) {
@@ -52,13 +50,24 @@ static bool choose_backend(const char *wanted) {
     return strcmp(wanted, "auto") == 0 && !session.backend->prepare(&session.plan);
 }
 
+static void write_source_meta(void) {
+    // By the bits of enum capability.
+    static const char *const names[] = {
+        "switches", "instruction_addresses", "kernel_frames", "wakers", "thread_states", "missed_samples"};
+    unsigned capabilities = session.backend->capabilities();
+    char list[256] = "";
+    for (size_t bit = 0, size = 0; bit < COUNT_OF(names); bit++)
+        if (capabilities >> bit & 1)
+            size += (size_t)snprintf(list + size, sizeof list - size, "%s\"%s\"", size ? "," : "", names[bit]);
+    writer_write_meta("{\"backend\":\"%s\",\"capabilities\":[%s],\"period_ns\":%" PRIu64
+                      ",\"kernel_samples\":%s,\"root_pid\":%u}",
+                      session.backend->name, list, session.plan.period_ns,
+                      capabilities & CAPABILITY_KERNEL_FRAMES ? "true" : "false", session.plan.pids[0]);
+}
+
 static void begin(void) {
-    const struct backend *backend = session.backend;
-    uint64_t began_ns = backend->start();
-    session.start_ns = began_ns + session.delay_ns;
-    writer_write_meta("{\"backend\":\"%s\",\"period_ns\":%" PRIu64 ",\"kernel_samples\":%s,\"root_pid\":%u}",
-                      backend->name, session.plan.period_ns, backend->has_kernel_samples() ? "true" : "false",
-                      session.plan.pids[0]);
+    session.start_ns = session.backend->start() + session.delay_ns;
+    write_source_meta();
     flush(now_ns());
 }
 

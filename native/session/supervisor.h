@@ -6,7 +6,7 @@
 
 #include <signal.h>
 
-#include "session/backend.h"
+#include "sources/backend.h"
 
 struct supervisor {
     int control_fd, signal_fd;

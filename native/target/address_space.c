@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/epoch.h"
-#include "target/modules.h"
 #include "output/writer.h"
+#include "target/modules.h"
 
 #define MAX_MAPPINGS 65536 // The kernel's own default limit. Only a damaged perf.data goes past it.
 

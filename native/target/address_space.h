@@ -3,9 +3,9 @@
 // Threads read it inside an epoch, without a lock. Changes need the lock that tasks.c holds.
 #pragma once
 
-#include "sources/perf/perf_record.h"
-#include "cpython/python_reader.h"
+#include "base/mapped_file.h"
 #include "base/support.h"
+#include "cpython/reader.h"
 #include "unwind/unwind.h"
 
 struct mapping {

@@ -33,7 +33,7 @@ struct thread *discover_thread(struct task_id id, enum task_event event, uint64_
     memcpy(row.name, stat.name, sizeof row.name);
     thread = tasks_add(&row, stat.only_forked ? stat.parent_pid : 0);
     if (is_new_process) {
-        tasks_find_process(id.pid, NEVER_NS)->last_stat = stat;
+        tasks_find_process(id.pid, NEVER_NS)->first_stat = stat;
         discover_mappings(id.pid);
     }
     return thread;

@@ -1,8 +1,8 @@
 // The files that hold the target's code: one row of MODULES and one ELF image for each. Not thread-safe.
 #pragma once
 
+#include "base/mapped_file.h"
 #include "unwind/elf_image.h"
-#include "sources/perf/perf_record.h"
 
 struct module {
     uint32_t id;

@@ -16,6 +16,7 @@ struct task_table {
 
 static struct task_table threads, processes;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static fork_observer *observe_fork;
 
 static void *table_find(struct task_table *table, uint32_t id, uint64_t time_ns) {
     struct task_link *oldest = NULL;
@@ -111,12 +112,16 @@ static void end_thread(struct thread *thread, uint64_t time_ns) {
     buffer_append(&threads.just_ended, &thread, sizeof thread);
 }
 
-static void inherit(struct thread *thread, struct thread *creator, uint64_t time_ns) {
-    if (creator->covered_ns && time_ns > creator->covered_ns)
-        thread->covered_ns = time_ns;
-    thread->maybe_doubled = creator->maybe_doubled;
-    if (thread->pid != creator->pid)
-        creator->last_child = thread->pid;
+void tasks_begin_source(fork_observer *on_fork) {
+    pthread_mutex_lock(&lock);
+    observe_fork = on_fork;
+    for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
+        for (struct task_link *link = threads.buckets[bucket]; link; link = link->next)
+            memset(((struct thread *)link)->source_state, 0, THREAD_STATE_BYTES);
+        for (struct task_link *link = processes.buckets[bucket]; link; link = link->next)
+            memset(((struct process *)link)->source_state, 0, PROCESS_STATE_BYTES);
+    }
+    pthread_mutex_unlock(&lock);
 }
 
 struct thread *tasks_add(const struct task_record *row, uint32_t copied_pid) {
@@ -134,9 +139,9 @@ struct thread *tasks_add(const struct task_record *row, uint32_t copied_pid) {
         thread = new_thread(row->pid, row->tid, row->time_ns);
         memcpy(thread->first_name, row->name, sizeof row->name);
         join_process(thread, process);
-        if (creator && row->event == TASK_FORK)
-            inherit(thread, creator, row->time_ns);
-        else if (creator && creator->pid != row->pid)
+        if (creator && row->event == TASK_FORK && observe_fork)
+            observe_fork(thread, creator, row->time_ns);
+        if (creator && creator->pid != row->pid)
             creator->last_child = row->pid;
         writer_add(TABLE_TASKS, row);
     }
@@ -182,29 +187,6 @@ void tasks_map(uint32_t pid, const struct mapped_file *file, uint64_t time_ns) {
     if (process)
         address_space_map(&process->space, file, time_ns);
     pthread_mutex_unlock(&lock);
-}
-
-bool tasks_apply(const struct perf_record *record) {
-    uint32_t pid = record->pid, tid = record->tid;
-    switch (record->type) {
-    case PERF_RECORD_FORK:
-        tasks_add(&(struct task_record){record->time_ns, pid, tid, record->parent.tid, TASK_FORK, ""},
-                  record->parent.pid);
-        break;
-    case PERF_RECORD_EXIT:
-        tasks_exit(tid, record->time_ns);
-        break;
-    case PERF_RECORD_COMM:
-        if (record->misc & PERF_RECORD_MISC_COMM_EXEC)
-            return tasks_exec(pid, record->time_ns, record->name);
-        tasks_rename(pid, tid, record->time_ns, record->name);
-        break;
-    case PERF_RECORD_MMAP:
-    case PERF_RECORD_MMAP2:
-        tasks_map(pid, &record->mapping, record->time_ns);
-        break;
-    }
-    return false;
 }
 
 void tasks_list_processes(struct buffer *pids) {

@@ -6,11 +6,13 @@
 
 #include <sys/queue.h>
 
-#include "target/address_space.h"
-#include "output/format.h"
 #include "base/procfs.h"
+#include "output/format.h"
+#include "target/address_space.h"
 
 #define RECENT_CALLERS 8
+#define THREAD_STATE_BYTES 96
+#define PROCESS_STATE_BYTES 32
 
 struct task_id {
     uint32_t pid, tid;
@@ -31,20 +33,7 @@ struct thread {
     _Atomic uint32_t last_child; // The process that it forked last.
     _Atomic uint64_t python_seen_ns;
 
-    // Kept from the switch records, which different CPUs' rings give out of order.
-    _Atomic uint64_t switched_in_ns, switched_out_ns, blocked_ns; // The latest of each.
-    _Atomic uint64_t read_block_ns;              // The start of the block whose stack was read last.
-    _Atomic uint64_t resumed_ns;                 // The end of that block, or NEVER_NS.
-    _Atomic bool queued;                         // It is in a list that the slow tick will look at.
-
-    // For attaching.
-    _Atomic uint64_t attached_ns; // When it got events of its own, until its first switch record.
-    _Atomic uint64_t covered_ns;  // What it creates after this inherits all our events. 0 if it may lack some.
-    _Atomic bool maybe_doubled;   // It may have both inherited events and its own.
-
-    uint32_t renewal_attempt; // The last that opened timers for it.
-
-    // For the ticking thread only.
+    // For the scanning thread only.
     struct thread_files files;
     uint64_t schedstat_ns;
     struct {
@@ -53,7 +42,8 @@ struct thread {
         uint32_t subject;
         uint8_t reason;
     } last_epoll;
-    bool polled;
+
+    _Alignas(8) char source_state[THREAD_STATE_BYTES];
 };
 
 // One program in one process: an exec makes a new one.
@@ -63,20 +53,25 @@ struct process {
     LIST_HEAD(, thread) threads;
     _Atomic uint32_t thread_count;
     _Atomic uint32_t callers[RECENT_CALLERS]; // Threads that had Python frames lately.
-    _Atomic uint32_t last_sampled_tid;
+    struct task_stat first_stat;               // What /proc first said of this program. Zeros if it was not asked.
+    _Atomic bool met_unknown_code;            // Unwinding has failed, so mappings may be missing.
 
-    // For the poll backend, which gets no records of mappings or execs.
-    struct task_stat last_stat;
-    uint64_t mapped_bytes, maps_due_ns;
-    _Atomic bool met_unknown_code;
+    _Alignas(8) char source_state[PROCESS_STATE_BYTES];
 };
+
+// Each task has room for what only the source that records it knows. That starts as zeros. This defines
+// `struct NAME *NAME(struct TASK *)`, where `task` is thread or process.
+#define DEFINE_SOURCE_STATE(name, task) \
+    static inline struct name *name(const struct task *owner) { return (void *)owner->source_state; } \
+    _Static_assert(sizeof(struct name) <= sizeof((struct task *)0)->source_state, "tasks.h has too little room")
+
+// Runs under the tasks' lock, when `creator` has forked `thread`.
+typedef void fork_observer(struct thread *thread, const struct thread *creator, uint64_t time_ns);
+// A source calls this before it starts. It clears what one that failed to start has left. `on_fork` may be NULL.
+void tasks_begin_source(fork_observer *on_fork);
 
 static inline uint64_t task_age_ns(const struct task_link *task, uint64_t time_ns) {
     return time_ns - MIN(time_ns, task->since_ns);
-}
-
-static inline bool thread_is_blocked(const struct thread *thread) {
-    return thread->blocked_ns > thread->switched_in_ns;
 }
 
 struct thread *tasks_find_thread(uint32_t tid);
@@ -90,9 +85,6 @@ bool tasks_exec(uint32_t pid, uint64_t time_ns, const char *name);
 void tasks_rename(uint32_t pid, uint32_t tid, uint64_t time_ns, const char *name);
 void tasks_exit(uint32_t tid, uint64_t time_ns);
 void tasks_map(uint32_t pid, const struct mapped_file *file, uint64_t time_ns);
-
-// Applies a FORK, EXIT, COMM, MMAP or MMAP2 record, and ignores any other. Returns what tasks_exec returns.
-bool tasks_apply(const struct perf_record *record);
 
 // Appends the pid of each live process, as a uint32_t.
 void tasks_list_processes(struct buffer *pids);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "unwind/eh_frame.h"
-#include "unwind/unwind_rule.h"
+#include "unwind/rule.h"
 
 struct dwarf_cfi_row {
     struct unwind_rule rule;

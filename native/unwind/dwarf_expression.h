@@ -2,7 +2,7 @@
 #pragma once
 
 #include "unwind/dwarf_cursor.h"
-#include "unwind/unwind_rule.h"
+#include "unwind/rule.h"
 
 // ARCH_OTHER_REGISTER for one that unwinding does not follow.
 enum arch_register dwarf_register(uint64_t number);

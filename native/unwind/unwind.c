@@ -1,8 +1,8 @@
 #include "unwind/unwind.h"
 
+#include "unwind/cache.h"
 #include "unwind/dwarf_cfi.h"
-#include "unwind/unwind_cache.h"
-#include "unwind/unwind_infer.h"
+#include "unwind/infer.h"
 
 enum {
     MAX_FRAME_RECORD_DISTANCE = 1 << 20,

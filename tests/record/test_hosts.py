@@ -68,8 +68,8 @@ def test_a_kernel_without_the_newer_features(perflat_as_each_user):
     assert cpu_seconds_by_function(perflat)["work"] > 0.1
 
 
-@pytest.mark.parametrize(("backend", "reads_per_tick"), [("perf", 0), ("poll", 8)])
-def test_parked_threads_cost_the_tick_nothing(perflat, backend, reads_per_tick):
+@pytest.mark.parametrize(("backend", "reads_per_scan"), [("perf", 0), ("poll", 8)])
+def test_parked_threads_cost_the_scan_nothing(perflat, backend, reads_per_scan):
     """With perf events, a thread is looked at only if it has blocked. Polling takes a few in turn."""
     with Target.recorded(perflat, "--backend", backend) as target:
         target.ask("park 200")
@@ -78,9 +78,9 @@ def test_parked_threads_cost_the_tick_nothing(perflat, backend, reads_per_tick):
             flushed_meta(perflat)  # Each block is read once.
         flushed_meta(perflat)
         before, after = flushed_meta(perflat), flushed_meta(perflat)
-    ticks, reads = (after[total] - before[total] for total in ("ticks", "tick_reads"))
-    assert ticks > 0
-    assert reads <= (reads_per_tick + 1) * ticks
+    scans, reads = (after[total] - before[total] for total in ("scans", "scan_reads"))
+    assert scans > 0
+    assert reads <= (reads_per_scan + 1) * scans
 
 
 def test_doctor_finds_the_host_of_these_tests_fit(perflat_as_each_user):

@@ -8,30 +8,35 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "sources/perf/task_records.h"
 #include "base/totals.h"
+#include "sources/perf/convert.h"
+#include "sources/perf/task_records.h"
+#include "sources/perf/task_state.h"
 
 // A thread that leaves the CPU this soon after its sample has done little but return from the interrupt.
 #define STILL_RUN_NS (80 * MICROSECOND_NS)
 // A thread that left the CPU this recently has not been taken by another one yet.
 #define STILL_WAIT_NS (60 * MICROSECOND_NS)
 // The kernel runs a timer in any timer interrupt between its deadline and the end of its slack. With the
-// deadline just before the next tick, that tick's interrupt wakes us, whether or not it gives a sample.
-// The lead must outlast a wake-up, by which we date a dropped tick too late.
-#define TICK_LEAD_NS (60 * MICROSECOND_NS)
-#define TICK_SLACK_NS (150 * MICROSECOND_NS)
+// deadline just before the sampling timer's next expiry, that interrupt wakes us, whether or not it gives a sample.
+// The lead must outlast a wake-up, by which we date a missed sample too late.
+#define EXPIRY_LEAD_NS (60 * MICROSECOND_NS)
+#define EXPIRY_SLACK_NS (150 * MICROSECOND_NS)
 #define MAX_BATCH 64 // Samples to take before looking at the other rings again.
 #define EPOLL_PWAIT2 441
 
 // Whether the thread left the CPU just after `time_ns`, and has had none since.
 static bool has_stood_still(struct cpu_reader *reader, const struct thread *thread, uint64_t time_ns) {
-    if (!thread || thread->switched_out_ns < time_ns || thread->switched_out_ns > time_ns + STILL_RUN_NS)
+    if (!thread)
         return false;
-    if (now_ns() > thread->switched_out_ns + STILL_WAIT_NS)
+    uint64_t out_ns = perf_thread(thread)->switched_out_ns;
+    if (out_ns < time_ns || out_ns > time_ns + STILL_RUN_NS)
+        return false;
+    if (now_ns() > out_ns + STILL_WAIT_NS)
         EACH_READER(other, reader->all)
             if (ring_has_records(&other->rings->rings[STREAM_SWITCHES]))
                 switch_log_drain(other->log);
-    return thread->switched_in_ns <= time_ns;
+    return perf_thread(thread)->switched_in_ns <= time_ns;
 }
 
 static struct sample_record new_sample(const struct cpu_reader *reader, enum source_kind source, uint32_t tid,
@@ -46,36 +51,43 @@ static struct sample_record new_sample(const struct cpu_reader *reader, enum sou
 }
 
 // Whether the thread looks like a member of a native pool, and its process's last sample was of another.
-static bool is_in_pool(const struct stack_subject *subject, bool is_at_pause) {
-    struct process *process = subject->process;
+static bool is_in_pool(const struct raw_sample *raw, bool is_at_pause) {
+    struct process *process = raw->process;
     if (!process)
         return false;
-    uint32_t last_tid = atomic_exchange(&process->last_sampled_tid, subject->tid);
-    bool may_serve_python = process->space.python && subject->python.result == PYTHON_NO_FRAMES;
-    return last_tid && last_tid != subject->tid && (may_serve_python || is_at_pause);
+    uint32_t last_tid = atomic_exchange(&perf_process(process)->last_sampled_tid, raw->tid);
+    bool may_serve_python = process->space.python && raw->python.result == PYTHON_NO_FRAMES;
+    return last_tid && last_tid != raw->tid && (may_serve_python || is_at_pause);
+}
+
+// A thread whose block has been read already keeps that stack until it wakes.
+static bool may_have_moved(uint32_t tid) {
+    const struct thread *thread = tasks_find_thread(tid);
+    if (!thread)
+        return false;
+    const struct perf_thread *state = perf_thread(thread);
+    return state->blocked_ns <= state->switched_in_ns || state->read_block_ns != state->blocked_ns;
 }
 
 static void take_sample(struct cpu_reader *reader, const struct perf_record *record, const struct thread *thread) {
-    struct worker *worker = &reader->worker;
+    struct sampler *sampler = &reader->sampler;
     struct sample_timers *timers = &reader->rings->timers;
-    struct stack_subject subject = {
-        .process = tasks_find_process(record->pid, record->time_ns),
-        .tid = record->tid,
-        .stands_still = has_stood_still(reader, thread, record->time_ns),
-    };
+    struct raw_sample raw = perf_raw_sample(record);
+    raw.stands_still = has_stood_still(reader, thread, record->time_ns);
     struct sample_record sample = new_sample(reader, SOURCE_TIMER, record->tid, record->time_ns);
-    sample.flags = subject.stands_still ? 0 : SAMPLE_LATE;
-    if (subject.process == tasks_find_process(record->pid, NEVER_NS)) // Otherwise an exec has wiped its memory.
-        sample.flags |= worker_read_python(worker, &subject);
-    sample.stack = build_sampled_stack(worker->builder, &subject, record);
-    bool is_at_pause = stack_builder_saw_pause(worker->builder);
-    uint64_t period_ns = sample_timers_note(timers, record, is_in_pool(&subject, is_at_pause));
+    sample.flags = raw.stands_still ? 0 : SAMPLE_LATE;
+    if (raw.process == tasks_find_process(record->pid, NEVER_NS)) // Otherwise an exec has wiped its memory.
+        sample.flags |= sampler_read_python(sampler, &raw);
+    struct built_stack stack = build_stack(sampler->builder, &raw);
+    sample.stack = stack.node;
+    bool is_at_pause = leaf_code_follows_spin_hint(stack.leaf);
+    uint64_t period_ns = sample_timers_note(timers, record, is_in_pool(&raw, is_at_pause));
     sample.stretch = sample_timers_stretch(timers, period_ns);
-    batch_add(worker->batch, TABLE_SAMPLES, &sample, 1);
-    if (subject.python.result == PYTHON_NO_FRAMES && !is_at_pause)
-        worker_add_callers(worker, subject.process, &sample);
-    if (subject.stands_still)
-        sample_timers_draw(timers, record, thread->switched_out_ns - record->time_ns);
+    batch_add(sampler->batch, TABLE_SAMPLES, &sample, 1);
+    if (raw.python.result == PYTHON_NO_FRAMES && !is_at_pause)
+        sampler_add_callers(sampler, raw.process, &sample, may_have_moved);
+    if (raw.stands_still)
+        sample_timers_draw(timers, record, perf_thread(thread)->switched_out_ns - record->time_ns);
 }
 
 static void take_samples(struct cpu_reader *reader, struct occupant *occupant) {
@@ -91,31 +103,32 @@ static void take_samples(struct cpu_reader *reader, struct occupant *occupant) {
         const struct thread *thread = tasks_find_thread(record.tid);
         uint64_t soon_ns = sample_timers_period_ns(&reader->rings->timers, record.tid) * 3 / 4;
         bool is_soon_after_last = occupant->tid == record.tid && occupant_run_ns(occupant, now_ns()) < soon_ns;
-        if (is_soon_after_last && reader->missed_tick.tid == record.tid)
-            reader->missed_tick.time_ns = 0; // Another interrupt had woken us a moment before this one.
-        else if (is_soon_after_last && reader->last_sampled_tid == record.tid && thread && thread->maybe_doubled)
+        if (is_soon_after_last && reader->missed_sample.tid == record.tid)
+            reader->missed_sample.time_ns = 0; // Another interrupt had woken us a moment before this one.
+        else if (is_soon_after_last && reader->last_sampled_tid == record.tid && thread &&
+                 perf_thread(thread)->maybe_doubled)
             continue;
         take_sample(reader, &record, thread);
-        *occupant = switch_log_note_tick(reader->log, record.tid, record.time_ns);
+        *occupant = switch_log_note_expiry(reader->log, record.tid, record.time_ns);
         reader->last_sampled_tid = record.tid;
     }
 }
 
-static void release_missed_tick(struct cpu_reader *reader) {
-    if (reader->missed_tick.time_ns)
-        batch_add(reader->worker.batch, TABLE_SAMPLES, &reader->missed_tick, 1);
-    reader->missed_tick = (struct sample_record){0};
+static void release_missed_sample(struct cpu_reader *reader) {
+    if (reader->missed_sample.time_ns)
+        batch_add(reader->sampler.batch, TABLE_SAMPLES, &reader->missed_sample, 1);
+    reader->missed_sample = (struct sample_record){0};
 }
 
-// An ordinary user gets no sample for a tick that lands in the kernel. Reading the Python stack at that
+// An ordinary user gets no sample for an expiry that lands in the kernel. Reading the Python stack at that
 // moment gives an unbiased sample of the lines that are there.
-static void take_missed_tick(struct cpu_reader *reader, const struct occupant *occupant, uint64_t time_ns) {
+static void take_missed_sample(struct cpu_reader *reader, const struct occupant *occupant, uint64_t time_ns) {
     struct process *process = tasks_find_process(occupant->pid, NEVER_NS);
     struct sample_timers *timers = &reader->rings->timers;
-    reader->missed_tick = new_sample(reader, SOURCE_MISSED_TICK, occupant->tid, time_ns);
-    reader->missed_tick.stretch = sample_timers_stretch(timers, sample_timers_note_missed(timers, occupant->tid));
-    if (!worker_read_python_sample(&reader->worker, process, &reader->missed_tick))
-        worker_add_callers(&reader->worker, process, &reader->missed_tick);
+    reader->missed_sample = new_sample(reader, SOURCE_MISSED_TICK, occupant->tid, time_ns);
+    reader->missed_sample.stretch = sample_timers_stretch(timers, sample_timers_note_missed(timers, occupant->tid));
+    if (!sampler_read_python_sample(&reader->sampler, process, &reader->missed_sample))
+        sampler_add_callers(&reader->sampler, process, &reader->missed_sample, may_have_moved);
 }
 
 static const struct thread *live_thread_of(const struct occupant *occupant) {
@@ -123,50 +136,50 @@ static const struct thread *live_thread_of(const struct occupant *occupant) {
     return thread && !thread->exited ? thread : NULL; // An exit gives no switch record.
 }
 
-// The run time after its last tick from which the thread's next one is awaited.
-static uint64_t tick_due_ns(const struct cpu_reader *reader, uint32_t tid) {
+// The run time after its last expiry from which the thread's next one is awaited.
+static uint64_t expiry_due_ns(const struct cpu_reader *reader, uint32_t tid) {
     uint64_t period_ns = sample_timers_period_ns(&reader->rings->timers, tid);
-    return period_ns - MIN(TICK_LEAD_NS, period_ns / 3);
+    return period_ns - MIN(EXPIRY_LEAD_NS, period_ns / 3);
 }
 
 // Returns how long to sleep, or NEVER_NS if no thread is likely to run here.
-static uint64_t watch_ticks(struct cpu_reader *reader, const struct occupant *occupant, uint64_t woke_ns) {
+static uint64_t watch_timer(struct cpu_reader *reader, const struct occupant *occupant, uint64_t woke_ns) {
     const struct perf_events *events = reader->all->events;
     const struct thread *thread = live_thread_of(occupant);
     bool has_run = !occupant->out_ns || occupant->out_ns != reader->last_out_ns;
     reader->last_out_ns = occupant->out_ns;
     if (!reader->all->sampling || !thread || !has_run || (occupant->out_ns && !occupant->preempted))
         return NEVER_NS;
-    if (events->kernel_samples) // No tick is dropped. Waking if the samples stop lets the slow tick doze.
-        return events->period_ns < SLOW_TICK_NS / 2 ? SLOW_TICK_NS : NEVER_NS;
+    if (events->kernel_samples) // No sample is dropped. Waking if the samples stop lets the scan pause.
+        return events->period_ns < SCAN_INTERVAL_NS / 2 ? SCAN_INTERVAL_NS : NEVER_NS;
 
     uint64_t run_ns = occupant_run_ns(occupant, woke_ns);
-    uint64_t due_ns = tick_due_ns(reader, occupant->tid);
+    uint64_t due_ns = expiry_due_ns(reader, occupant->tid);
     if (run_ns >= due_ns && !ring_has_records(&reader->rings->rings[STREAM_SAMPLES])) {
         uint64_t last_ran_ns = occupant->out_ns ? occupant->out_ns - 1 : woke_ns;
         if (!occupant->out_ns || has_stood_still(reader, thread, last_ran_ns))
-            take_missed_tick(reader, occupant, last_ran_ns);
-        // If the slack ran out, the tick came before our deadline. Looking earlier each time finds it again.
-        run_ns = run_ns > due_ns + TICK_SLACK_NS ? MIN(2 * TICK_SLACK_NS - TICK_LEAD_NS, due_ns / 2) : 0;
-        switch_log_note_tick(reader->log, occupant->tid, last_ran_ns - run_ns);
-        due_ns = tick_due_ns(reader, occupant->tid);
+            take_missed_sample(reader, occupant, last_ran_ns);
+        // If the slack ran out, the expiry came before our deadline. Looking earlier each time finds it again.
+        run_ns = run_ns > due_ns + EXPIRY_SLACK_NS ? MIN(2 * EXPIRY_SLACK_NS - EXPIRY_LEAD_NS, due_ns / 2) : 0;
+        switch_log_note_expiry(reader->log, occupant->tid, last_ran_ns - run_ns);
+        due_ns = expiry_due_ns(reader, occupant->tid);
     }
     return due_ns - MIN(run_ns, due_ns - 1);
 }
 
 static uint64_t read_rings(struct cpu_reader *reader) {
     uint64_t woke_ns = now_ns();
-    epoch_enter(reader->worker.guard);
+    epoch_enter(reader->sampler.guard);
     struct occupant occupant = switch_log_drain(reader->log);
     task_records_apply();
     take_samples(reader, &occupant);
-    release_missed_tick(reader);
-    uint64_t sleep_ns = watch_ticks(reader, &occupant, woke_ns);
-    epoch_leave(reader->worker.guard);
+    release_missed_sample(reader);
+    uint64_t sleep_ns = watch_timer(reader, &occupant, woke_ns);
+    epoch_leave(reader->sampler.guard);
 
     reader->watching = sleep_ns != NEVER_NS;
-    if (reader->all->slow_tick_dozes && (!reader->watching || switch_log_has_blocked(reader->log)))
-        ring_bell(&reader->all->slow_tick_bell);
+    if (reader->all->scan_is_paused && (!reader->watching || switch_log_has_blocked(reader->log)))
+        wakeup_send(&reader->all->scan_wakeup);
     switch_log_note_work(reader->log, woke_ns, now_ns());
     return ring_has_records(&reader->rings->rings[STREAM_SAMPLES]) ? 0 : sleep_ns;
 }
@@ -192,10 +205,10 @@ static void *run(void *argument) {
     struct cpu_reader *reader = argument;
     bool has_fine_epoll = !avoid_new_kernel_features();
     pin_to_cpu((uint32_t)reader->rings->cpu); // If a cpuset forbids it, samples there are late.
-    // A real-time thread's timers have no slack, and watching for missed ticks relies on it.
+    // A real-time thread's timers have no slack, and watching for missed samples relies on it.
     if (!reader->all->events->kernel_samples || !request_real_time())
         request_short_slice();
-    prctl(PR_SET_TIMERSLACK, TICK_SLACK_NS);
+    prctl(PR_SET_TIMERSLACK, EXPIRY_SLACK_NS);
     sem_post(&reader->all->pinned);
     for (;;) {
         bool is_last_round = reader->all->stopping;
@@ -204,7 +217,7 @@ static void *run(void *argument) {
             break;
         sleep_until_woken(reader, sleep_ns, &has_fine_epoll);
     }
-    release_missed_tick(reader);
+    release_missed_sample(reader);
     return NULL;
 }
 
@@ -222,7 +235,7 @@ void cpu_readers_start(struct cpu_readers *readers, const struct perf_events *ev
         reader->all = readers;
         reader->rings = &events->cpus[reader - readers->each];
         reader->log = switch_log_new(&reader->rings->rings[STREAM_SWITCHES], reader->rings->cpu);
-        worker_init(&reader->worker);
+        sampler_init(&reader->sampler);
         reader->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
         reader->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
         listen_to(reader, reader->wake_fd);
@@ -251,6 +264,6 @@ void cpu_reader_wake(struct cpu_reader *reader) { eventfd_write(reader->wake_fd,
 void cpu_reader_check(struct cpu_reader *reader, const struct occupant *occupant, uint64_t time_ns) {
     const struct perf_events *events = reader->all->events;
     if (!events->kernel_samples && reader->all->sampling && !reader->watching && !occupant->out_ns &&
-        live_thread_of(occupant) && occupant_run_ns(occupant, time_ns) > events->period_ns + TICK_SLACK_NS)
+        live_thread_of(occupant) && occupant_run_ns(occupant, time_ns) > events->period_ns + EXPIRY_SLACK_NS)
         cpu_reader_wake(reader);
 }

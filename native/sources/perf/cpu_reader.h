@@ -7,21 +7,21 @@
 
 #include "sources/perf/perf_events.h"
 #include "sources/perf/switch_log.h"
-#include "stacks/worker.h"
+#include "stacks/sampler.h"
 
-#define SLOW_TICK_NS (4 * MILLISECOND_NS) // On average.
+#define SCAN_INTERVAL_NS (4 * MILLISECOND_NS) // On average.
 
 struct cpu_reader {
     struct cpu_readers *all;
     struct cpu_rings *rings;
     struct switch_log *log;
-    struct worker worker;
+    struct sampler sampler;
     pthread_t thread;
     int epoll_fd, wake_fd;
     _Atomic bool watching; // It will wake by itself if its CPU's next sample does not come.
     uint32_t last_sampled_tid;
     uint64_t last_out_ns;
-    struct sample_record missed_tick; // Held back until the next round. Its time is 0 if there is none.
+    struct sample_record missed_sample; // Held back until the next round. Its time is 0 if there is none.
 };
 
 struct cpu_readers {
@@ -29,11 +29,11 @@ struct cpu_readers {
     struct cpu_reader *each;
     size_t count;
     sem_t pinned;
-    _Atomic bool sampling; // Until then no tick is expected.
+    _Atomic bool sampling; // Until then no sample is expected.
     _Atomic bool stopping;
-    // While this is set, a reader rings the bell if it sees a thread block, or stops watching.
-    _Atomic bool slow_tick_dozes;
-    struct bell slow_tick_bell;
+    // While this is set, a reader wakes the scan if it sees a thread block, or stops watching.
+    _Atomic bool scan_is_paused;
+    struct wakeup scan_wakeup;
 };
 
 #define EACH_READER(reader, readers) \

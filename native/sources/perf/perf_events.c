@@ -7,8 +7,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "unwind/arch.h"
 #include "base/procfs.h"
+#include "unwind/arch.h"
 
 #define KIB 1024
 // Enough for most stacks when the reader comes late. When it is on time, it reads the rest from the thread.

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/mapped_file.h"
+
 #define READ_FORMAT_LOST (1u << 4) // PERF_FORMAT_LOST, which headers before Linux 6.0 lack.
 
 // The fields of perf_event_attr that decide what a record holds.
@@ -22,16 +24,6 @@ struct perf_sample {
     uint64_t registers_mask;
     const uint8_t *stack; // The part of the user stack's copy that is valid.
     uint64_t stack_size;
-};
-
-// A mapping of code, as a perf record or /proc/PID/maps gives it.
-struct mapped_file {
-    uint64_t start, size, file_offset;
-    uint64_t inode; // 0 if unknown.
-    const uint8_t *build_id; // Newer perf asks for this in place of the inode.
-    size_t build_id_size;
-    const char *path;
-    bool executable;
 };
 
 // Pointers point into the record's bytes. A field that the layout lacks is 0, and `cpu` is then NO_CPU.

@@ -1,8 +1,8 @@
 // A ring buffer that the kernel fills with perf records. One thread at a time may take from it.
 #pragma once
 
-#include "sources/perf/perf_record.h"
 #include "base/support.h"
+#include "sources/perf/perf_record.h"
 
 struct ring {
     int fd;

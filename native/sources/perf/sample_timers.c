@@ -56,7 +56,7 @@ uint64_t sample_timers_note(struct sample_timers *timers, const struct perf_reco
     remember(timers, (struct remembered_period){sample->tid, period_ns, 0});
     if (!timer) {
         timers->fixed_samples++;
-        timers->needy_samples += is_in_pool || period_ns != timers->usual_period_ns;
+        timers->bias_prone_samples += is_in_pool || period_ns != timers->usual_period_ns;
     }
     pthread_mutex_unlock(&timers->lock);
     return period_ns + restart_ns;
@@ -65,7 +65,7 @@ uint64_t sample_timers_note(struct sample_timers *timers, const struct perf_reco
 uint64_t sample_timers_note_missed(struct sample_timers *timers, uint32_t tid) {
     struct remembered_period ended = recall(timers, tid);
     remember(timers, (struct remembered_period){tid, ended.period_ns, 0});
-    timers->missed_ticks++;
+    timers->missed_samples++;
     return ended.period_ns + ended.restart_ns;
 }
 

@@ -1,13 +1,13 @@
 // The periods of the sampling timers on one CPU.
 //
-// A tick can delay a loop more in one phase than in another: where it holds up a pool at a barrier, or gives a
-// sample in user code and none in the kernel. After a fixed period, the next tick would then favour some phases
+// An expiry can delay a loop more in one phase than in another: where it holds up a pool at a barrier, or gives a
+// sample in user code and none in the kernel. After a fixed period, the next one would then favour some phases
 // by several points. So periods are drawn at random, which the kernel allows only for timers that we opened
 // (see timer_renewal.h). A new thread keeps the period that it inherits.
 #pragma once
 
-#include "sources/perf/perf_record.h"
 #include "base/support.h"
+#include "sources/perf/perf_record.h"
 
 #define REMEMBERED_TIMERS 64
 
@@ -23,8 +23,8 @@ struct sample_timers {
     struct buffer own; // Those whose period may vary, by rising id.
     // Since timer_renewal last looked.
     _Atomic uint64_t fixed_samples; // By other timers than those.
-    _Atomic uint64_t needy_samples; // The ones among them of a pool's threads, or at an unusual period.
-    _Atomic uint64_t missed_ticks;
+    _Atomic uint64_t bias_prone_samples; // The ones among them of a pool's threads, or at an unusual period.
+    _Atomic uint64_t missed_samples;
     struct remembered_period remembered[REMEMBERED_TIMERS];
 };
 
@@ -36,7 +36,7 @@ void sample_timers_clear(struct sample_timers *timers);
 
 // Returns the period that ended with this sample.
 uint64_t sample_timers_note(struct sample_timers *timers, const struct perf_record *sample, bool is_in_pool);
-// The same for a tick that gave no sample.
+// The same for an expiry that gave no sample.
 uint64_t sample_timers_note_missed(struct sample_timers *timers, uint32_t tid);
 // Draws the next period of the timer just noted. Its thread ran for `ran_ns` more, and stands still.
 void sample_timers_draw(struct sample_timers *timers, const struct perf_record *sample, uint64_t ran_ns);

@@ -1,8 +1,9 @@
 #include "sources/perf/switch_log.h"
 
-#include "target/discover.h"
-#include "sources/perf/task_records.h"
 #include "output/writer.h"
+#include "sources/perf/task_records.h"
+#include "sources/perf/task_state.h"
+#include "target/discover.h"
 
 // What waking the helper and switching back may add to its own work, if nobody else ran in between.
 #define SWITCHING_NS (100 * MICROSECOND_NS)
@@ -93,25 +94,26 @@ static void switch_in(struct switch_log *log, const struct perf_record *record) 
     struct thread *thread = thread_of(record);
     if (!thread)
         return;
-    if (thread->attached_ns)
-        thread->attached_ns = 0;
-    raise_to(&thread->switched_in_ns, record->time_ns);
-    if (record->time_ns > thread->read_block_ns && record->time_ns < thread->resumed_ns)
-        thread->resumed_ns = record->time_ns;
+    struct perf_thread *state = perf_thread(thread);
+    if (state->attached_ns)
+        state->attached_ns = 0;
+    raise_to(&state->switched_in_ns, record->time_ns);
+    if (record->time_ns > state->read_block_ns && record->time_ns < state->resumed_ns)
+        state->resumed_ns = record->time_ns;
 }
 
 static void switch_out(struct switch_log *log, const struct perf_record *record) {
     struct thread *thread = thread_of(record);
     release_switch_out(log);
     if (log->occupant.tid != record->tid || log->occupant.out_ns) { // We did not see it arrive.
-        uint64_t attached_ns = thread ? atomic_exchange(&thread->attached_ns, 0) : 0;
+        uint64_t attached_ns = thread ? atomic_exchange(&perf_thread(thread)->attached_ns, 0) : 0;
         uint64_t in_ns = MAX(attached_ns, log->last_record_ns);
         if (attached_ns && in_ns < record->time_ns)
             add_row(log, SWITCH_IN, record->tid, in_ns);
         occupy(log, record, record->time_ns);
     }
     if (thread)
-        raise_to(&thread->switched_out_ns, record->time_ns);
+        raise_to(&perf_thread(thread)->switched_out_ns, record->time_ns);
     log->occupant.out_ns = record->time_ns;
     log->occupant.preempted = log->holds_switch_out = record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT;
     if (log->occupant.preempted)
@@ -119,8 +121,8 @@ static void switch_out(struct switch_log *log, const struct perf_record *record)
     add_row(log, SWITCH_OUT_BLOCKED, record->tid, record->time_ns);
     if (!thread)
         return;
-    raise_to(&thread->blocked_ns, record->time_ns);
-    if (!thread->queued && !atomic_exchange(&thread->queued, true)) {
+    raise_to(&perf_thread(thread)->blocked_ns, record->time_ns);
+    if (!perf_thread(thread)->queued && !atomic_exchange(&perf_thread(thread)->queued, true)) {
         buffer_append(&log->blocked_tids, &record->tid, sizeof record->tid);
         log->has_blocked = true;
     }
@@ -159,7 +161,7 @@ struct occupant switch_log_drain(struct switch_log *log) {
     return occupant;
 }
 
-struct occupant switch_log_note_tick(struct switch_log *log, uint32_t tid, uint64_t time_ns) {
+struct occupant switch_log_note_expiry(struct switch_log *log, uint32_t tid, uint64_t time_ns) {
     pthread_mutex_lock(&log->lock);
     if (log->occupant.tid == tid) {
         log->occupant.counted_ns = 0;

@@ -24,7 +24,7 @@ struct switch_log *switch_log_new(struct ring *ring, int cpu);
 // Takes what the ring holds. Call it inside an epoch.
 struct occupant switch_log_drain(struct switch_log *log);
 // Notes that the thread's timer fired at `time_ns`, and returns the occupant.
-struct occupant switch_log_note_tick(struct switch_log *log, uint32_t tid, uint64_t time_ns);
+struct occupant switch_log_note_expiry(struct switch_log *log, uint32_t tid, uint64_t time_ns);
 // Notes that a thread of the helper worked on this CPU.
 void switch_log_note_work(struct switch_log *log, uint64_t start_ns, uint64_t end_ns);
 

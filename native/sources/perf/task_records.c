@@ -1,8 +1,9 @@
 #include "sources/perf/task_records.h"
 
-#include "target/tasks.h"
 #include "base/totals.h"
 #include "output/writer.h"
+#include "sources/perf/convert.h"
+#include "target/tasks.h"
 
 struct source {
     struct ring *ring;
@@ -33,7 +34,7 @@ static void apply(struct source *source) {
     if (record->type == PERF_RECORD_LOST) {
         source->ring->lost_count += record->lost_count;
         has_lost = true;
-    } else if (tasks_apply(record)) {
+    } else if (perf_apply_task_record(record)) {
         // It was on this CPU before it had events, or under another id, so the kernel gives no switch-in.
         writer_add(TABLE_SWITCHES, &(struct switch_record){record->time_ns, record->tid, source->cpu, SWITCH_IN, 0});
     }

@@ -3,12 +3,13 @@
 #include <errno.h>
 #include <sys/resource.h>
 
-#include "sources/perf/task_records.h"
-#include "target/tasks.h"
 #include "base/totals.h"
+#include "sources/perf/task_records.h"
+#include "sources/perf/task_state.h"
+#include "target/tasks.h"
 
 #define LEAST_SAMPLES 8 // In one round.
-#define MIXED_RATIO 4   // Ticks in user code and in the kernel are mixed if neither outnumbers the other by more.
+#define MIXED_RATIO 4   // Expiries in user code and in the kernel are mixed if neither outnumbers the other by more.
 #define MAX_TIMERS 16384
 #define MAX_PAUSE_ROUNDS 256
 
@@ -30,7 +31,7 @@ static bool prepare(struct perf_events *events, const struct buffer *ids) {
         if (!perf_events_prepare_timers(events, id->tid) && errno != ESRCH)
             return false;
         if (thread)
-            thread->renewal_attempt = attempt;
+            perf_thread(thread)->renewal_attempt = attempt;
     }
     return true;
 }
@@ -38,21 +39,21 @@ static bool prepare(struct perf_events *events, const struct buffer *ids) {
 static bool are_all_prepared(const struct buffer *ids) {
     BUFFER_EACH(struct task_id, id, ids) {
         const struct thread *thread = tasks_find_thread(id->tid);
-        if (thread && thread->renewal_attempt != attempt)
+        if (thread && perf_thread(thread)->renewal_attempt != attempt)
             return false;
     }
     return true;
 }
 
 static bool is_needed(struct perf_events *events) {
-    uint64_t fixed = 0, needy = 0, missed = 0;
+    uint64_t fixed = 0, bias_prone = 0, missed = 0;
     for (struct cpu_rings *cpu = events->cpus; cpu < events->cpus + events->cpu_count; cpu++) {
         fixed += atomic_exchange(&cpu->timers.fixed_samples, 0);
-        needy += atomic_exchange(&cpu->timers.needy_samples, 0);
-        missed += atomic_exchange(&cpu->timers.missed_ticks, 0);
+        bias_prone += atomic_exchange(&cpu->timers.bias_prone_samples, 0);
+        missed += atomic_exchange(&cpu->timers.missed_samples, 0);
     }
     bool is_mixed = MIN(fixed, missed) >= MAX(LEAST_SAMPLES, MAX(fixed, missed) / MIXED_RATIO);
-    return needy >= LEAST_SAMPLES || is_mixed;
+    return bias_prone >= LEAST_SAMPLES || is_mixed;
 }
 
 void timer_renewal_advance(struct perf_events *events) {

@@ -9,10 +9,11 @@
 
 #include "base/epoch.h"
 #include "output/intern.h"
-#include "target/modules.h"
-#include "sources/replay/replay_plan.h"
-#include "stacks/stack_builder.h"
 #include "output/writer.h"
+#include "sources/perf/convert.h"
+#include "sources/replay/plan.h"
+#include "stacks/builder.h"
+#include "target/modules.h"
 
 // The records that perf itself adds to the kernel's.
 enum {
@@ -113,11 +114,11 @@ static void introduce_thread(const struct perf_record *record, uint32_t parent_t
 
 static void add_sample(const struct perf_record *record, const struct replay_event *event) {
     introduce_thread(record, 0);
-    struct stack_subject subject = {.process = tasks_find_process(record->pid, record->time_ns), .tid = record->tid};
+    struct raw_sample raw = perf_raw_sample(record);
     struct sample_record row = {
         .time_ns = record->time_ns,
         .tid = record->tid,
-        .stack = build_sampled_stack(replay.builder, &subject, record),
+        .stack = build_stack(replay.builder, &raw).node,
         .cpu = record->cpu,
         .source = SOURCE_TIMER,
     };
@@ -168,7 +169,7 @@ static void apply(const struct perf_record *record, const struct replay_event *e
     } else {
         if (is_mapping || record->type == PERF_RECORD_EXIT)
             introduce_thread(record, 0);
-        tasks_apply(record);
+        perf_apply_task_record(record);
     }
     if (has_thread && !replay.root_pid)
         replay.root_pid = record->pid;

@@ -27,7 +27,7 @@ _BRANCH_CALL_STACK = 1 << 11
 _USUAL_PERIOD_NS = 250_000
 _MAX_PERIOD_NS = 100 * 10**9
 
-# The structs of native/sources/replay/replay_plan.h.
+# The structs of native/sources/replay/plan.h.
 _PLAN_HEADER = struct.Struct("<QQQIIII")
 _PLAN_EVENT = struct.Struct("<QQQQQ??")
 _PLAN_ID = struct.Struct("<QI")

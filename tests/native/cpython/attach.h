@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "unwind/elf_image.h"
-#include "cpython/python_reader.h"
+#include "cpython/reader.h"
 #include "base/target_memory.h"
 
 // The linker sends the reader's calls to __wrap_target_read_spans, which each program defines.

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "attach.h"
-#include "cpython/python_reader_state.h"
+#include "cpython/reader_state.h"
 
 static uint64_t random_state, words_per_damage;
 static uint64_t seen_words[256];

@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #include "attach.h"
-#include "cpython/python_process.h"
+#include "cpython/process.h"
 
 #define MAX_CODES 4096
 

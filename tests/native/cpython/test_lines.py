@@ -38,7 +38,7 @@ json.dump([
 @pytest.fixture(scope="module")
 def decoder(tmp_path_factory):
     library = tmp_path_factory.mktemp("lines") / "lines.so"
-    subprocess.run(["cc", *C_FLAGS, "-shared", "-fPIC", "-o", library, NATIVE / "cpython/python_lines.c"], check=True)
+    subprocess.run(["cc", *C_FLAGS, "-shared", "-fPIC", "-o", library, NATIVE / "cpython/lines.c"], check=True)
     return ctypes.CDLL(library)
 
 

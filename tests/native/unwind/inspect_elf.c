@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "unwind/dwarf_cfi.h"
-#include "unwind/unwind_infer.h"
+#include "unwind/infer.h"
 
 static void print_rule(struct unwind_rule rule) {
     static const char *const places[] = {"sp", "fp", "base", "lr", "cfa", "unchanged", "unknown"};

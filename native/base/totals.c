@@ -1,0 +1,3 @@
+#include "base/totals.h"
+
+struct totals totals;

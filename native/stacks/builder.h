@@ -1,0 +1,16 @@
+// Makes one interned stack of a raw sample's kernel, native and Python frames. One builder serves one thread.
+#pragma once
+
+#include "stacks/leaf_code.h"
+#include "stacks/raw_sample.h"
+
+struct built_stack {
+    uint32_t node; // The innermost, or 0 for an empty stack.
+    struct leaf_code leaf;
+};
+
+struct stack_builder;
+struct stack_builder *stack_builder_new(void);
+
+// Call it inside an epoch.
+struct built_stack build_stack(struct stack_builder *builder, const struct raw_sample *raw);
