@@ -19,6 +19,7 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/check_includes.py
 
 format: .venv/installed
 	$(BIN)/ruff format .
