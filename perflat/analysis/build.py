@@ -7,17 +7,18 @@ import numpy as np
 
 from perflat.analysis.advice.caveats import caveats
 from perflat.analysis.advice.shortage import find_shortage
-from perflat.analysis.core.profile import FrameType, Profile, Spans, State
-from perflat.analysis.dependencies.callers import attach_to_callers
+from perflat.analysis.core.probe_records import ProbeRecords
+from perflat.analysis.core.profile import FrameType, Profile, Samples, State
+from perflat.analysis.dependencies.callers import attach_to_callers, attach_to_native_calls
 from perflat.analysis.dependencies.native_teams import attach_to_main_threads
 from perflat.analysis.ingest.observed import Observed
-from perflat.analysis.timeline.blocked import off_cpu_spans
-from perflat.analysis.timeline.polled import polled_timeline
-from perflat.analysis.timeline.running import CpuAxis, running_spans
-from perflat.analysis.timeline.switches import find_on_cpu_intervals
+from perflat.analysis.ingest.programs import read_interpreters, read_mapped_files
+from perflat.analysis.spin.verdict import SpinVerdict
+from perflat.analysis.timeline.assembly import build_timeline
 from perflat.analysis.weights.perf_rule import weigh_as_perf
 from perflat.analysis.weights.wall_clock import weigh
 from perflat.recording import tables
+from perflat.recording.capabilities import Capability
 from perflat.recording.file import Recording
 from perflat.recording.tables import Source
 
@@ -31,25 +32,29 @@ def build_profile(
     interpreter_frames: bool = False,
     step_done: Callable[[], None] = lambda: None,
 ) -> Profile:
-    observed = Observed(recording, spin_rules, interpreter_frames)
+    observed = Observed(recording, interpreter_frames)
+    spin = SpinVerdict(observed, spin_rules)
     step_done()
-    is_polled = recording.meta.get("backend") == "poll"
-    timeline = polled_timeline(observed) if is_polled else _switched_timeline(observed)
-    timeline.reorder(np.argsort(observed.window.key(timeline.thread, timeline.start_ns), kind="stable"))
+    timeline = build_timeline(observed, spin)
     step_done()
-    if not is_polled:
+    has_addresses = Capability.INSTRUCTION_ADDRESSES in observed.capabilities
+    if has_addresses:
         attach_to_callers(observed, timeline)
         attach_to_main_threads(observed, timeline)
+    else:
+        attach_to_native_calls(observed, timeline)
     step_done()
-    charges = weigh_as_perf(observed, timeline) if model == "perf" else weigh(observed, timeline)
+    charges = weigh_as_perf(observed, spin, timeline) if model == "perf" else weigh(observed, timeline)
     step_done()
     warnings = [*recording.warnings, *caveats(observed, charges)]
     if shortage := find_shortage(recording.meta, observed.window, timeline):
         warnings.append(shortage.warning())
     tree = observed.stacks.finish(timeline.stack, charges.stack)
     on_cpu_ns = (timeline.end_ns - timeline.start_ns)[timeline.state <= State.SPINNING].sum()
+    samples, has_switches = observed.samples, Capability.SWITCHES in observed.capabilities
     profile = Profile(
         recording=recording,
+        capabilities=observed.capabilities,
         start_ns=observed.window.start_ns,
         end_ns=observed.window.end_ns,
         frames=observed.stacks.frames,
@@ -60,23 +65,19 @@ def build_profile(
         thread_titles=[],
         timeline=timeline,
         charges=charges,
-        leaf_location=observed.stacks.location[recording.table(tables.SAMPLES)["stack"]],
-        sample_count=observed.count_of(Source.TIMER, Source.MISSED_TICK, Source.POLLED),
-        overhead_seconds=0.0 if is_polled else max(round(on_cpu_ns / 1e9 - timeline.cpu_seconds.sum(), 9), 0.0),
+        samples=Samples(samples.time_ns, samples.source, samples.flags, samples.delay_us, samples.location),
+        instructions=recording.table(tables.LOCATIONS)["instruction"],
+        mapped_files=read_mapped_files(recording),
+        interpreters=read_interpreters(recording),
+        probes=ProbeRecords(recording),
+        sample_count=observed.count_of(*([Source.TIMER, Source.MISSED_TICK] if has_addresses else [Source.POLLED])),
+        overhead_seconds=0.0 if not has_switches else max(round(on_cpu_ns / 1e9 - timeline.cpu_seconds.sum(), 9), 0.0),
         model=model,
         warnings=warnings,
     )
     profile.thread_titles = _thread_titles(profile)
     step_done()
     return profile
-
-
-def _switched_timeline(observed: Observed) -> Spans:
-    on_cpu = observed.rows_from(Source.TIMER, Source.MISSED_TICK)
-    axis = CpuAxis(observed, find_on_cpu_intervals(observed, on_cpu))
-    timeline = running_spans(observed, axis, on_cpu)
-    timeline.extend([off_cpu_spans(observed, axis, timeline)])
-    return timeline
 
 
 def _thread_titles(profile: Profile) -> list[str]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from perflat.errors import PerflatError
 from perflat.recording import chunks
+from perflat.recording.capabilities import Capability, read_capabilities
 from perflat.recording.tables import TEXT, Table
 from perflat.text import decode_argument, decode_name
 
@@ -30,7 +31,7 @@ _COUNTS = "period_ns start_ns end_ns root_pid cpus usable_cpus lost_samples lost
 _META_CHECKS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(_COUNTS.split(), _is_count),
     **dict.fromkeys(("cpu_quota", "throttled_seconds", "rusage_cpu_seconds", "host_busy_seconds"), _is_amount),
-    "command": lambda value: isinstance(value, list),
+    **dict.fromkeys(("command", "capabilities"), lambda value: isinstance(value, list)),
 }
 
 
@@ -45,6 +46,10 @@ class Recording:
         self._payloads: defaultdict[bytes, bytearray] = defaultdict(bytearray)
         self._record_bytes: dict[bytes, int] = {}
         self._documents: defaultdict[bytes, list[Any]] = defaultdict(list)
+
+    @property
+    def capabilities(self) -> Capability:
+        return read_capabilities(self.meta)
 
     def table(self, table: Table) -> Records:
         """The table's rows, without a copy. A table that the file lacks is empty."""

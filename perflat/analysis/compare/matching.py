@@ -10,7 +10,7 @@ from itertools import chain, count
 import numpy as np
 
 from perflat.analysis.core.profile import Frame, FrameType, Profile, Threads
-from perflat.recording.tables import INTERPRETERS, MODULES, InterpreterStatus
+from perflat.recording.tables import InterpreterStatus
 
 _FIRST_WITH_QUALIFIED_NAMES = 0x030B0000
 _WHEEL_HASH = re.compile(r"-[0-9a-f]{8}(?=[-.])")  # libgomp-a34b3233.so, as auditwheel renames it.
@@ -61,9 +61,10 @@ def match_ids(profile: Profile, model: Profile, key: str) -> dict[int, int]:
 
 
 def _lacks_qualified_names(profile: Profile) -> bool:
-    interpreters = profile.recording.table(INTERPRETERS)
-    versions = interpreters["version"][interpreters["status"] == InterpreterStatus.READABLE]
-    return bool((versions < _FIRST_WITH_QUALIFIED_NAMES).any())
+    return any(
+        status == InterpreterStatus.READABLE and version < _FIRST_WITH_QUALIFIED_NAMES
+        for version, status in profile.interpreters
+    )
 
 
 class _PythonNames:
@@ -141,9 +142,9 @@ class _NativeNames:
         builds: defaultdict[str, set[frozenset[tuple[str, int, int]]]] = defaultdict(set)
         for profile in profiles:
             own = defaultdict(set)
-            for module in profile.recording.table(MODULES):
-                name = os.path.basename(profile.recording.text(module["path"]))
-                own[library_identity(name)].add((name, int(module["size_bytes"]), int(module["mtime_ns"])))
+            for path, size_bytes, mtime_ns in profile.mapped_files:
+                name = os.path.basename(path)
+                own[library_identity(name)].add((name, size_bytes, mtime_ns))
             for identity, files in own.items():
                 builds[identity].add(frozenset(files))
         self._rebuilt = {identity for identity, found in builds.items() if len(found) > 1}

@@ -19,8 +19,9 @@ from perflat.analysis.core.tree import StackTree
 from perflat.analysis.query.keys import charge_labels
 from perflat.analysis.query.rows import tabulate
 from perflat.analysis.query.stack_keys import STACK_KEYS, stack_labels
+from perflat.analysis.timeline.unread_waits import SURELY_READ_NS
 
-_SHORT_WAIT_SECONDS = 0.01  # A shorter wait may have borrowed its stack from one that the scan found.
+_SHORT_WAIT_SECONDS = SURELY_READ_NS / 1e9  # A shorter wait may have borrowed its stack from one that the scan found.
 
 
 def sampling_variances(profile: Profile, keys: Sequence[str], children: bool) -> pd.DataFrame:

@@ -5,7 +5,9 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from perflat.analysis.core.columns import Columns, Floats, Ints, Mask
+from perflat.analysis.core.probe_records import ProbeRecords
 from perflat.analysis.core.tree import StackTree
+from perflat.recording.capabilities import Capability
 from perflat.recording.file import Recording
 
 
@@ -59,6 +61,17 @@ class Threads(Columns):
 
 
 @dataclass
+class Samples(Columns):
+    """Each reading of a stack, in the recording's order."""
+
+    time_ns: Ints
+    source: Ints  # Source.
+    flags: Ints  # SampleFlag.
+    delay_us: Ints  # Until its Python stack was read.
+    location: Ints  # The machine code of its innermost frame: a row of Profile.instructions, or -1.
+
+
+@dataclass
 class Spans(Columns):
     """What each thread did, without gaps, sorted by thread and then time.
 
@@ -73,7 +86,7 @@ class Spans(Columns):
     reason: Ints  # Reason, for a blocked span.
     stack: Ints  # A node of the tree. A pool's useful work is beneath its caller's Python stack.
     owner: Ints  # The thread that it worked for: its caller, or itself.
-    sample: Ints  # The row of the recording's SAMPLES that gave the stack, or -1.
+    sample: Ints  # The row of Samples that gave the stack, or -1.
     instant_ns: Ints  # When that sample was taken; for a span without its own, its middle.
     cpu: Ints  # The CPU's number, or -1.
     cpu_seconds: Floats
@@ -110,9 +123,21 @@ class ThreadNames(Columns):
     comm: Ints  # An index into Profile.comms.
 
 
+class MappedFile(NamedTuple):
+    path: str
+    size_bytes: int
+    mtime_ns: int
+
+
+class Interpreter(NamedTuple):
+    version: int  # PY_VERSION_HEX, or 0.
+    status: int  # InterpreterStatus.
+
+
 @dataclass
 class Profile:
-    recording: Recording
+    recording: Recording  # For its name and metadata. Stages after the weights read none of its tables.
+    capabilities: Capability
     start_ns: int
     end_ns: int
     frames: list[Frame]
@@ -123,12 +148,16 @@ class Profile:
     thread_titles: list[str]  # Per thread: its last name, and the Python function that it was made to run.
     timeline: Spans
     charges: Charges
-    leaf_location: Ints  # Per row of SAMPLES: the row of LOCATIONS of its innermost frame, or -1.
+    samples: Samples
+    instructions: Ints  # Per location: its first bytes, or zeros.
+    mapped_files: list[MappedFile]
+    interpreters: list[Interpreter]
+    probes: ProbeRecords
     sample_count: int
     overhead_seconds: float
     model: str  # "wall" or "perf".
     warnings: list[str]
-    source_lines: list[str] = field(default_factory=list)  # Per row of LOCATIONS, where they were asked for.
+    source_lines: list[str] = field(default_factory=list)  # Per location, where they were asked for.
 
     @property
     def wall_seconds(self) -> float:
@@ -136,6 +165,7 @@ class Profile:
 
     @property
     def backend(self) -> str:
+        """Only to show. What differs between backends goes by `capabilities`."""
         return str(self.recording.meta.get("backend", "perf"))
 
     @property

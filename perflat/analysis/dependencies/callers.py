@@ -12,6 +12,7 @@ from perflat.analysis.core.profile import Spans, State
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.ingest.frames import marker
 from perflat.analysis.ingest.observed import Observed
+from perflat.analysis.ingest.stacks import NATIVE_CODE
 from perflat.recording.tables import Reason, SampleFlag, Source
 
 POOL_THREAD = marker("[pool thread]", "[pool]")
@@ -113,6 +114,20 @@ def attach_to_callers(observed: Observed, spans: Spans) -> None:
     choice = choose(observed, candidates, thread).take(np.cumsum(is_new) - 1)
     spin, nearest = _spin_within_jobs(observed, spans, rows)
     apply_choice(observed, spans, np.append(rows, spin), Choice.concatenate([choice, choice.take(nearest)]))
+
+
+def attach_to_native_calls(observed: Observed, spans: Spans) -> None:
+    """The same without instruction addresses: a pool works for the Python threads that are in a native call."""
+    tree = observed.stacks.tree
+    is_ready = spans.state == State.RUNNABLE
+    is_native_code = tree.per_node(np.array([frame == NATIVE_CODE for frame in observed.stacks.frames], bool))
+    is_work = is_native_code[np.where(is_ready, tree.parent[spans.stack], spans.stack)]
+    pool = np.flatnonzero(is_work & observed.may_serve_python[spans.thread])
+    scanned = np.flatnonzero(spans.sample >= 0)
+    calling = scanned[observed.in_native_call(spans.sample[scanned])]
+    candidates = callers_at(observed, spans, calling, spans.thread[pool], spans.instant_ns[pool])
+    apply_choice(observed, spans, pool, choose(observed, candidates, spans.thread[pool]))
+    spans.owner[is_ready] = spans.thread[is_ready]
 
 
 def _spin_within_jobs(observed: Observed, spans: Spans, work: Ints) -> tuple[Ints, Ints]:

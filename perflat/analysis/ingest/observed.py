@@ -1,42 +1,37 @@
 """A recording's observations, checked and put in the terms that the model's steps share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from perflat.analysis.core.columns import Columns, Ints, Mask
+from perflat.analysis.core.columns import Ints, Mask
 from perflat.analysis.core.intervals import Window
-from perflat.analysis.core.profile import Kind
+from perflat.analysis.core.profile import Kind, Samples
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.ingest.frames import marker
-from perflat.analysis.ingest.spin import spinning_samples
 from perflat.analysis.ingest.stacks import Stacks
 from perflat.analysis.ingest.threads import ThreadFinder, read_threads
 from perflat.recording import tables
 from perflat.recording.file import Recording
-from perflat.recording.tables import NO_CPU, Reason, Source
+from perflat.recording.tables import NO_CPU, Reason, SampleFlag, Source
 
 
 @dataclass
-class Samples(Columns):
-    """One row per row of the recording's SAMPLES."""
+class ObservedSamples(Samples):
+    """With the columns that only the making of a profile needs."""
 
     thread: Ints
-    time_ns: Ints
-    source: Ints
     stack: Ints
-    kind: Ints
+    kind: Ints  # By its stack alone, so never SPIN.
     reason: Ints
     subject: Ints
-    flags: Ints
     cpu: Ints
-    is_yield: Mask
 
 
 class Observed:
-    def __init__(self, recording: Recording, spin_rules: Sequence[str], interpreter_frames: bool) -> None:
+    def __init__(self, recording: Recording, interpreter_frames: bool) -> None:
         self.recording = recording
+        self.capabilities = recording.capabilities
         self.window = _window(recording)
         self.period_ns = int(recording.meta.get("period_ns", 0))
         if not self.period_ns:
@@ -44,7 +39,7 @@ class Observed:
         self.threads, self.thread_names, self.comms = read_threads(recording, self.window)
         self.thread_at = ThreadFinder(self.threads, self.window).rows
         self.stacks = Stacks(recording, interpreter_frames)
-        self.samples = self._read_samples(spin_rules)
+        self.samples = self._read_samples()
         # A pool's thread may call back into Python now and then, so the majority of its samples decides.
         known, count = self.samples.thread >= 0, len(self.threads)
         has_python = known & (self.stacks.python_part(self.samples.stack) != ROOT)
@@ -73,11 +68,19 @@ class Observed:
         steps = self.recording.table(tables.SAMPLES)["stretch"][rows].astype(np.int64) + tables.STRETCH_STEPS
         return steps * self.period_ns // tables.STRETCH_STEPS
 
+    def in_native_call(self, rows: Ints) -> Mask:
+        """Whether these scans found a Python thread inside a native call: running, or blocked in a library."""
+        samples, stack = self.samples, self.samples.stack[rows]
+        runs_natively = (samples.source[rows] == Source.POLLED) & (samples.kind[rows] == Kind.NATIVE)
+        waits_in_library = self.stacks.in_library(stack) & (samples.reason[rows] != Reason.GIL)
+        in_call: Mask = (runs_natively | waits_in_library) & (self.stacks.python_part(stack) != ROOT)
+        return in_call
+
     def count_of(self, *sources: Source) -> int:
         time_ns = self.samples.time_ns[np.isin(self.samples.source, sources)]
         return int(np.count_nonzero((time_ns >= self.window.start_ns) & (time_ns <= self.window.end_ns)))
 
-    def _read_samples(self, spin_rules: Sequence[str]) -> Samples:
+    def _read_samples(self) -> ObservedSamples:
         records = self.recording.table(tables.SAMPLES)
         if records["stack"].max(initial=0) >= len(self.stacks.shown):
             raise self.recording.damaged("a sample refers to a stack that it does not have")
@@ -85,9 +88,13 @@ class Observed:
         stack, kind = self.stacks.shown[records["stack"]], self.stacks.kind[records["stack"]]
         unread = (stack == ROOT) & (records["source"] == Source.TIMER)
         stack[unread] = self.stacks.with_frame(stack[unread], marker("[stack unreadable]"))
-        is_spin, is_yield = spinning_samples(self.recording, spin_rules)
-        kind[is_spin] = Kind.SPIN
-        return Samples(
+        # A scan sees no instruction, so a thread that runs without the GIL is taken to be in native code.
+        polled = np.flatnonzero(records["source"] == Source.POLLED)
+        in_python = (records["flags"][polled] & SampleFlag.HOLDS_GIL != 0) & (
+            self.stacks.python_part(stack[polled]) != ROOT
+        )
+        kind[polled] = np.where(in_python, Kind.PYTHON, Kind.NATIVE)
+        return ObservedSamples(
             thread=self.thread_at(records["tid"], time_ns).astype(np.int32),
             time_ns=time_ns,
             source=records["source"],
@@ -97,7 +104,8 @@ class Observed:
             subject=records["subject"],
             flags=records["flags"],
             cpu=np.where(records["cpu"] == NO_CPU, -1, records["cpu"].astype(np.int32)).astype(np.int16),
-            is_yield=is_yield,
+            delay_us=records["delay_us"],
+            location=self.stacks.location[records["stack"]],
         )
 
 

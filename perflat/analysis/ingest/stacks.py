@@ -12,6 +12,7 @@ from perflat.recording.tables import Reason
 _PYTHON_ROLES = [Role.PYTHON, Role.PYTHON_FORKING, Role.PYTHON_PROBE]
 RUNNABLE = marker("[runnable]", "[runnable]")
 UNSAMPLED = marker("[unsampled]")
+NATIVE_CODE = marker("[native code]", "[native]")
 UNSAMPLED_KERNEL = marker("[kernel]", "[kernel]")
 
 
@@ -45,6 +46,11 @@ class Stacks:
         if stacks.max(initial=0) >= len(self._python_part):
             self._python_part = self.tree.innermost(self.python_nodes())
         return self._python_part[stacks]
+
+    def in_library(self, stacks: Ints) -> Mask:
+        """Whether each stack has entered a library since its innermost Python frame."""
+        is_library = np.isin(self.tree.frame, self.library_frames)
+        return is_library[self.tree.innermost(is_library | self.python_nodes())[stacks]]
 
     def with_frame(self, stacks: Ints, frame: Frame) -> Ints:
         self.tree, result = self.tree.extended(stacks, np.full(len(stacks), self._table.number(frame)))

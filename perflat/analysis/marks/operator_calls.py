@@ -9,7 +9,7 @@ from perflat.analysis.core.intervals import without_overlap
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.marks.nesting import NO_CALL, Axis, Nest, Stretches, per_call
 from perflat.analysis.marks.region_calls import probe_axis, read_operator_rows, text_labels
-from perflat.recording.events import OPERATORS, OperatorKind, read_texts
+from perflat.recording.events import OperatorKind
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class OperatorCalls:
 
 def read_operators(profile: Profile) -> OperatorCalls:
     axis = probe_axis(profile)
-    records, start, end = read_operator_rows(axis, profile.recording.table(OPERATORS))
-    texts = read_texts(profile.recording) if len(records) else {}
+    records, start, end = read_operator_rows(axis, profile.probes.operators)
+    texts = profile.probes.texts if len(records) else {}
     kind = records["kind"]
 
     def stretches_of(wanted: OperatorKind, values: Ints) -> Stretches:

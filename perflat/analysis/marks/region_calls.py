@@ -8,7 +8,7 @@ import pandas as pd
 from perflat.analysis.core.columns import Floats, Ints, Labels, Mask, group_rows, lookup
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.marks.nesting import NO_CALL, Axis, Nest, Stretches, nesting_order, signed
-from perflat.recording.events import EVENTS, OPERATORS, Event, OperatorKind, read_texts
+from perflat.recording.events import Event, OperatorKind
 from perflat.recording.file import Records
 
 LOST_NAME = "[name lost]"
@@ -36,8 +36,7 @@ class _Layer:
 
 
 def probe_axis(profile: Profile) -> Axis:
-    recording = profile.recording
-    return Axis(profile, np.concatenate([recording.table(table)["tid"] for table in (EVENTS, OPERATORS)]))
+    return Axis(profile, np.append(profile.probes.regions["tid"], profile.probes.operators["tid"]))
 
 
 def text_labels(ids: Ints, texts: dict[int, str]) -> Labels:
@@ -60,13 +59,12 @@ def read_operator_rows(axis: Axis, records: Records) -> tuple[Records, Ints, Int
 
 
 def read_regions(profile: Profile) -> RegionCalls:
-    axis, recording = probe_axis(profile), profile.recording
-    events = recording.table(EVENTS)
-    layer = _thread_regions(axis, events[np.isin(events["kind"], [Event.BEGIN, Event.END])], recording.table(OPERATORS))
+    axis, probes, events = probe_axis(profile), profile.probes, profile.probes.regions
+    layer = _thread_regions(axis, events[np.isin(events["kind"], [Event.BEGIN, Event.END])], probes.operators)
     in_tasks = _task_regions(axis, events[events["kind"] < Event.BEGIN])
     if len(in_tasks.nest):
         layer = _merged(in_tasks, layer)
-    name = text_labels(layer.name_id, read_texts(recording))
+    name = text_labels(layer.name_id, probes.texts)
     return RegionCalls(axis, layer.nest, layer.stretches, name, layer.flops, layer.is_finished)
 
 

@@ -53,9 +53,9 @@ def stack_labels(profile: Profile, key: str) -> Labels:
 
 
 def shown_locations(profile: Profile) -> Ints:
-    """Per charge whose innermost frame is machine code, that sample's row of LOCATIONS. Otherwise -1."""
+    """Per charge whose innermost frame is machine code, that sample's location. Otherwise -1."""
     charges = profile.charges
     is_code = np.array([frame.type in (FrameType.NATIVE, FrameType.KERNEL) for frame in profile.frames], bool)
     return np.where(
-        profile.tree.per_node(is_code)[charges.stack], lookup(profile.leaf_location, charges.sample, -1), -1
+        profile.tree.per_node(is_code)[charges.stack], lookup(profile.samples.location, charges.sample, -1), -1
     )

@@ -8,7 +8,6 @@ import numpy as np
 
 from perflat.analysis.core.columns import Floats, lookup
 from perflat.analysis.core.profile import Kind, Profile
-from perflat.recording.tables import LOCATIONS
 
 # An untelling instruction is left out of the estimate. Its bytes are unknown, or both kinds of code use it:
 # compilers copy and clear plain structs with 128-bit moves, and a prefetch serves whatever loop it is in.
@@ -92,9 +91,9 @@ def vector_work(profile: Profile) -> VectorWork | None:
     width_of = decoder(str(profile.recording.meta.get("machine", "x86_64")))
     if width_of is None:
         return None
-    charges, instructions = profile.charges, profile.recording.table(LOCATIONS)["instruction"]
+    charges, instructions = profile.charges, profile.instructions
     is_code = np.isin(charges.kind, [Kind.PYTHON, Kind.NATIVE])
-    location = np.where(is_code, lookup(profile.leaf_location, charges.sample, -1), -1)
+    location = np.where(is_code, lookup(profile.samples.location, charges.sample, -1), -1)
     widths = np.full(len(instructions), UNTELLING)
     for row in np.unique(location[location >= 0]).tolist():
         widths[row] = width_of(instructions[row].tobytes())

@@ -11,7 +11,6 @@ from perflat.analysis.requests.intervals import ThreadIntervals, outside, share_
 from perflat.analysis.requests.latency import RequestProfile
 from perflat.analysis.requests.pieces import Part
 from perflat.analysis.requests.walk import Leg
-from perflat.recording import tables
 from perflat.recording.tables import SampleFlag, Source
 
 CONTESTED = ("gil", "pool", "event loop", "handed over")
@@ -46,9 +45,9 @@ class Contention:
         self._activations = ThreadIntervals(
             followed.window, activations.thread, activations.start_ns, activations.end_ns
         )
-        spans, samples = profile.timeline, profile.recording.table(tables.SAMPLES)
-        holds_gil = lookup(samples["flags"], spans.sample, 0) & SampleFlag.HOLDS_GIL != 0
-        was_preempted = lookup(samples["source"], spans.sample, Source.BLOCKED) != Source.BLOCKED
+        spans, samples = profile.timeline, profile.samples
+        holds_gil = lookup(samples.flags, spans.sample, 0) & SampleFlag.HOLDS_GIL != 0
+        was_preempted = lookup(samples.source, spans.sample, Source.BLOCKED) != Source.BLOCKED
         is_active = (spans.state <= State.SPINNING) | (spans.state == State.RUNNABLE) & was_preempted
         self._gil_holders = np.flatnonzero(is_active & (holds_gil | (spans.kind == Kind.PYTHON)))
 

@@ -11,9 +11,8 @@ from perflat.analysis.core.profile import Profile
 from perflat.analysis.ingest.threads import ThreadFinder
 from perflat.analysis.requests.history import replay
 from perflat.analysis.requests.walk import LEG_FIELDS, Walk
-from perflat.recording.events import read_texts
 from perflat.recording.file import Records
-from perflat.recording.request_events import REQUEST_EVENTS, Outcome, RequestEvent
+from perflat.recording.request_events import Outcome, RequestEvent
 
 UNKNOWN_TEXT = "[unknown]"
 
@@ -62,10 +61,10 @@ class Paths:
 
 
 def read_paths(profile: Profile) -> Paths:
-    events = profile.recording.table(REQUEST_EVENTS)
+    events = profile.probes.requests
     events = events[events["time_ns"] <= profile.end_ns]
     finder = ThreadFinder(profile.threads, Window(profile.start_ns, profile.end_ns))
-    known_texts = read_texts(profile.recording)
+    known_texts = profile.probes.texts
     text_rows = {0: 0}
     found, legs, activations = array("q"), array("q"), array("q")
     unfollowed = 0

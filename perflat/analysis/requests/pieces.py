@@ -5,16 +5,16 @@ from enum import IntEnum
 
 import numpy as np
 
-from perflat.analysis.core.columns import Columns, Ints, group_rows, lookup, sum_by
-from perflat.analysis.core.intervals import Window, nearest_in_group
+from perflat.analysis.core.columns import Columns, Ints, lookup, sum_by
+from perflat.analysis.core.intervals import Window
 from perflat.analysis.core.profile import Kind, Profile, State
 from perflat.analysis.requests.intervals import ThreadIntervals
 from perflat.analysis.requests.paths import Legs, Paths
 from perflat.analysis.requests.walk import Leg
-from perflat.recording.tables import SAMPLES, Reason
+from perflat.analysis.timeline.unread_waits import lenders
+from perflat.recording.tables import Reason
 
 _TIMER_ROUNDING_NS = 2_000_000  # A loop sleeps for whole milliseconds, and the kernel adds its slack.
-_LENGTH_CLASSES_PER_DOUBLING = 2
 
 
 class Part(IntEnum):
@@ -100,21 +100,11 @@ def _explain_unread_blocks(profile: Profile, paths: Paths, pieces: Pieces) -> No
     after = np.minimum(span + 1, len(spans) - 1)
     queued_after = (spans.state[after] == State.RUNNABLE) & (spans.thread[after] == spans.thread[span])
     start_ns, end_ns = spans.start_ns[span], spans.end_ns[np.where(queued_after, after, span)]
-    read_ns = lookup(profile.recording.table(SAMPLES)["time_ns"], spans.sample[span], 0).astype(np.int64)
+    read_ns = lookup(profile.samples.time_ns, spans.sample[span], 0)
     is_read = (start_ns <= read_ns) & (read_ns <= end_ns)
     name, length_ns = paths.requests.name[legs.request[pieces.leg[rows]]], end_ns - start_ns
-    window = Window(profile.start_ns, profile.end_ns)
-
-    def nearest_read(group: Ints, time_ns: Ints) -> Ints:
-        position = window.key(group, time_ns)
-        read = np.flatnonzero(is_read)[np.argsort(position[is_read], kind="stable")]
-        return lookup(read, nearest_in_group(group[read], position[read], group, position), -1)
-
-    alike, _ = group_rows(name, np.floor(_LENGTH_CLASSES_PER_DOUBLING * np.log2(np.maximum(length_ns, 1))))
-    donor = nearest_read(alike, start_ns)
-    donor = np.where(donor >= 0, donor, nearest_read(name, window.start_ns + length_ns))
-    borrows = ~is_read & (donor >= 0)
-    pieces.part[rows[borrows]] = pieces.part[rows[donor[borrows]]]
+    lender = lenders(is_read, name, length_ns, start_ns)
+    pieces.part[rows[lender >= 0]] = pieces.part[rows[lender[lender >= 0]]]
 
 
 def _with_native_pools(profile: Profile, legs: Legs, pieces: Pieces) -> list[Pieces]:

@@ -13,12 +13,11 @@ from perflat.analysis.ingest.stacks import RUNNABLE, UNSAMPLED, wait_marker
 from perflat.analysis.requests.paths import Legs, Paths
 from perflat.analysis.requests.pieces import Part, Pieces
 from perflat.analysis.requests.walk import Leg
-from perflat.recording import tables
+from perflat.analysis.timeline.unread_waits import SURELY_READ_NS
 from perflat.recording.request_events import SITE_FIELDS
 from perflat.recording.tables import Reason, SampleFlag
 
 TOO_SHORT = marker("[too short to sample]")
-_SURELY_READ_BLOCK_NS = 10_000_000
 _AWAIT = marker("[wait: await]", "[wait]")
 _LOOP = marker("[queued: event loop]", "[queued]")
 _QUEUE_MARKERS = {
@@ -77,9 +76,9 @@ def _read_for_this_leg(profile: Profile, legs: Legs, pieces: Pieces) -> Mask:
     """A span takes the nearest sample's stack, which on a shared thread may be another request's."""
     spans, span = profile.timeline, pieces.span
     sample = lookup(spans.sample, span, -1)
-    samples = profile.recording.table(tables.SAMPLES)
-    taken_ns = lookup(samples["time_ns"], sample, 0).astype(np.int64)
-    late_us = lookup(samples["delay_us"] * (samples["flags"] & SampleFlag.LATE != 0), sample, 0)
+    samples = profile.samples
+    taken_ns = lookup(samples.time_ns, sample, 0)
+    late_us = lookup(samples.delay_us * (samples.flags & SampleFlag.LATE != 0), sample, 0)
     start_ns, end_ns = legs.start_ns[pieces.leg], legs.end_ns[pieces.leg]
     in_leg = (start_ns <= taken_ns) & (taken_ns + 1000 * late_us.astype(np.int64) <= end_ns)
     is_helper = lookup(spans.thread, span, -1) != legs.thread[pieces.leg]
@@ -109,7 +108,7 @@ def _pool_weights(profile: Profile, pieces: Pieces, group: Ints, is_own: Mask) -
     number, example = group_rows(group)
     length_ns = sum_by(number, pieces.length_ns, len(example))[number]
     own_ns = sum_by(number, pieces.length_ns * is_own, len(example))[number]
-    period_ns = np.where(pieces.part == Part.RUNNING, profile.period_ns, _SURELY_READ_BLOCK_NS)
+    period_ns = np.where(pieces.part == Part.RUNNING, profile.period_ns, SURELY_READ_NS)
     weight: Floats = np.maximum(period_ns - length_ns, 0) * is_own * pieces.length_ns / np.maximum(own_ns, 1)
     return weight
 

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from perflat.analysis.core.columns import Columns, Ints, Mask, lookup, ratio, sum_by
-from perflat.analysis.core.intervals import differs_from_next, differs_from_previous, nearest_in_group
+from perflat.analysis.core.intervals import differs_from_next, differs_from_previous
 from perflat.analysis.core.profile import Kind, Spans, State
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.ingest.frames import marker
 from perflat.analysis.ingest.observed import Observed
+from perflat.analysis.ingest.scheduler import Displacements, read_schedstats
 from perflat.analysis.ingest.stacks import RUNNABLE
 from perflat.analysis.timeline.running import CpuAxis
-from perflat.recording import tables
+from perflat.analysis.timeline.unread_waits import SURELY_READ_NS, lenders
+from perflat.recording.capabilities import Capability
 from perflat.recording.tables import Reason, Source, Switch
 
-_SHORT_BLOCK_NS = 10_000_000  # The scan can miss these, and reads every longer one.
-_LENGTH_CLASSES = 64  # Two to each doubling.
 _NOTABLE_QUEUEING_NS = 20_000  # Less is what any wake-up takes.
 
 
@@ -34,7 +34,9 @@ def off_cpu_spans(observed: Observed, axis: CpuAxis, running: Spans) -> Spans:
     # Where switch records were lost, a read still shows that the thread was blocked.
     gaps.began_with[is_own] = Switch.OUT_BLOCKED
     is_blocked = gaps.began_with == Switch.OUT_BLOCKED
-    woken_ns = np.where(is_blocked, gaps.end_ns - _queueing_after_wake_ns(observed, gaps), gaps.start_ns)
+    woken_ns = np.where(
+        is_blocked, gaps.end_ns - _queueing_after_wake_ns(observed, gaps, axis.displacements), gaps.start_ns
+    )
 
     samples, stacks = observed.samples, observed.stacks
     before = observed.window.latest(running.thread, running.start_ns, gaps.thread, gaps.start_ns)
@@ -100,7 +102,7 @@ def _find_gaps(observed: Observed, axis: CpuAxis) -> _OffCpuIntervals:
     # A new thread is ready from birth. One that was there before we looked is taken to be asleep.
     is_new = observed.threads.is_forked & (threads.start_ns > observed.window.start_ns)
     at_birth = np.where(is_new, Switch.OUT_PREEMPTED, Switch.OUT_BLOCKED).astype(np.int8)
-    if not observed.recording.meta.get("has_switches", True):
+    if Capability.SWITCHES not in observed.capabilities:
         at_birth[:] = Switch.LOST
     gaps = _OffCpuIntervals.concatenate(
         [
@@ -113,11 +115,7 @@ def _find_gaps(observed: Observed, axis: CpuAxis) -> _OffCpuIntervals:
 
 
 def _reads(observed: Observed, gaps: _OffCpuIntervals) -> tuple[Ints, Mask]:
-    """The sample that stands for each block, or -1, and whether it was read in that very block.
-
-    The scan finds a short block with a chance in proportion to its length, so the blocks that it found are
-    a fair sample of those of the same length that it missed. Each of those borrows from the nearest such.
-    """
+    """The sample that stands for each block, or -1, and whether it was read in that very block."""
     samples = observed.samples
     read = np.full(len(gaps), -1, np.int32)
     for source in (Source.BLOCKED, Source.AWAITING):
@@ -128,34 +126,19 @@ def _reads(observed: Observed, gaps: _OffCpuIntervals) -> tuple[Ints, Mask]:
         read[gap[inside]] = rows[inside]
     is_own = read >= 0
     length_ns = gaps.end_ns - gaps.start_ns
-    short = np.flatnonzero((gaps.began_with == Switch.OUT_BLOCKED) & (length_ns < _SHORT_BLOCK_NS))
-    group = gaps.thread[short].astype(np.int64) * _LENGTH_CLASSES + (2 * np.log2(length_ns[short])).astype(np.int64)
-    order = np.argsort(group, kind="stable")
-    short, group = short[order], group[order]
-    found, missed = np.flatnonzero(is_own[short]), np.flatnonzero(~is_own[short])
-    alike = nearest_in_group(group[found], found, group[missed], missed)
-    thread = group // _LENGTH_CLASSES
-    nearest_length = nearest_in_group(thread[found], group[found], thread[missed], group[missed])
-    read[short[missed]] = lookup(read[short[found]], np.where(alike >= 0, alike, nearest_length), -1)
+    short = np.flatnonzero((gaps.began_with == Switch.OUT_BLOCKED) & (length_ns < SURELY_READ_NS))
+    read[short] = lookup(read[short], lenders(is_own[short], gaps.thread[short], length_ns[short]), -1)
     return read, is_own
 
 
-def _queueing_after_wake_ns(observed: Observed, gaps: _OffCpuIntervals) -> Ints:
+def _queueing_after_wake_ns(observed: Observed, gaps: _OffCpuIntervals, displaced: Displacements) -> Ints:
     """How much of each block's end the thread was awake already, and waiting for a CPU.
 
     The kernel reports no wake-ups. But it adds up each thread's time in the run queue, and what
     preemptions do not explain of that belongs to the blocks that ended between two readings.
     """
-    window, records = observed.window, observed.recording.table(tables.SCHEDSTATS)
-    time_ns = records["time_ns"].astype(np.int64)
-    thread = observed.thread_at(records["tid"], time_ns)
-    known = np.flatnonzero(thread >= 0)
-    order = known[np.lexsort((time_ns[known], thread[known]))]
-    thread, time_ns, total_ns = thread[order], time_ns[order], records["queued_ns"][order].astype(np.int64)
-    first = differs_from_previous(thread)
-    # A thread that is older than the recording has queued for who knows what before its first reading.
-    from_birth = observed.threads.is_forked[thread] & (observed.threads.start_ns[thread] > window.start_ns)
-    queued_ns = np.where(first, total_ns * from_birth, total_ns - np.roll(total_ns, 1))
+    window, readings = observed.window, read_schedstats(observed)
+    thread, time_ns = readings.thread, readings.time_ns
 
     def reading_after(of_thread: Ints, at_ns: Ints) -> Ints:
         row = np.searchsorted(window.key(thread, time_ns), window.key(of_thread, at_ns))
@@ -163,12 +146,9 @@ def _queueing_after_wake_ns(observed: Observed, gaps: _OffCpuIntervals) -> Ints:
 
     count = len(thread) + 1
     reading, length_ns = reading_after(gaps.thread, gaps.end_ns), gaps.end_ns - gaps.start_ns
-    displacements = observed.recording.table(tables.DISPLACEMENTS)
-    displaced_at_ns = displacements["time_ns"].astype(np.int64)
-    displaced_thread = observed.thread_at(displacements["tid"], displaced_at_ns)
     explained_ns = sum_by(reading, length_ns * (gaps.began_with == Switch.OUT_PREEMPTED), count)
-    explained_ns += sum_by(reading_after(displaced_thread, displaced_at_ns), displacements["duration_ns"], count)
-    rest_ns = np.maximum(np.append(queued_ns, 0) - explained_ns, 0)
+    explained_ns += sum_by(reading_after(displaced.thread, displaced.time_ns), displaced.duration_ns, count)
+    rest_ns = np.maximum(np.append(readings.queued_ns, 0) - explained_ns, 0)
 
     room_ns = np.minimum(length_ns, rest_ns[reading]) * (gaps.began_with == Switch.OUT_BLOCKED)
     share = np.minimum(ratio(rest_ns, sum_by(reading, room_ns, count)), 1)

@@ -1,33 +1,35 @@
-"""The timeline of a recording made without perf events, from states polled in /proc.
+"""The timeline of a recording without switches, from the states that scans of /proc found.
 
-Such a recording shows no instruction of a running thread. So a Python thread that runs without the GIL is
-in native code, and a pool that runs while no Python thread is in a native call is taken to be spinning.
+The states say when a thread was ready, and the scheduler's totals for how much of that it had a CPU. What it ran
+comes from its nearest sample or, where there are no instruction addresses, from the scan itself.
 """
 
 import numpy as np
 
 from perflat.analysis.core.columns import Floats, Ints, lookup, ratio, sum_by
-from perflat.analysis.core.intervals import differs_from_next, differs_from_previous
+from perflat.analysis.core.intervals import differs_from_next, differs_from_previous, nearest_in_group
 from perflat.analysis.core.profile import Kind, Spans, State
-from perflat.analysis.core.tree import ROOT
-from perflat.analysis.dependencies.callers import Libraries, apply_choice, callers_at, choose
 from perflat.analysis.ingest.frames import marker
 from perflat.analysis.ingest.observed import Observed
-from perflat.analysis.ingest.stacks import RUNNABLE, UNSAMPLED
+from perflat.analysis.ingest.scheduler import read_schedstats
+from perflat.analysis.ingest.stacks import NATIVE_CODE, RUNNABLE, UNSAMPLED
+from perflat.analysis.spin.verdict import SpinVerdict
 from perflat.analysis.timeline.blocked import wait_kind
-from perflat.recording import tables
-from perflat.recording.tables import Reason, SampleFlag, Source
+from perflat.recording.capabilities import Capability
+from perflat.recording.tables import Source
 
-_NATIVE = marker("[native code]", "[native]")
 _SPIN = marker("[spin, estimated]", "[native]")
 # A running thread's totals advance only at the scheduler's tick, so they are read over longer stretches.
 _SMOOTHING_NS = 100_000_000
 _UNCONTENDED = 0.9  # The poller itself takes a little.
 
 
-def polled_timeline(observed: Observed) -> Spans:
+def polled_spans(observed: Observed, spin: SpinVerdict) -> Spans:
     spans = _held_states(observed)
-    _tell_pools_work_from_spin(observed, spans)
+    if Capability.INSTRUCTION_ADDRESSES in observed.capabilities:
+        _take_sampled_stacks(observed, spin, spans)
+    else:
+        _mark_unseen_code(observed, spin, spans)
     blocked = spans.state == State.BLOCKED
     spans.stack[blocked] = observed.stacks.with_wait(spans.stack[blocked], spans.reason[blocked])
     readings = _Readings(observed)
@@ -75,57 +77,48 @@ def _held_states(observed: Observed) -> Spans:
     spans = _spans(thread, start_ns, end_ns, rows, samples.stack[rows])
 
     blocked = samples.source[rows] != Source.POLLED
-    has_python = observed.stacks.python_part(spans.stack) != ROOT
-    native = ~blocked & ((samples.flags[rows] & SampleFlag.HOLDS_GIL == 0) | ~has_python)
     spans.instant_ns = np.where(blocked, (start_ns + end_ns) // 2, found_ns)
     spans.state[blocked], spans.reason[blocked] = State.BLOCKED, samples.reason[rows[blocked]]
-    spans.kind = np.where(blocked, wait_kind(spans.reason), np.where(native, Kind.NATIVE, Kind.PYTHON)).astype(np.int8)
+    spans.kind = np.where(blocked, wait_kind(spans.reason), samples.kind[rows]).astype(np.int8)
     return spans.take(end_ns > start_ns)
 
 
-def _tell_pools_work_from_spin(observed: Observed, spans: Spans) -> None:
-    stacks = observed.stacks
+def _take_sampled_stacks(observed: Observed, spin: SpinVerdict, spans: Spans) -> None:
+    samples, window, stacks = observed.samples, observed.window, observed.stacks
+    ready, taken = np.flatnonzero(spans.state == State.RUNNING), observed.rows_from(Source.TIMER)
+    thread, middle_ns = spans.thread[ready], (spans.start_ns[ready] + spans.end_ns[ready]) // 2
+    taken_at = window.key(samples.thread[taken], samples.time_ns[taken])
+    nearest = nearest_in_group(samples.thread[taken], taken_at, thread, window.key(thread, middle_ns))
+    rows, sample, unsampled = ready[nearest >= 0], taken[nearest[nearest >= 0]], ready[nearest < 0]
+    spans.sample[rows], spans.instant_ns[rows] = sample, samples.time_ns[sample]
+    spans.stack[rows], spans.kind[rows] = samples.stack[sample], spin.kind_of(sample)
+    spans.state[spans.kind == Kind.SPIN] = State.SPINNING
+    spans.stack[unsampled], spans.kind[unsampled] = stacks.with_frame(spans.stack[unsampled], UNSAMPLED), Kind.UNKNOWN
+
+
+def _mark_unseen_code(observed: Observed, spin: SpinVerdict, spans: Spans) -> None:
+    idle = spin.idle_pool_spans(spans)
+    spans.state[idle], spans.kind[idle] = State.SPINNING, Kind.SPIN
+    spans.stack[idle] = observed.stacks.with_frame(spans.stack[idle], _SPIN)
     is_native = spans.kind == Kind.NATIVE
-    pool = np.flatnonzero(is_native & observed.may_serve_python[spans.thread])
-    waits_in_library = Libraries(observed, spans.stack[pool]).of_stack[spans.stack] != 0
-    calling = np.flatnonzero(is_native | waits_in_library & (spans.reason != Reason.GIL))
-    candidates = callers_at(observed, spans, calling, spans.thread[pool], spans.instant_ns[pool])
-    idle = pool[np.bincount(candidates.work, minlength=len(pool)) == 0]
-    spans.state[idle], spans.kind[idle], is_native[idle] = State.SPINNING, Kind.SPIN, False
-    spans.stack[idle] = stacks.with_frame(spans.stack[idle], _SPIN)
-    spans.stack[is_native] = stacks.with_frame(spans.stack[is_native], _NATIVE)
-    apply_choice(observed, spans, pool, choose(observed, candidates, spans.thread[pool]))
+    spans.stack[is_native] = observed.stacks.with_frame(spans.stack[is_native], NATIVE_CODE)
 
 
 class _Readings:
     """The kernel's totals of each thread's time on a CPU and in the run queue."""
 
     def __init__(self, observed: Observed) -> None:
-        self._window = window = observed.window
-        records = observed.recording.table(tables.SCHEDSTATS)
-        time_ns = records["time_ns"].astype(np.int64)
-        thread = observed.thread_at(records["tid"], time_ns)
-        known = np.flatnonzero((thread >= 0) & (time_ns <= window.end_ns))
-        order = known[np.lexsort((time_ns[known], thread[known]))]
-        self._thread, self._time_ns = thread[order], time_ns[order]
-        first, count = differs_from_previous(self._thread), len(observed.threads)
-        from_birth = observed.threads.is_forked[self._thread]
-        inside = self._time_ns > window.start_ns
-
-        def growth(field: str) -> Ints:
-            total = records[field][order].astype(np.int64)
-            grown: Ints = np.maximum(np.where(first, total * from_birth, total - np.roll(total, 1)), 0) * inside
-            return grown
-
-        self._run_ns, self._queued_ns = growth("run_ns"), growth("queued_ns")
-        self.total_run_ns = sum_by(self._thread, self._run_ns, count)
+        self._window, readings = observed.window, read_schedstats(observed)
+        self._readings = readings.take(readings.time_ns <= observed.window.end_ns)
+        self.total_run_ns = sum_by(self._readings.thread, self._readings.run_ns, len(observed.threads))
         self.has_total = self.total_run_ns > 0
 
     def cpu_share(self, spans: Spans) -> Floats:
         """For each span, how much of the time that its thread was ready it had a CPU."""
-        stretch = self._window.key(self._thread, self._time_ns) // _SMOOTHING_NS
+        readings = self._readings
+        stretch = self._window.key(readings.thread, readings.time_ns) // _SMOOTHING_NS
         stretches, group = np.unique(stretch, return_inverse=True)
-        run_ns, queued_ns = (sum_by(group, column, len(stretches)) for column in (self._run_ns, self._queued_ns))
+        run_ns, queued_ns = (sum_by(group, column, len(stretches)) for column in (readings.run_ns, readings.queued_ns))
         wanted = self._window.key(spans.thread, spans.start_ns) // _SMOOTHING_NS
         row = np.searchsorted(stretches, wanted, "right") - 1
         share = lookup(ratio(run_ns, run_ns + queued_ns, 1), np.where(lookup(stretches, row, -1) == wanted, row, -1), 1)
@@ -152,7 +145,7 @@ def _take_turns(observed: Observed, spans: Spans, cpu_share: Floats) -> list[Spa
         part = ready.take(real)
         part.start_ns, part.end_ns = edges_ns[number][real], edges_ns[number + 1][real]
         if number % 2:
-            part.state[:], part.kind[:], part.owner = State.RUNNABLE, Kind.RUNNABLE, part.thread
+            part.state[:], part.kind[:] = State.RUNNABLE, Kind.RUNNABLE
             part.stack = observed.stacks.with_frame(part.stack, RUNNABLE)
         parts.append(part)
     return parts

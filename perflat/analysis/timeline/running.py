@@ -1,4 +1,4 @@
-"""Rules 1 and 3: gives every moment on a CPU to a sample, or marks it as one that no sample covers.
+"""Rule 1: gives every moment on a CPU to a sample, or marks it as one that no sample covers.
 
 All intervals are laid end to end on one axis, on which a thread's samples should come once a period. Each owns
 the stretch that is nearer to it than to its neighbours. Where they come more seldom, samples were dropped:
@@ -20,10 +20,11 @@ from perflat.analysis.core.intervals import (
 from perflat.analysis.core.profile import Kind, Spans, State
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.ingest.observed import Observed
+from perflat.analysis.ingest.scheduler import read_displacements
 from perflat.analysis.ingest.stacks import UNSAMPLED, UNSAMPLED_KERNEL
+from perflat.analysis.spin.verdict import SpinVerdict
 from perflat.analysis.timeline.switches import OnCpuIntervals
-from perflat.analysis.timeline.yielding import in_yield_loop, yield_while_idle
-from perflat.recording import tables
+from perflat.recording.capabilities import Capability
 from perflat.recording.tables import Source
 
 _LATE_SAMPLE_PERIODS = 1.5  # Beyond the timer's jitter.
@@ -42,11 +43,10 @@ class CpuAxis:
         self.thread_end = np.cumsum(lengths)
         self.thread_start = self.thread_end - lengths
 
-        records = observed.recording.table(tables.DISPLACEMENTS)
-        time_ns = records["time_ns"].astype(np.int64)
-        interval, start = self.place(observed.thread_at(records["tid"], time_ns), time_ns)
+        self.displacements = read_displacements(observed)
+        interval, start = self.place(self.displacements.thread, self.displacements.time_ns)
         inside = interval >= 0
-        end = np.minimum(start + records["duration_ns"], lookup(self.interval_end, interval, 0))
+        end = np.minimum(start + self.displacements.duration_ns, lookup(self.interval_end, interval, 0))
         self.displaced = Coverage(start[inside], end[inside])
 
     def place(self, thread: Ints, time_ns: Ints) -> tuple[Ints, Ints]:
@@ -80,11 +80,11 @@ class _Cells(Columns):
     is_sampled: Mask
 
 
-def running_spans(observed: Observed, axis: CpuAxis, rows: Ints) -> Spans:
+def running_spans(observed: Observed, spin: SpinVerdict, axis: CpuAxis, rows: Ints) -> Spans:
     placed = _place_samples(observed, axis, rows)
     placed, unexplained_ns, doubt = _without_false_alarms(observed, axis, placed)
     cells = _Cells.concatenate(
-        [*_cells(observed, axis, placed, unexplained_ns, doubt), _never_sampled(observed, axis, placed)]
+        [*_cells(observed, spin, axis, placed, unexplained_ns, doubt), _never_sampled(observed, axis, placed)]
     )
     del placed
     cells.reorder(np.argsort(cells.start, kind="stable"))
@@ -181,7 +181,7 @@ def _uncovered_ns(
 
     count = len(observed.threads)
     left_ns = np.maximum(unexplained_ns - sum_by(thread, excess * unbroken, count), 0)
-    if observed.recording.meta.get("origin") != "perf.data":
+    if Capability.MISSED_SAMPLES in observed.capabilities:
         # The helper would have noticed a stay in the kernel. Here it stood still too: the host paused us.
         between_samples = ~first & ~placed.is_missed & ~np.roll(placed.is_missed, 1)
         excess[: len(placed)][between_samples & unbroken[: len(placed)]] = 0
@@ -194,16 +194,6 @@ def _uncovered_ns(
     return np.where(first, before, before // 2), at_end, sure_before, sure_after
 
 
-def _spin_beside(is_spin: Mask, is_yield: Mask, before: Ints, after: Ints) -> Ints:
-    """For unsampled time between two samples (places, or -1), the sample that makes it spin, or -1."""
-    spins_before, spins_after = lookup(is_spin, before, False), lookup(is_spin, after, False)
-    between = (spins_before | (before < 0)) & (spins_after | (after < 0))
-    # A sched_yield loop is mostly in the kernel, so one of its samples vouches for the time beside it.
-    from_before = between & spins_before | lookup(is_yield, before, False)
-    from_after = between & spins_after | lookup(is_yield, after, False)
-    return np.where(from_before, before, np.where(from_after, after, -1))
-
-
 def _neighbouring_samples(placed: _PlacedSamples, rows: Ints) -> tuple[Ints, Ints]:
     """For these places among the placed samples, the thread's last real sample up to there and its next from there."""
     real = np.flatnonzero(~placed.is_missed)
@@ -214,17 +204,16 @@ def _neighbouring_samples(placed: _PlacedSamples, rows: Ints) -> tuple[Ints, Int
 
 
 def _cells(
-    observed: Observed, axis: CpuAxis, placed: _PlacedSamples, unexplained_ns: Floats, doubt: Mask
+    observed: Observed, spin: SpinVerdict, axis: CpuAxis, placed: _PlacedSamples, unexplained_ns: Floats, doubt: Mask
 ) -> list[_Cells]:
     samples = observed.samples
     first, last = differs_from_previous(placed.thread), differs_from_next(placed.thread)
     start = np.where(first, axis.thread_start[placed.thread], (placed.position + np.roll(placed.position, 1)) // 2)
     end = np.where(last, axis.thread_end[placed.thread], np.roll(start, -1))
     at_start, at_end, sure_before, sure_after = _uncovered_ns(observed, axis, placed, unexplained_ns)
-    stack, kind = samples.stack[placed.sample], samples.kind[placed.sample]
-    is_spin = (kind == Kind.SPIN) & ~placed.is_missed
-    is_yield = in_yield_loop(observed, placed.sample)
-    sees_kernel = bool(observed.recording.meta.get("kernel_samples"))
+    stack, kind = samples.stack[placed.sample], spin.kind_of(placed.sample)
+    unsampled_spin = spin.among(placed.sample)
+    sees_kernel = Capability.KERNEL_FRAMES in observed.capabilities
 
     def unsampled(rows: Ints, start: Ints, end: Ints, sure: Mask, side: int) -> _Cells:
         beside = np.clip(rows + side, 0, len(placed) - 1)
@@ -235,18 +224,16 @@ def _cells(
             before = np.where(at_edge, -1, far_before)
         elif side > 0:
             after = np.where(at_edge, -1, far_after)
-        spin = _spin_beside(is_spin, is_yield, before, after)
-        if side == 0:
-            spin = np.where(spin >= 0, spin, yield_while_idle(observed, placed.sample, rows))
+        spun = unsampled_spin.between(before, after) if side else unsampled_spin.at_missed(rows, before, after)
         in_kernel = (sure | ~doubt[placed.thread[rows]]) & (not sees_kernel)
         known = observed.stacks.python_part(stack[rows])
         # Without Python, the stack of the nearest sample is the best that is known.
         nearest = np.where(before >= 0, before, after)
-        known = np.where((known == ROOT) & ~lookup(is_spin, nearest, True), stack[nearest], known)
+        known = np.where((known == ROOT) & (lookup(kind, nearest, Kind.SPIN) != Kind.SPIN), stack[nearest], known)
         known[in_kernel] = observed.stacks.with_frame(known[in_kernel], UNSAMPLED_KERNEL)
         known[~in_kernel] = observed.stacks.with_frame(known[~in_kernel], UNSAMPLED)
-        kinds = np.where(spin >= 0, Kind.SPIN, np.where(in_kernel, Kind.KERNEL, Kind.UNKNOWN)).astype(np.int8)
-        known = np.where(spin >= 0, stack[spin], known)
+        kinds = np.where(spun >= 0, Kind.SPIN, np.where(in_kernel, Kind.KERNEL, Kind.UNKNOWN)).astype(np.int8)
+        known = np.where(spun >= 0, stack[spun], known)
         return _Cells(start, end, placed.sample[rows], known, kinds, np.full(len(rows), side == 0))
 
     heads, tails, missed = np.flatnonzero(at_start), np.flatnonzero(at_end), np.flatnonzero(placed.is_missed)

@@ -13,6 +13,7 @@ from perflat.analysis.dependencies.waitees import Waitees
 from perflat.analysis.ingest.frames import marker
 from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.ingest.stacks import RUNNABLE
+from perflat.recording.capabilities import Capability
 from perflat.recording.tables import Reason
 
 _LONGEST_CHAIN = 16
@@ -176,9 +177,9 @@ class IdleTime:
     def _after_exit(self, thread: int, start_ns: Ints, end_ns: Ints) -> Charges:
         """The kernel frees a process's memory after its last record, and before its parent hears of it."""
         frame, kind = marker("[process exit]", "[kernel]"), Kind.KERNEL
-        meta = self._observed.recording.meta
+        is_polled = Capability.THREAD_STATES in self._observed.capabilities
         # Gaining privileges looks like an exit, and polling cannot tell.
-        if meta.get("escaped_processes") or meta.get("backend") == "poll":
+        if is_polled or self._observed.recording.meta.get("escaped_processes"):
             frame, kind = marker("[not recorded]"), Kind.UNKNOWN
         count = len(start_ns)
         stack = self._stacks.with_frame(np.zeros(count, np.int32), frame)

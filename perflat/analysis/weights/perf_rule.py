@@ -6,20 +6,23 @@ from perflat.analysis.core.columns import Floats, Ints
 from perflat.analysis.core.occupancy import Occupancy
 from perflat.analysis.core.profile import Charges, Spans, State
 from perflat.analysis.ingest.observed import Observed
+from perflat.analysis.spin.verdict import SpinVerdict
 from perflat.errors import PerflatError
 from perflat.recording import tables
+from perflat.recording.capabilities import Capability
 from perflat.recording.file import Recording
 from perflat.recording.tables import Source, Switch, TaskEvent
 
 _MAX_LEVEL = np.iinfo(np.int16).max
 
 
-def weigh_as_perf(observed: Observed, timeline: Spans) -> Charges:
+def weigh_as_perf(observed: Observed, spin: SpinVerdict, timeline: Spans) -> Charges:
     """A sample weighs its period, divided by the number of threads on a CPU."""
     recording, samples = observed.recording, observed.samples
-    if recording.meta.get("backend") == "poll":
+    if Capability.INSTRUCTION_ADDRESSES not in observed.capabilities:
+        backend = recording.meta.get("backend")
         raise PerflatError(
-            "--model perf needs samples, and this was recorded with the poll backend. Leave out --model."
+            f"--model perf needs samples, and this was recorded with the {backend} backend. Leave out --model."
         )
     rows = observed.rows_from(Source.TIMER)
     time_ns = samples.time_ns[rows]
@@ -37,7 +40,7 @@ def weigh_as_perf(observed: Observed, timeline: Spans) -> Charges:
         end_ns=time_ns,
         instant_ns=time_ns,
         stack=samples.stack[rows],
-        kind=samples.kind[rows],
+        kind=spin.kind_of(rows),
         reason=np.zeros(len(rows), np.int8),
         sample=rows,
         cpu=samples.cpu[rows],

@@ -10,6 +10,7 @@ from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.ingest.stacks import UNSAMPLED
 from perflat.analysis.weights.idle import IdleTime, idle_charges
 from perflat.analysis.weights.teams import settle_teams
+from perflat.recording.capabilities import Capability
 
 # Cutting spans wherever the level changes can multiply them by the number of CPUs. Past this many extra
 # rows, a span has the level of its middle. Its latency is exact either way.
@@ -25,7 +26,7 @@ def weigh(observed: Observed, timeline: Spans) -> Charges:
     parts = [idle]
     if (work.owner != work.thread).any():
         parts.append(settle_teams(observed, timeline, occupancy, work, idle))
-    if observed.recording.meta.get("backend") == "poll":
+    if Capability.THREAD_STATES in observed.capabilities:
         parts.append(_unseen_cpu(observed, work))
     work.extend(parts)
     return work

@@ -8,7 +8,7 @@ from perflat.analysis.core.columns import Floats, Ints
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.requests.latency import RequestProfile
 from perflat.analysis.requests.pieces import Part
-from perflat.recording.request_events import REQUEST_EVENTS, Outcome
+from perflat.recording.request_events import Outcome
 from perflat.report.page.slices import Grid
 from perflat.text import printable
 
@@ -31,7 +31,7 @@ def _thinned(name: Ints, latency_seconds: Floats, most: int) -> tuple[Ints, Ints
 
 def request_data(profile: Profile, grid: Grid, detail: float) -> tuple[dict[str, Any] | None, list[str]]:
     """None where there are no requests. Also, what was left out."""
-    if not len(profile.recording.table(REQUEST_EVENTS)):
+    if not len(profile.probes.requests):
         return None, []
     followed = RequestProfile(profile)
     if not len(followed.requests):

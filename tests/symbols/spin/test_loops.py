@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from perflat.analysis.ingest.spin import spinning_samples
+from perflat.analysis.spin.verdict import spinning_samples
 from perflat.recording import tables
 from perflat.recording.file import read_recording
 from perflat.recording.tables import Source

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from perflat.analysis.ingest.spin import spinning_samples
+from perflat.analysis.spin.verdict import spinning_samples
 from perflat.symbols import add_names
 from tests.symbols.recordings import build, output, recording_of, to_offsets
 

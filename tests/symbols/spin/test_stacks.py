@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from perflat.analysis.ingest.spin import spinning_samples
+from perflat.analysis.spin.verdict import spinning_samples
 from perflat.errors import PerflatError
 from perflat.recording import tables
 from perflat.recording.tables import Evidence, Marker, Source

@@ -1,7 +1,4 @@
-"""Decides which samples are busy-waits. docs/spin.md gives the rules.
-
-Each sample is judged by its own stack alone: a pool's phases can be shorter than the sampling period.
-"""
+"""What instructions, known names and the user's rules say about each recorded stack node."""
 
 import fnmatch
 import os
@@ -14,18 +11,7 @@ import numpy as np
 from perflat.analysis.core.columns import Ints, Mask
 from perflat.errors import PerflatError
 from perflat.recording.file import Recording, Records
-from perflat.recording.tables import (
-    CODES,
-    LOCATIONS,
-    MODULES,
-    NAMES_TAG,
-    NODES,
-    SAMPLES,
-    Evidence,
-    ModuleType,
-    NodeType,
-    Source,
-)
+from perflat.recording.tables import CODES, LOCATIONS, MODULES, NAMES_TAG, NODES, Evidence, ModuleType, NodeType
 from perflat.symbols.locations import location_rows
 
 # Functions whose own instructions do nothing but wait. The work that they start runs in other functions.
@@ -60,7 +46,6 @@ _POLLING = re.compile(
     re.VERBOSE,
 )
 _RULE = re.compile(r"(?:([^:]*):(?!:))?(.*)", re.DOTALL)
-_RUNNING_SOURCES = (Source.TIMER, Source.MISSED_TICK, Source.POLLED)
 
 
 class SpinRule(NamedTuple):
@@ -81,45 +66,41 @@ def parse_rule(text: str) -> SpinRule:
     return SpinRule(match[1] or "*", match[2])
 
 
-def spinning_samples(recording: Recording, rules: Sequence[str] = ()) -> tuple[Mask, Mask]:
-    """For each row of SAMPLES: whether it is spin, and whether that spin goes through sched_yield."""
+class StackEvidence(NamedTuple):
+    """Indexed by node id. Id 0 is the empty stack."""
+
+    parent: Ints
+    is_python: Mask
+    waits: Mask  # Its own instructions only wait.
+    yields: Mask  # And they do so through sched_yield.
+    is_quiet: Mask  # It changes nothing, and so waits if its caller does.
+    waits_with_callees: Mask
+    waits_in_python: Mask  # A Python function that a rule names.
+
+
+def gather_evidence(recording: Recording, rules: Sequence[str]) -> StackEvidence:
     parsed = [parse_rule(rule) for rule in rules]
-    nodes, samples = recording.table(NODES), recording.table(SAMPLES)
-    # From here on arrays are indexed by node id, and id 0 is the empty stack.
-    parent = _by_id(np.where(nodes["parent"] <= np.arange(len(nodes)), nodes["parent"], 0))
+    nodes = recording.table(NODES)
     node_type = _by_id(nodes["type"], NodeType.MARKER)
     locations = _Locations(recording, nodes)
     evidence = locations.evidence()
-
     yields = (evidence & Evidence.AT_YIELD != 0) | locations.named(_YIELDING)
     waits = yields | (evidence & (Evidence.AT_PAUSE | Evidence.IDLE_LOOP) != 0) | locations.named(_WAITING)
     for rule in parsed:
         waits |= locations.matching(rule)
-    is_quiet = (evidence & Evidence.QUIET != 0) | (node_type == NodeType.KERNEL) | locations.named(_POLLING)
-    decider = _first_towards_root(parent, waits | ~is_quiet)
-    is_spin, is_yield = waits[decider], yields[decider]
-
-    if (waits_with_callees := locations.named(_WAITING_WITH_CALLEES)).any():
-        is_spin |= _first_towards_root(parent, waits_with_callees) != 0
-    if (python_waits := _matching_python(recording, nodes, parsed)).any():
-        is_spin |= python_waits[_first_towards_root(parent, node_type == NodeType.PYTHON)]
-
-    is_running = np.isin(np.arange(256), _RUNNING_SOURCES)[samples["source"]]
-    stack = np.where(is_running & (samples["stack"] <= len(nodes)), samples["stack"], 0)
-    return is_spin[stack], is_yield[stack]
+    return StackEvidence(
+        parent=_by_id(np.where(nodes["parent"] <= np.arange(len(nodes)), nodes["parent"], 0)),
+        is_python=node_type == NodeType.PYTHON,
+        waits=waits,
+        yields=yields,
+        is_quiet=(evidence & Evidence.QUIET != 0) | (node_type == NodeType.KERNEL) | locations.named(_POLLING),
+        waits_with_callees=locations.named(_WAITING_WITH_CALLEES),
+        waits_in_python=_matching_python(recording, nodes, parsed),
+    )
 
 
 def _by_id(values: Records, empty: int = 0) -> Records:
     return np.concatenate([np.array([empty], values.dtype), values])
-
-
-def _first_towards_root(parent: Ints, is_wanted: Mask) -> Ints:
-    """For each node, itself or its nearest ancestor that is wanted, else 0. Each pass doubles the reach."""
-    found = np.where(is_wanted, np.arange(len(parent), dtype=parent.dtype), parent)
-    searching = np.flatnonzero(~is_wanted)
-    while len(searching := searching[(found[searching] != 0) & ~is_wanted[found[searching]]]):
-        found[searching] = found[found[searching]]
-    return found
 
 
 class _Locations:

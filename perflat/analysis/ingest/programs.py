@@ -1,0 +1,16 @@
+"""The files that the recorded programs mapped, and their interpreters."""
+
+from perflat.analysis.core.profile import Interpreter, MappedFile
+from perflat.recording.file import Recording
+from perflat.recording.tables import INTERPRETERS, MODULES
+
+
+def read_mapped_files(recording: Recording) -> list[MappedFile]:
+    return [
+        MappedFile(recording.text(module["path"]), int(module["size_bytes"]), int(module["mtime_ns"]))
+        for module in recording.table(MODULES)
+    ]
+
+
+def read_interpreters(recording: Recording) -> list[Interpreter]:
+    return [Interpreter(*row) for row in recording.table(INTERPRETERS)[["version", "status"]].tolist()]
