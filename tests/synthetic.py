@@ -118,7 +118,7 @@ class Synthetic:
             fields["owner"] = self._intern(tables.MODULES, path=self._ref(f"/lib/{library}"))
         if library.startswith("libpython"):
             self._intern(tables.INTERPRETERS, pid=MAIN, module=fields["owner"], version=0x030C00F0)
-        evidence = tables.Evidence.AT_PAUSE * name.endswith("*")
+        evidence = tables.SpinEvidence.AT_PAUSE * name.endswith("*")
         self._intern(tables.LOCATIONS, name=self._names.index(name), evidence=evidence, **fields)
         return fields
 

@@ -70,7 +70,7 @@ def build_profile(
         mapped_files=read_mapped_files(recording),
         interpreters=read_interpreters(recording),
         probes=ProbeRecords(recording),
-        sample_count=observed.count_of(*([Source.TIMER, Source.MISSED_TICK] if has_addresses else [Source.POLLED])),
+        sample_count=observed.count_of(*([Source.TIMER, Source.MISSED] if has_addresses else [Source.POLLED])),
         overhead_seconds=0.0 if not has_switches else max(round(on_cpu_ns / 1e9 - timeline.cpu_seconds.sum(), 9), 0.0),
         model=model,
         warnings=warnings,

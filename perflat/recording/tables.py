@@ -117,7 +117,7 @@ class Source(IntEnum):
     """Why a stack was read."""
 
     TIMER = 0  # A perf sample.
-    MISSED_TICK = 1  # The thread ran for a period and gave no sample. Python frames only.
+    MISSED = 1  # The thread ran for a period and gave no sample. Python frames only.
     BLOCKED = 2  # The thread is off the CPU until its next switch-in.
     CALLER = 3  # A Python thread's frames at a native thread's sample: same time, `subject` is that thread.
     AWAITING = 4  # Replaces the BLOCKED sample of the same thread and time with a task's await chain.
@@ -154,7 +154,7 @@ SAMPLES = table(
 PERIODS = table("PERI", period="<u8")
 
 
-class Evidence(IntFlag):
+class SpinEvidence(IntFlag):
     """What the machine code at a location says about spinning."""
 
     AT_PAUSE = 1  # At or just after a spin hint, such as x86's `pause`.

@@ -8,7 +8,7 @@ import numpy as np
 
 from perflat.recording import chunks, tables
 from perflat.recording.file import Records
-from perflat.recording.tables import Evidence, NodeType, Source, Switch, Table, TaskEvent
+from perflat.recording.tables import NodeType, Source, SpinEvidence, Switch, Table, TaskEvent
 
 PERIOD_NS = 1_618_034
 START_NS = 1_000_000_000
@@ -51,7 +51,7 @@ def _stack_tables(rng: np.random.Generator) -> dict[Table, Records]:
     sites = np.unique(address)
     text = b"/lib/libmodel.so/src/model.py" + b"".join(b"fn_%05d" % number for number in range(_FUNCTIONS))
     codes = _records(tables.CODES, _FUNCTIONS, file=(16, 13), name=[(29 + 8 * n, 8) for n in range(_FUNCTIONS)])
-    evidence = Evidence.AT_PAUSE * (sites == 0)
+    evidence = SpinEvidence.AT_PAUSE * (sites == 0)
     return {
         tables.TEXT: np.frombuffer(text, tables.TEXT.dtype),
         tables.MODULES: _records(tables.MODULES, 1, path=(0, 16)),

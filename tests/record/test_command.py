@@ -169,6 +169,6 @@ def test_a_command_that_ends_within_the_delay_is_pointed_out(perflat):
 def test_the_rate_is_the_one_asked_for(perflat, flags, period_ns):
     perflat.run("record", *flags, "--", *OBEDIENT, input="work 150\n", check=False)
     recording = recording_of(perflat)
-    ticks = samples_from(recording, tables.Source.TIMER, tables.Source.MISSED_TICK)
+    ticks = samples_from(recording, tables.Source.TIMER, tables.Source.MISSED)
     assert recording.meta["period_ns"] == period_ns
     assert len(ticks) * period_ns / 1e9 == pytest.approx(recording.meta["rusage_cpu_seconds"], rel=0.5)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from perflat.recording import tables
-from perflat.recording.tables import Evidence, ModuleType, NodeType, TaskEvent
+from perflat.recording.tables import ModuleType, NodeType, SpinEvidence, TaskEvent
 from perflat.symbols import perf_map
 from perflat.symbols.naming import UNNAMED_JIT_CODE
 from tests.symbols.recordings import names_of, recording_of
@@ -94,5 +94,5 @@ def test_the_copied_bytes_of_jit_code_show_a_pause(map_path):
     recording.add_records(tables.JIT_CODE, copies)
     names_of(recording)
     locations = recording.table(tables.LOCATIONS)
-    assert locations["evidence"].tolist() == [Evidence.AT_PAUSE, 0]
+    assert locations["evidence"].tolist() == [SpinEvidence.AT_PAUSE, 0]
     assert (locations["instruction"] == 0x90).all()

@@ -125,7 +125,7 @@ static void release_missed_sample(struct cpu_reader *reader) {
 static void take_missed_sample(struct cpu_reader *reader, const struct occupant *occupant, uint64_t time_ns) {
     struct process *process = tasks_find_process(occupant->pid, NEVER_NS);
     struct sample_timers *timers = &reader->rings->timers;
-    reader->missed_sample = new_sample(reader, SOURCE_MISSED_TICK, occupant->tid, time_ns);
+    reader->missed_sample = new_sample(reader, SOURCE_MISSED, occupant->tid, time_ns);
     reader->missed_sample.stretch = sample_timers_stretch(timers, sample_timers_note_missed(timers, occupant->tid));
     if (!sampler_read_python_sample(&reader->sampler, process, &reader->missed_sample))
         sampler_add_callers(&reader->sampler, process, &reader->missed_sample, may_have_moved);

@@ -11,7 +11,7 @@ import numpy as np
 from perflat.analysis.core.columns import Ints, Mask
 from perflat.errors import PerflatError
 from perflat.recording.file import Recording, Records
-from perflat.recording.tables import CODES, LOCATIONS, MODULES, NAMES_TAG, NODES, Evidence, ModuleType, NodeType
+from perflat.recording.tables import CODES, LOCATIONS, MODULES, NAMES_TAG, NODES, ModuleType, NodeType, SpinEvidence
 from perflat.symbols.locations import location_rows
 
 # Functions whose own instructions do nothing but wait. The work that they start runs in other functions.
@@ -84,8 +84,8 @@ def gather_evidence(recording: Recording, rules: Sequence[str]) -> StackEvidence
     node_type = _by_id(nodes["type"], NodeType.MARKER)
     locations = _Locations(recording, nodes)
     evidence = locations.evidence()
-    yields = (evidence & Evidence.AT_YIELD != 0) | locations.named(_YIELDING)
-    waits = yields | (evidence & (Evidence.AT_PAUSE | Evidence.IDLE_LOOP) != 0) | locations.named(_WAITING)
+    yields = (evidence & SpinEvidence.AT_YIELD != 0) | locations.named(_YIELDING)
+    waits = yields | (evidence & (SpinEvidence.AT_PAUSE | SpinEvidence.IDLE_LOOP) != 0) | locations.named(_WAITING)
     for rule in parsed:
         waits |= locations.matching(rule)
     return StackEvidence(
@@ -93,7 +93,7 @@ def gather_evidence(recording: Recording, rules: Sequence[str]) -> StackEvidence
         is_python=node_type == NodeType.PYTHON,
         waits=waits,
         yields=yields,
-        is_quiet=(evidence & Evidence.QUIET != 0) | (node_type == NodeType.KERNEL) | locations.named(_POLLING),
+        is_quiet=(evidence & SpinEvidence.QUIET != 0) | (node_type == NodeType.KERNEL) | locations.named(_POLLING),
         waits_with_callees=locations.named(_WAITING_WITH_CALLEES),
         waits_in_python=_matching_python(recording, nodes, parsed),
     )

@@ -16,7 +16,7 @@ from perflat.analysis.spin.stack_evidence import gather_evidence
 from perflat.recording.file import Recording
 from perflat.recording.tables import SAMPLES, SampleFlag, Source
 
-_RUNNING_SOURCES = (Source.TIMER, Source.MISSED_TICK, Source.POLLED)
+_RUNNING_SOURCES = (Source.TIMER, Source.MISSED, Source.POLLED)
 
 
 def spinning_samples(recording: Recording, rules: Sequence[str] = ()) -> tuple[Mask, Mask]:

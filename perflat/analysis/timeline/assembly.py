@@ -22,7 +22,7 @@ def build_timeline(observed: Observed, spin: SpinVerdict) -> Spans:
 
 def _switched_spans(observed: Observed, spin: SpinVerdict) -> Spans:
     """With neither switches nor states, each sample still proves a period on a CPU."""
-    on_cpu = observed.rows_from(Source.TIMER, Source.MISSED_TICK)
+    on_cpu = observed.rows_from(Source.TIMER, Source.MISSED)
     axis = CpuAxis(observed, find_on_cpu_intervals(observed, on_cpu))
     spans = running_spans(observed, spin, axis, on_cpu)
     spans.extend([off_cpu_spans(observed, axis, spans)])

@@ -116,7 +116,7 @@ def _place_samples(observed: Observed, axis: CpuAxis, rows: Ints) -> _PlacedSamp
     samples = observed.samples
     thread = samples.thread[rows]
     interval, position = axis.place(thread, samples.time_ns[rows])
-    is_missed = samples.source[rows] == Source.MISSED_TICK
+    is_missed = samples.source[rows] == Source.MISSED
     # The reader may have displaced the thread to look, and not have been folded into its interval.
     nearby, earlier = axis.place(thread[interval < 0], samples.time_ns[rows[interval < 0]] - observed.period_ns // 8)
     position[interval < 0], interval[interval < 0] = earlier, nearby

@@ -1,9 +1,9 @@
-"""Sets the Evidence flags of a file's locations."""
+"""Sets the SpinEvidence flags of a file's locations."""
 
 from collections import Counter
 from typing import NamedTuple
 
-from perflat.recording.tables import Evidence
+from perflat.recording.tables import SpinEvidence
 from perflat.symbols.binary import Binary
 from perflat.symbols.spin.aarch64 import AARCH64
 from perflat.symbols.spin.control_flow import ControlFlow
@@ -14,7 +14,7 @@ from perflat.symbols.spin.x86_64 import X86_64
 from perflat.symbols.symbol_table import Function
 
 _ARCHITECTURES = {"x86_64": X86_64, "EM_X86_64": X86_64, "aarch64": AARCH64, "EM_AARCH64": AARCH64}
-_HINT_EVIDENCE = {Effect.PAUSE: Evidence.AT_PAUSE, Effect.YIELD: Evidence.AT_YIELD}
+_HINT_EVIDENCE = {Effect.PAUSE: SpinEvidence.AT_PAUSE, Effect.YIELD: SpinEvidence.AT_YIELD}
 
 
 class Site(NamedTuple):
@@ -35,9 +35,9 @@ def hint_evidence(machine: str, before: bytes, code: bytes) -> int:
 
 def file_evidence(binary: Binary, sites: list[Site], is_vdso: bool) -> list[int]:
     if is_vdso:  # It only reads the clock. Its loop is a retry, which runs once.
-        return [Evidence.QUIET] * len(sites)
+        return [SpinEvidence.QUIET] * len(sites)
     quiet_functions = {f for f in {site.function for site in sites} if _is_quiet_by_name(f.name)}
-    evidence = [Evidence.QUIET.value * (site.function in quiet_functions) for site in sites]
+    evidence = [SpinEvidence.QUIET.value * (site.function in quiet_functions) for site in sites]
     architecture = _ARCHITECTURES.get(binary.elf.machine)
     if architecture is None:
         return evidence
@@ -45,7 +45,7 @@ def file_evidence(binary: Binary, sites: list[Site], is_vdso: bool) -> list[int]
     for row, site in enumerate(sites):
         if not site.is_return:
             evidence[row] |= hint_evidence(binary.elf.machine, read(site.address - 12, 12), read(site.address, 8))
-    if any(site.is_hot for site in sites) or any(flags & Evidence.AT_PAUSE for flags in evidence):
+    if any(site.is_hot for site in sites) or any(flags & SpinEvidence.AT_PAUSE for flags in evidence):
         flow = ControlFlow(binary, architecture)
         _add_loop_evidence(flow, sites, evidence)
         _add_getter_evidence(flow, sites, evidence)
@@ -64,12 +64,12 @@ def _add_loop_evidence(flow: ControlFlow, sites: list[Site], evidence: list[int]
         code,
         *(Counter({at: sites[row].sample_count for at, row in rows.items()}) for rows in (leaves, returns)),
     )
-    locks = [loops.contended_lock(address) for address, row in leaves.items() if evidence[row] & Evidence.AT_PAUSE]
+    locks = [loops.contended_lock(address) for address, row in leaves.items() if evidence[row] & SpinEvidence.AT_PAUSE]
     after_hints = []
     for address, row in leaves.items():
-        if evidence[row] & Evidence.AT_PAUSE and loops.may_skip_hint(address):
-            evidence[row] &= ~Evidence.AT_PAUSE
-        elif evidence[row] & (Evidence.AT_PAUSE | Evidence.AT_YIELD):
+        if evidence[row] & SpinEvidence.AT_PAUSE and loops.may_skip_hint(address):
+            evidence[row] &= ~SpinEvidence.AT_PAUSE
+        elif evidence[row] & (SpinEvidence.AT_PAUSE | SpinEvidence.AT_YIELD):
             after_hints.append(address)
     hinting_functions = {sites[leaves[address]].function.start for address in after_hints}
     after_hints += [
@@ -83,9 +83,9 @@ def _add_loop_evidence(flow: ControlFlow, sites: list[Site], evidence: list[int]
         # What follows a call may be reached without it, so a return address is judged by its call.
         rows = [row for row in (leaves.get(address), returns.get(flow.return_address(address) or 0)) if row is not None]
         if address in idle:
-            flags = Evidence.IDLE_LOOP | Evidence.AT_YIELD * (code[address].effect is Effect.YIELD)
+            flags = SpinEvidence.IDLE_LOOP | SpinEvidence.AT_YIELD * (code[address].effect is Effect.YIELD)
         else:
-            flags = Evidence.QUIET if rows and not flow.is_in_loop(address) else Evidence(0)
+            flags = SpinEvidence.QUIET if rows and not flow.is_in_loop(address) else SpinEvidence(0)
         for row in rows:
             evidence[row] |= flags
 
@@ -96,4 +96,4 @@ def _add_getter_evidence(flow: ControlFlow, sites: list[Site], evidence: list[in
     getters = set(filter(flow.is_getter, hot_functions))
     for row, site in enumerate(sites):
         if site.function.start in getters:
-            evidence[row] |= Evidence.QUIET
+            evidence[row] |= SpinEvidence.QUIET

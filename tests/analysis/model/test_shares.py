@@ -73,7 +73,7 @@ def test_unsampled_time_between_spin_samples_is_spin():
     run.run(run.thread(101), 0, 100, None, cpu=1)
     for time in (20, 50, 80):
         run.sample(101, time, SPIN, cpu=1)
-    run.sample(101, 35, [], Source.MISSED_TICK, cpu=1)
+    run.sample(101, 35, [], Source.MISSED, cpu=1)
     assert milliseconds(run.profile(), "kind", "cpu_seconds") == exactly({"python": 100, "spin": 100})
 
 
@@ -83,7 +83,7 @@ def test_dropped_ticks_beside_a_loop_are_spin_if_it_yields(middle, kernel_ms):
     run.run(MAIN, 0, 5, ["app!job"])
     run.run(MAIN, 5, 15)
     for time in range(5, 15):
-        run.sample(MAIN, time + 0.5, [], Source.MISSED_TICK)
+        run.sample(MAIN, time + 0.5, [], Source.MISSED)
     for start, end, stack in ((15, 17, SPIN), (17, 18, middle), (18, 20, SPIN)):
         run.run(MAIN, start, end, stack)
     expected = {"native": 5, "spin": 15 - sum(kernel_ms.values()), **kernel_ms}
@@ -105,7 +105,7 @@ def test_a_yielding_worker_in_the_kernel_is_idle_while_its_caller_runs_python(wa
     for start, end, stack in ((0, 5, waiting), (5, 10, ["pool.so!job"]), (10, 20, None), (20, 25, ["pool.so!job"])):
         run.run(worker, start, end, stack, cpu=1)
     for time in range(10, 20):
-        run.sample(worker, time + 0.5, [], Source.MISSED_TICK, cpu=1)
+        run.sample(worker, time + 0.5, [], Source.MISSED, cpu=1)
         run.sample(MAIN, time + 0.5, ["serial"], Source.CALLER, subject=worker, flags=caller_flags)
     expected = {"python": 25, "native": 10, "spin": 15 - sum(kernel_ms.values()), **kernel_ms}
     assert milliseconds(run.profile(), "kind", "cpu_seconds") == exactly(expected)
@@ -117,7 +117,7 @@ def test_dropped_ticks_are_kernel_time_under_the_line_that_was_read_then():
     run.run(MAIN, 10, 20)
     run.run(MAIN, 20, 30, ["compute"])
     for time in range(10, 20):
-        run.sample(MAIN, time + 0.5, ["read_file"], Source.MISSED_TICK)
+        run.sample(MAIN, time + 0.5, ["read_file"], Source.MISSED)
     assert milliseconds(run.profile(), "function,kind") == exactly({"compute,python": 20, "read_file,kernel": 10})
 
 
@@ -147,7 +147,7 @@ def test_a_thread_that_changes_cpu_is_not_taken_to_be_in_the_kernel():
         for tick in range(3):
             run.sample(MAIN, start + tick + (0.1, 0.9)[cpu], ["work"], cpu=cpu)
         if cpu:
-            run.sample(MAIN, start + 0.2, ["work"], Source.MISSED_TICK, cpu=cpu)
+            run.sample(MAIN, start + 0.2, ["work"], Source.MISSED, cpu=cpu)
     assert milliseconds(run.profile(), "kind") == exactly({"python": 300})
 
 

@@ -6,10 +6,10 @@ import pytest
 from perflat.analysis.spin.verdict import spinning_samples
 from perflat.errors import PerflatError
 from perflat.recording import tables
-from perflat.recording.tables import Evidence, Marker, Source
+from perflat.recording.tables import Marker, Source, SpinEvidence
 from tests.synthetic import MAIN, Synthetic
 
-EVIDENCE = {"idle": Evidence.IDLE_LOOP, "quiet": Evidence.QUIET, "syscall_24": Evidence.AT_YIELD}
+EVIDENCE = {"idle": SpinEvidence.IDLE_LOOP, "quiet": SpinEvidence.QUIET, "syscall_24": SpinEvidence.AT_YIELD}
 
 
 def verdict(stack, rules=(), source=Source.TIMER):
@@ -106,7 +106,7 @@ def test_ids_that_point_nowhere_are_not_spin():
     for stack in (["a.so!quiet"], ["a.so!relax*"]):
         synthetic.sample(MAIN, 0, stack)
     recording = synthetic.recording()
-    recording.table(tables.LOCATIONS)["evidence"][0] = Evidence.QUIET
+    recording.table(tables.LOCATIONS)["evidence"][0] = SpinEvidence.QUIET
     recording.table(tables.LOCATIONS)["name"] = 99
     recording.table(tables.NODES)["parent"][0] = 1
     recording.table(tables.SAMPLES)["stack"][1] = 99
