@@ -3,6 +3,7 @@
 import html
 import io
 import os
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,8 @@ from perflat.analysis.query.keys import charge_labels, checked_keys
 from perflat.analysis.query.rows import tabulate
 from perflat.api.averages import Averages, key_averages
 from perflat.errors import PerflatError
+from perflat.files.kinds import RECORDING
+from perflat.files.writing import OutputFile
 from perflat.loading import add_source_lines, load_profile
 from perflat.report.selection import select
 from perflat.report.terminal.views import View, print_report
@@ -175,18 +178,17 @@ class Recorded:
         """Operators and regions in one list, as torch.profiler gives them."""
         return key_averages(self._profile, group_by_input_shape)
 
-    def save(self, path: str | os.PathLike[str] = "perflat.data") -> None:
-        """Write the recording, for the `perflat` commands or for `perflat.load`."""
+    def save(self, path: str | os.PathLike[str] = "perflat.data", *, force: bool = False) -> None:
+        """Write the recording, for the `perflat` commands or for `perflat.load`.
+
+        It replaces an earlier recording, and with `force` any file.
+        """
         name = self._profile.recording.name
         if self._source is None or self._source.file is None:
             raise PerflatError(f"{name} is no regular file, so it cannot be saved. Copy it yourself.")
         self._source.file.seek(0)
-        content = self._source.file.read()  # Whole, since the path may name that very file.
-        try:
-            with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(content)
-        except OSError as error:
-            raise PerflatError(f"Cannot write {os.fspath(path)}: {error.strerror}. Name another file.") from None
+        with OutputFile(os.fspath(path), RECORDING, force, "force=True").open() as file:
+            shutil.copyfileobj(self._source.file, file)
 
     def __str__(self) -> str:
         """What `perflat report` prints."""

@@ -43,6 +43,7 @@ class Settings:
     use_xnnpack: bool = True
     show_output: bool = False
     profile_dir: str | None = None
+    force: bool = False  # Replace files that perflat did not write.
     op_profiling: bool = False
 
     def round_count(self, point_count: int) -> int:

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from perflat.bench.results import Row
 from perflat.errors import PerflatError
+from perflat.files.kinds import PLOT, PLOT_CREATOR
+from perflat.files.writing import OutputFile
+from perflat.recording.masking import masked_text
 from perflat.text import decode_argument, printable
 
 if TYPE_CHECKING:
@@ -21,7 +24,7 @@ _MARKERS = "osD^vP"
 _LINE_STYLES = ("-", "--", ":", "-.")
 
 
-def check_plot_path(path: str) -> None:
+def check_plot_path(path: str, force: bool = False) -> None:
     """Refuse now what would otherwise fail after the whole sweep."""
     name = decode_argument(path)
     if not path.lower().endswith(_FORMATS):
@@ -30,6 +33,7 @@ def check_plot_path(path: str) -> None:
         raise PerflatError(f"The folder of {name} does not exist. Make it first.")
     if not find_spec("matplotlib"):
         raise PerflatError("--plot needs matplotlib. Install it with: pip install 'perflat[plot]'")
+    OutputFile(path, PLOT, force).check()
 
 
 def _text(text: object) -> str:
@@ -91,11 +95,15 @@ def draw(rows: Sequence[Row]) -> "Figure":
     axes.set_title("Median, with bars from the 10th to the 90th percentile", fontsize="medium", loc="left")
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(handles, [_text(target + setting) for target, setting in lines], frameon=False, fontsize="small")
+    axes.legend(
+        handles, [_text(masked_text(target) + setting) for target, setting in lines], frameon=False, fontsize="small"
+    )
     return figure
 
 
-def save_plot(rows: Sequence[Row], path: str) -> None:
-    with warnings.catch_warnings():
+def save_plot(rows: Sequence[Row], path: str, force: bool = False) -> None:
+    image_format = path.lower().rpartition(".")[2]
+    signature = {"Software" if image_format == "png" else "Creator": PLOT_CREATOR}
+    with warnings.catch_warnings(), OutputFile(path, PLOT, force).open() as file:
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        draw(rows).savefig(path)
+        draw(rows).savefig(file, format=image_format, metadata=signature)

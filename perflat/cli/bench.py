@@ -65,6 +65,7 @@ def _option(names: str, metavar: str | None, text: str, **attributes: Any) -> Ca
 @_option("--enable_op_profiling op_profiling", "true",
          "Also show the time in each operator.", type=bool, default=False)
 @_option("--plot", "FILE", "Draw latency against the first parameter (.png, .svg or .pdf).")
+@_option("--force", None, "Replace files even if they are not plots or recordings of perflat's.", is_flag=True)
 @_option("--show-output", None, "Pass the targets' output on to standard error.", is_flag=True)
 @format_option
 @_option("--graph", "FILE", "A model, as benchmark_model names it.")
@@ -123,7 +124,7 @@ def command(
         )
         points = make_points(target_forms.with_interpreters(found, pythons), parse_params(params, threads), settings)
         if plot:
-            check_plot_path(plot)
+            check_plot_path(plot, settings.force)
     except PerflatError as error:
         raise PerflatError(str(error), 2) from None  # Status 1 means that a point ran and failed.
 
@@ -136,7 +137,7 @@ def command(
     rows = [result.row() for result in sweep.results]
     output.write_sweep(sweep, rows, output_format)
     if plot and any(row["count"] for row in rows):
-        save_plot(rows, plot)
+        save_plot(rows, plot, settings.force)
     if sweep.interrupted:
         sys.exit(128 + signal.SIGINT)
     if failures := output.describe_failures(sweep):

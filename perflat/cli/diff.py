@@ -42,6 +42,7 @@ _SEPARATOR = "vs"
     help="Exit with 1 if the total latency grew by more than this, and significantly.",
 )  # fmt: skip
 @click.option("--html", metavar="FILE", help="Also write a page with a differential flame graph.")
+@click.option("--force", is_flag=True, help="Replace the file even if it is not a page that perflat wrote.")
 @model_option
 @spin_option
 @interpreter_frames_option
@@ -54,6 +55,7 @@ def command(
     warmup: int,
     fail_above: float | None,
     html: str | None,
+    force: bool,
     model: str,
     spin: tuple[str, ...],
     interpreter_frames: bool,
@@ -71,6 +73,8 @@ def command(
     """
     from perflat.analysis.compare.diff import DEFAULT_KEYS, compare
     from perflat.analysis.query.keys import checked_keys
+    from perflat.files.kinds import PAGE
+    from perflat.files.writing import OutputFile
     from perflat.loading import add_source_lines, load_profile
     from perflat.report.terminal.diff import gate_verdict, print_comparison, write_comparison
     from perflat.report.writing.output import make_console, print_warnings
@@ -78,6 +82,9 @@ def command(
 
     keys = checked_keys(split_list(sort)) or list(DEFAULT_KEYS)
     check_warmup(warmup, region)
+    page_file = OutputFile(html, PAGE, force) if html else None
+    if page_file:
+        page_file.check()
     before, after = map(_files_of, _sides(paths))
     with analysis_progress([*before, *after]) as step_done:
         profiles = [load_profile(path, model, spin, interpreter_frames, step_done) for path in (*before, *after)]
@@ -96,11 +103,13 @@ def command(
         write_comparison(comparison, output_format)
     if output_format == "csv":
         print_warnings(make_console(sys.stderr), comparison.warnings)
-    if html:
-        from perflat.report.page import show_page, write_diff_page
+    if page_file:
+        from perflat.report.page import diff_page, show_page
 
-        write_diff_page(comparison, html)
-        show_page(html)
+        page = diff_page(comparison)
+        with page_file.open() as file:
+            file.write(page)
+        show_page(page_file.path)
     if fail_above is not None:
         passes, reason = gate_verdict(comparison, fail_above)
         if not passes:

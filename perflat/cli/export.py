@@ -26,12 +26,13 @@ _TEXT_FORMATS = ("folded", "speedscope")
 @more_inputs_argument
 @click.option("--format", "output_format", type=click.Choice(_FORMATS), required=True, help="The format to write.")
 @click.option("-o", "--output", default="-", metavar="OUT", help="The file to write.  [default: standard output]")
+@click.option("--force", is_flag=True, help="Replace the file even if it is not an export that perflat wrote.")
 @click.option("--weight", type=click.Choice(["latency", "cpu"]), help="What folded stacks count.  [default: latency]")
 @time_option
 @model_option
 @spin_option
 @interpreter_frames_option
-def command(output_format: str, output: str, weight: str | None, **flags: Any) -> None:
+def command(output_format: str, output: str, force: bool, weight: str | None, **flags: Any) -> None:
     """Convert a recording for other tools.
 
     \b
@@ -42,8 +43,9 @@ def command(output_format: str, output: str, weight: str | None, **flags: Any) -
       parquet     DuckDB, Spark, pandas
     """
     from perflat.analysis.query.filters import during
+    from perflat.files.kinds import EXPORT
+    from perflat.files.writing import OutputFile
     from perflat.loading import load_profiles
-    from perflat.output_file import open_output
     from perflat.report.writing.output import make_console, print_warnings
     from perflat.report.writing.progress import analysis_progress
 
@@ -57,11 +59,13 @@ def command(output_format: str, output: str, weight: str | None, **flags: Any) -
         "perfetto": {"as_json": output.endswith(".json")},
     }
     paths = input_paths(flags["paths"], flags["more_paths"])
-    with open_output(output) as file:
-        with analysis_progress(paths) as step_done:
-            profiles = load_profiles(paths, flags["model"], flags["spin"], flags["interpreter_frames"], step_done)
-        if flags["time_ranges"] is not None:
-            profiles = [during(profile, flags["time_ranges"]) for profile in profiles]
+    export_file = OutputFile(output, EXPORT, force)
+    export_file.check()
+    with analysis_progress(paths) as step_done:
+        profiles = load_profiles(paths, flags["model"], flags["spin"], flags["interpreter_frames"], step_done)
+    if flags["time_ranges"] is not None:
+        profiles = [during(profile, flags["time_ranges"]) for profile in profiles]
+    with export_file.open() as file:
         omissions = writer.write(profiles, file, **options.get(output_format, {})) or []
     warnings = [*(warning for profile in profiles for warning in profile.warnings), *omissions]
     print_warnings(make_console(sys.stderr), dict.fromkeys(warnings))

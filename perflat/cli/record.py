@@ -49,6 +49,7 @@ _OPTIONS = [
         "-o", "--output", default=DEFAULT_RECORDING, show_default=True, metavar="FILE",
         help="The recording to write. {rank}, {host} and {pid} are filled in. An earlier one is kept as FILE.old.",
     ),
+    click.option("--force", is_flag=True, help="Replace FILE and FILE.old even if they are not recordings."),
     click.option(
         "-F", "--freq", "frequency_hz", type=Frequency(), metavar="HZ",
         help="Samples per second of each running thread, as in 999, 2k or max. A round rate can lock on to a loop.  "

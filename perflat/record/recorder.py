@@ -3,11 +3,13 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from perflat.errors import PerflatError
+from perflat.record import leftovers
 from perflat.record.command import exec_refusal
 from perflat.record.helper import BEGIN, STOP_RECORDING, Helper
 from perflat.record.hosts.host import CpuQuota, busy_seconds, host_facts
@@ -15,6 +17,7 @@ from perflat.record.hosts.permissions import perf_obstacle
 from perflat.record.output import Output, expand_output_name, job_rank
 from perflat.record.spool import Spool
 from perflat.recording import chunks
+from perflat.recording.masking import masked_command
 from perflat.text import decode_argument
 
 if TYPE_CHECKING:  # numpy is imported only once the recording is over: its threads would spin meanwhile.
@@ -43,6 +46,8 @@ class RecordOptions:
     delay_seconds: float = 0.0
     duration_seconds: float | None = None
     ops: bool = False
+    force: bool = False  # Replace a file that is no recording.
+    temporary_folders: tuple[str, ...] = ()  # When attached, the helper removes them if we are killed.
 
 
 @dataclass
@@ -72,10 +77,15 @@ class Recorder:
         self._options, self._target, self._spool = options, target, spool
         self._write_error = 0  # The errno that ended our own appending.
         self._was_cut_short = False
-        self._output = Output(self.result.path)
+        self._recorded_pids: set[int] = set()
+        self._started_at = time.time()
+        self._is_attached = environment is None
+        self._output = Output(self.result.path, options.force)
         times_ns = [options.period_ns, options.delay_seconds * 1e9, (options.duration_seconds or 0) * 1e9]
         arguments = [options.backend, *(str(round(time_ns)) for time_ns in times_ns)]
         arguments += ["attach" if environment is None else "launch", *target]
+        if environment is None:
+            arguments += ["--", *options.temporary_folders]
         try:
             self.helper = Helper(self._output.fd, arguments, environment)
         except PerflatError:
@@ -91,7 +101,7 @@ class Recorder:
         self._quota = CpuQuota.of(facts_pid)
         self._throttled_seconds, self._busy_seconds = self._quota.throttled_seconds(), busy_seconds()
         facts = {
-            "command": list(map(decode_argument, command)),
+            "command": masked_command(list(map(decode_argument, command))),
             "rank": job_rank(),
             "cpu_quota": self._quota.cores,
         }
@@ -137,6 +147,20 @@ class Recorder:
                 self.result.warnings.append("The recording was removed while it was made. Name a safer place with -o.")
         self._output.close()
         return self.result
+
+    @property
+    def target_ended(self) -> bool:
+        """Whether that is what ended the recording."""
+        return self.helper.messages.get("finished", [])[1:] == ["1"]
+
+    def warn_of_survivors(self, pids: Collection[int]) -> None:
+        if pids and (sentence := leftovers.survivors_warning(pids)):
+            self.warn(sentence)
+
+    def remove_onednn_maps(self) -> None:
+        """Unless the recording had no room for their names."""
+        if not self._write_error:
+            leftovers.remove_onednn_maps({self.root_pid, *self._recorded_pids}, int(self._started_at))
 
     def add_meta(self, document: Mapping[str, object]) -> None:
         with self._appending():
@@ -194,10 +218,14 @@ class Recorder:
             self.warn("Recording stopped early, because the helper was killed. What came before is kept.")
 
     def _add_names(self) -> None:
-        from perflat.recording.tables import SAMPLES, Source
+        from perflat.recording.tables import SAMPLES, TASKS, Source, TaskEvent
         from perflat.symbols import add_names
 
         recording = self._read_back()
+        tasks = recording.table(TASKS)
+        self._recorded_pids = set(tasks["pid"].tolist())
+        if self._is_attached and self.target_ended:
+            self.warn_of_survivors(self._recorded_pids - set(tasks["tid"][tasks["event"] == TaskEvent.EXIT].tolist()))
         meta, sources = recording.meta, recording.table(SAMPLES)["source"]
         self.result.sample_count = int(sum((sources == source).sum() for source in (Source.TIMER, Source.POLLED)))
         self.result.wall_seconds = (meta.get("end_ns", 0) - meta.get("start_ns", 0)) / 1e9

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from perflat.errors import PerflatError
 from perflat.recording import chunks
 from perflat.recording.capabilities import Capability, read_capabilities
+from perflat.recording.masking import masked_command
 from perflat.recording.tables import TEXT, Table
 from perflat.text import decode_argument, decode_name
 
@@ -84,6 +85,8 @@ class Recording:
                 raise self.damaged(f"its metadata has an impossible {key}")
             if value is not None and key != "warnings":
                 self.meta[key] = value
+        if document.get("command"):  # Linux perf keeps secrets, and so may an older recording.
+            self.meta["command"] = masked_command(list(map(str, document["command"])))
         self.warnings += [text for text in map(str, document.get("warnings", [])) if text not in self.warnings]
 
     def damaged(self, cause: str) -> PerflatError:

@@ -2,10 +2,11 @@
 
 import bisect
 import os
-import re
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from perflat.symbols.demangle import short_name
 
@@ -22,9 +23,8 @@ def is_same_boot(meta: dict[str, Any]) -> bool:
         system.release,
     ):
         return False
-    boot = re.search(r"^btime (\d+)", _read(Path("/proc/stat")).decode(), re.MULTILINE)
     started = started_at(meta)
-    return not boot or started is None or started >= int(boot[1])
+    return started is None or started >= psutil.boot_time()
 
 
 def started_at(meta: dict[str, Any]) -> float | None:

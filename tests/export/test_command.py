@@ -10,7 +10,8 @@ import pytest
 
 from perflat.errors import PerflatError
 from perflat.export import folded, parquet, perfetto, pprof, speedscope, tracks
-from perflat.output_file import open_output
+from perflat.files.kinds import EXPORT
+from perflat.files.writing import OutputFile
 from tests.analysis.requests.scenario import Scenario
 from tests.scene import add_region, make_scene
 from tests.synthetic import MAIN, Synthetic
@@ -50,7 +51,7 @@ def test_a_time_range_and_the_cpu_weight(scene):
 
 
 def test_bad_requests_are_refused_and_lose_nothing(scene):
-    (scene.folder / "kept.txt").write_text("earlier")
+    (scene.folder / "kept.txt").write_text("main;earlier 1\n")
     before = {path: path.read_bytes() for path in scene.folder.iterdir() if path.is_file()}
     assert "--weight is for folded" in scene.refusal("export", "--format", "pprof", "--weight", "cpu")
     assert "is a recording" in scene.refusal("export", "--format", "pprof", "-o", "perflat.data", "slow.data")
@@ -62,7 +63,10 @@ def test_bad_requests_are_refused_and_lose_nothing(scene):
     ("name", "cause"), [("no/such/folder", "No such file"), (".", "directory"), ("/dev/full", "space")]
 )
 def test_an_output_that_cannot_be_written_names_the_cause(tmp_path, name, cause):
-    with pytest.raises(PerflatError, match=f"Cannot write .*{cause}"), open_output(tmp_path / name) as file:
+    with (
+        pytest.raises(PerflatError, match=f"Cannot write .*{cause}"),
+        OutputFile(str(tmp_path / name), EXPORT).open() as file,
+    ):
         file.write(b"data")
     assert os.listdir(tmp_path) == []
 

@@ -7,6 +7,7 @@ import stat
 import pytest
 
 from perflat.record.output import expand_output_name
+from perflat.recording.chunks import FILE_HEADER
 from tests.harness import NOBODY, USERS, Perflat
 
 STARTS = ["--", "touch", "started"]
@@ -27,7 +28,7 @@ def contents(folder):
 )
 def test_a_command_that_cannot_run(perflat, program, status, cause):
     for name in ("perflat.data", "perflat.data.old", "plain"):
-        (perflat.folder / name).write_text(name)
+        (perflat.folder / name).write_bytes(FILE_HEADER + name.encode())
     (perflat.folder / "orphan").write_text("#!/no/such/interpreter\n")
     (perflat.folder / "orphan").chmod(0o755)
     before = contents(perflat.folder)
@@ -45,7 +46,7 @@ def test_a_command_that_cannot_run(perflat, program, status, cause):
         (["-o", "-"], "standard output"),
         (["-o", "/dev/full"], "No space left"),
         (["-o", "{rank}.data"], "RANK"),
-        (["-F", "0"], "1<=x<=10000"),
+        (["-F", "0"], "from 1 to 10000"),
         (["-F", "99", "-c", "1000000"], "Give one"),
         (["--duration", "nan"], "not a time"),
         (["--duration", "0"], "between a millisecond"),
@@ -84,10 +85,10 @@ def test_a_link_is_followed_unless_another_user_planted_it(perflat):
 def test_recordings_are_private_and_the_last_is_kept(perflat_as_each_user):
     folder = perflat_as_each_user.folder
     for name in ("perflat.data", "perflat.data.old"):
-        (folder / name).write_text(name)
+        (folder / name).write_bytes(FILE_HEADER + name.encode())
     perflat_as_each_user.run("record", "--", "true", umask=0)
     assert sorted(contents(folder)) == ["perflat.data", "perflat.data.old"]
-    assert (folder / "perflat.data.old").read_text() == "perflat.data"
+    assert (folder / "perflat.data.old").read_bytes() == FILE_HEADER + b"perflat.data"
     assert stat.S_IMODE((folder / "perflat.data").stat().st_mode) == 0o600
 
 

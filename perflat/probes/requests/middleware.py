@@ -4,40 +4,13 @@ from __future__ import annotations
 
 from .. import transport
 from . import events
+from .path_names import PathNames
 from .request import Request, follow_requests, new_request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Iterable, Iterator, MutableMapping
     from typing import Any
-
-MAX_PATH_NAMES = 1000
-_LONGEST_WORD = 40
-_LONGEST_WORD_WITH_DIGITS = 15
-
-
-def _is_identifier(segment: str) -> bool:
-    has_digits = any(map(str.isdigit, segment))
-    return segment.isdigit() or len(segment) > (_LONGEST_WORD_WITH_DIGITS if has_digits else _LONGEST_WORD)
-
-
-class PathNames:
-    """Names for paths whose route is unknown. Clients choose paths, so their number is capped."""
-
-    def __init__(self) -> None:
-        self._names: set[str] = set()
-
-    def name(self, method: str, path: str) -> str:
-        name = f"{method} {path}"
-        if name in self._names:
-            return name
-        segments = ["{id}" if _is_identifier(segment) else segment for segment in path.split("/")]
-        name = f"{method} {'/'.join(segments)}"
-        if name not in self._names and len(self._names) >= MAX_PATH_NAMES:
-            return "(other paths)"
-        self._names.add(name)
-        return name
-
 
 _paths, _prefixes = PathNames(), PathNames()
 

@@ -8,7 +8,6 @@ import webbrowser
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from perflat.output_file import open_output
 from perflat.report.page.diff_data import diff_data
 from perflat.report.page.document import render_within_limit
 from perflat.report.page.profile_data import profile_data
@@ -23,9 +22,8 @@ def profile_page(profile: Profile, with_source: bool = True) -> bytes:
     return render_within_limit(lambda detail: profile_data(profile, detail, with_source))
 
 
-def write_diff_page(comparison: Comparison, path: str | os.PathLike[str]) -> None:
-    with open_output(path) as file:
-        file.write(render_within_limit(lambda detail: diff_data(comparison, detail)))
+def diff_page(comparison: Comparison) -> bytes:
+    return render_within_limit(lambda detail: diff_data(comparison, detail))
 
 
 def show_page(path: str | os.PathLike[str], open_browser: bool = True) -> None:

@@ -8,7 +8,7 @@ import pytest
 from perflat.analysis.requests.latency import RequestProfile
 from perflat.analysis.requests.summary import Explainer, request_rows
 from perflat.loading import load_profile
-from perflat.probes.requests.middleware import MAX_PATH_NAMES, PathNames
+from perflat.probes.requests.path_names import MAX_PATH_NAMES, PathNames
 from tests.harness import ROOT, WORKLOADS, tool
 
 NAP_SECONDS = 0.06
