@@ -113,6 +113,20 @@ DISPLACEMENTS = table("DISP", time_ns="<u8", tid="<u4", duration_ns="<u4")
 SCHEDSTATS = table("SCHD", time_ns="<u8", run_ns="<u8", queued_ns="<u8", tid="<u4")
 
 
+class WakeContext(IntEnum):
+    """What the CPU was doing when it woke a thread."""
+
+    THREAD = 0
+    # Either the waker's own packet on a loopback socket, or a device or a timer that interrupted it.
+    SOFT_INTERRUPT = 1
+    INTERRUPT = 2
+
+
+# From the tracepoint sched:sched_waking. `waker` had the CPU: it is 0 in an interrupt, and if it is not recorded.
+# A wake-up may have two rows, or none.
+WAKE_UPS = table("WAKE", time_ns="<u8", tid="<u4", waker="<u4", context="u1")
+
+
 class Source(IntEnum):
     """Why a stack was read."""
 
@@ -152,6 +166,22 @@ SAMPLES = table(
 )  # fmt: skip
 # One per row of SAMPLES, only where the period varies (perf's frequency mode), as perf weighs them.
 PERIODS = table("PERI", period="<u8")
+
+# Sets of processes: the rows with one `group` make a set.
+PEERS = table("PEER", group="<u4", pid="<u4")
+
+
+class WaitFlag(IntFlag):
+    FOR_DURATION = 1  # It ends `timeout_ns` after it began, at the latest.
+    UNTIL_DEADLINE = 2  # It ends at the time `timeout_ns`, at the latest.
+    OUTSIDE = 4  # Something that is not recorded can end it: a device, another host or another program.
+    UNLISTED = 8  # Recorded processes other than its peers may be able to end it.
+    PRIVATE_FUTEX = 16
+
+
+# What the BLOCKED sample of the same thread and time waits on. `futex` is an address, or 0. `peers` is a group of
+# PEERS, or 0: the processes that can end the wait, as they hold a descriptor's other end or own a private futex.
+WAIT_OBJECTS = table("WOBJ", time_ns="<u8", timeout_ns="<u8", futex="<u8", tid="<u4", peers="<u4", flags="u1")
 
 
 class SpinEvidence(IntFlag):
