@@ -18,6 +18,7 @@ from typing import Any, BinaryIO
 from perflat.bench.plan import Point, Settings
 from perflat.bench.worker.commands import describe_exit
 from perflat.bench.worker.timing import REPORT_INTERVAL_NS
+from perflat.record.leftovers import swept_if_killed
 from perflat.text import decode_name
 
 _LAUNCHER = Path(__file__).parent / "worker" / "launch.py"
@@ -72,6 +73,7 @@ def run_round(
     """Fill `result` in as the worker goes, so that Ctrl-C loses nothing. `recorder` is a command prefix."""
     with contextlib.ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="perflat-bench-")))
+        cleanup.enter_context(swept_if_killed(str(folder)))
         # A channel of its own keeps the target's output out of the results, and survives the recorder.
         os.mkfifo(folder / "channel")
         channel = os.open(folder / "channel", os.O_RDWR)

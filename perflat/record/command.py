@@ -11,7 +11,6 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import NoReturn
 
 from perflat.errors import PerflatError
@@ -19,7 +18,9 @@ from perflat.text import decode_argument
 
 FORWARDED_SIGNALS = (
     signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM,
+    signal.SIGCONT,
 )  # fmt: skip
+ONEDNN_VARIABLE = "ONEDNN_JIT_PROFILE"
 _COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -48,12 +49,12 @@ def exec_refusal(program: str, error: int) -> PerflatError:
 def command_environment() -> dict[str, str]:
     environment = dict(os.environ)
     if environment.get("LC_CTYPE") in _COERCED_LOCALES:  # Our own interpreter sets it in the C locale.
-        entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+        import psutil  # Only here, as it delays the command's start.
+
         del environment["LC_CTYPE"]
-        for name, _, value in (entry.partition("=") for entry in entries):
-            if name == "LC_CTYPE":
-                environment[name] = value
-    environment.setdefault("ONEDNN_JIT_PROFILE", "2")  # oneDNN then writes the names of its JIT code.
+        if (given := psutil.Process().environ().get("LC_CTYPE")) is not None:
+            environment["LC_CTYPE"] = given
+    environment.setdefault(ONEDNN_VARIABLE, "2")  # oneDNN then writes the names of its JIT code.
     return environment
 
 

@@ -31,6 +31,7 @@ def status_field(name: str, pid: int | str = "self") -> str:
 
 def busy_seconds() -> float:
     """How long all programs together have kept the CPUs that we may use busy, since boot."""
+    # psutil's list drops the CPUs' numbers, and so cannot be matched to an affinity where some CPU is offline.
     usable = {f"cpu{cpu}" for cpu in os.sched_getaffinity(0)}
     rows = (line.split() for line in read_text("/proc/stat").splitlines())
     # The first three columns are user, nice and system time.
