@@ -1,12 +1,14 @@
 """`perflat.profile()`: records a block of the running process, through the same helper as `perflat record`."""
 
 import atexit
+import io
 import os
 import shutil
 import sys
 import tempfile
 import threading
 from contextlib import ExitStack
+from pathlib import Path
 from time import monotonic_ns
 from typing import Literal
 
@@ -67,7 +69,7 @@ class _OwnProcess:
             folder = tempfile.mkdtemp(prefix="perflat-")  # A TemporaryDirectory would go when a forked child exits.
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             self._path = os.path.join(folder, "perflat.data")
-            spool = cleanup.enter_context(Spool())
+            spool = cleanup.enter_context(Spool(listens=False))
             self._attachment = Attachment(
                 [os.getpid()], RecordOptions(self._path, self._period_ns, self._backend), spool
             )
@@ -99,7 +101,7 @@ class _OwnProcess:
                 chunks.append_document(file.fileno(), chunks.META_TAG, {"start_ns": self._start_ns, "end_ns": end_ns})
             if self._outer_spool is not None:
                 pass_on(self._path, self._outer_spool)
-            return Source(load_profile(self._path), open(self._path, "rb"))
+            return Source(load_profile(self._path), io.BytesIO(Path(self._path).read_bytes()))
 
     def _discard(self) -> None:
         """A profile that is never stopped leaves no files behind."""

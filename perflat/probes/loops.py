@@ -7,12 +7,12 @@ method on the loop's class therefore sees them all, without replacing the task f
 from __future__ import annotations
 
 import sys
-from _thread import _local
 from contextvars import Context, copy_context
 from functools import wraps
 from time import monotonic_ns
 
 from . import transport
+from .primitives import local
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ watched_classes: set[type] = set()
 _HAS_EAGER_TASKS = sys.version_info >= (3, 12)  # They start within the step of the task that makes them.
 
 
-class _ThisThread(_local):
+class _ThisThread(local):
     step: Step | None = None
 
 

@@ -6,18 +6,20 @@ perflat/record/spool.py is the other end, and relies on three things:
 
 - A segment is named TAG.RECORD_BYTES.WRITER.NUMBER.
 - A record's last byte is written last, and is never 0.
-- A segment is locked with flock for as long as anybody can still write to it.
+- A segment ends with the trailer of segments.py.
+
+A process that cannot reach the spool, as after a chroot, sends its warnings to the recorder's socket.
 """
 
 from __future__ import annotations
 
-import fcntl
-import mmap
 import os
-from _thread import _local, get_native_id
 from binascii import crc32
 from itertools import count
 from struct import Struct
+
+from .primitives import get_native_id, local
+from .segments import Segment, create_segment
 
 TYPE_CHECKING = False  # Importing typing would slow the start of every profiled interpreter.
 if TYPE_CHECKING:
@@ -54,7 +56,7 @@ class Stream:
 
     def reset(self) -> None:
         # One tuple, so that a writer never pairs one segment's memory with another's offsets.
-        self.segment: tuple[mmap.mmap | bytearray, Iterator[int], int] = (bytearray(), count(), 0)
+        self.segment: tuple[Segment | bytearray, Iterator[int], int] = (bytearray(), count(), 0)
         self._numbers = count()
         self._writer = ""
         self._failed = False
@@ -68,9 +70,9 @@ class Stream:
                 return
             if (fresh := self.next_segment()) is None:
                 return
-            self.segment = (fresh, count(0, self.layout.size), len(fresh))
+            self.segment = (fresh, count(0, self.layout.size), fresh.record_area_bytes)
 
-    def next_segment(self) -> mmap.mmap | None:
+    def next_segment(self) -> Segment | None:
         """None if there can be no more. If two threads ask at once, one segment merely stays short."""
         spool = folder
         if spool is None or self._failed:
@@ -82,30 +84,15 @@ class Stream:
         try:
             if all(os.path.exists(f"{stem}{number - back}") for back in (1, _MAX_UNREAD_SEGMENTS)):
                 raise OSError(0, "the recorder does not keep up")
-            return _map_new_file(f"{stem}{number}", size)
+            return create_segment(f"{stem}{number}", size)
         except OSError as error:
             self._failed = True
             warn(
                 f"A process stopped reporting regions, requests or operators: {error.strerror}. "
-                f"They pass through {os.path.dirname(spool)}; TMPDIR chooses another place."
+                f"They pass through {os.path.dirname(os.path.dirname(spool))}. Set TMPDIR to a folder "
+                "that has room, and that every process of the program can reach."
             )
             return None
-
-
-def _map_new_file(path: str, size: int) -> mmap.mmap:
-    draft = path + ".new"  # The recorder must not see it before it is locked.
-    fd = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_SH)  # The mapping keeps the lock until it is dropped.
-        os.posix_fallocate(fd, 0, size)  # Else a full disk would be a SIGBUS later.
-        memory = mmap.mmap(fd, size)
-        os.rename(draft, path)
-    except OSError:
-        os.unlink(draft)
-        raise
-    finally:
-        os.close(fd)
-    return memory
 
 
 def _fingerprint(raw: bytes) -> int:
@@ -139,7 +126,7 @@ class _NameIds(dict[str, int]):
         return name_id
 
 
-class _ThisThread(_local):
+class _ThisThread(local):
     def __init__(self) -> None:
         self.tid = get_native_id()
 
@@ -155,20 +142,49 @@ def new_id() -> int:
     return next(_ids)
 
 
-def leave_note(name: str, text: str) -> None:
-    """Leave a short text for the recorder, unless one of that name is there."""
+def leave_note(name: str, text: str) -> bool:
+    """Leave a short text for the recorder, unless one of that name is there. False if that is impossible."""
     if folder is None:
-        return
+        return False
     try:
         # Unlike a file, a link gets its name and its text in one step.
-        os.symlink(text.encode("utf-8", "backslashreplace")[:_MAX_NOTE_BYTES], f"{folder}/{name}")
+        os.symlink(_encode_note(text), f"{folder}/{name}")
+    except OSError as error:
+        return isinstance(error, FileExistsError)
+    return True
+
+
+def _encode_note(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")[:_MAX_NOTE_BYTES]
+
+
+def socket_address(spool: str) -> bytes:
+    """An abstract name, which no change of user or of root folder hides. It leaves out the spool's secret."""
+    return b"\0" + os.fsencode(os.path.basename(os.path.dirname(spool)))
+
+
+def _send(spool: str, text: str | None) -> bool:
+    """Whether a recorder listens. Anyone may send there, so the spool's path shows that the text is ours."""
+    import _socket
+
+    try:
+        sender = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
+        try:
+            sender.connect(socket_address(spool))
+            if text is not None:
+                sender.send(os.fsencode(spool) + b"\0" + _encode_note(text), _socket.MSG_DONTWAIT)
+        finally:
+            sender.close()
     except OSError:
-        return  # It was left before, or the recorder has gone.
+        return False
+    return True
 
 
 def warn(sentence: str) -> None:
     """Add a warning to the recording, once however many processes give it."""
-    leave_note(f"{WARNING_PREFIX}{_fingerprint(ascii(sentence).encode()):x}", sentence)
+    spool = folder
+    if spool is not None and not leave_note(f"{WARNING_PREFIX}{_fingerprint(ascii(sentence).encode()):x}", sentence):
+        _send(spool, sentence)
 
 
 def warn_if_killed(topic: str, sentence: str | None) -> None:
@@ -209,5 +225,6 @@ def _leave_parents_segments() -> None:
 
 
 os.register_at_fork(after_in_child=_leave_parents_segments)
-if os.path.isdir(os.environ.get(SPOOL_VARIABLE, "")):
-    switch_to(os.environ[SPOOL_VARIABLE])
+_inherited = os.environ.get(SPOOL_VARIABLE)
+if _inherited and (os.path.isdir(_inherited) or _send(_inherited, None)):
+    switch_to(_inherited)

@@ -1,8 +1,8 @@
 """Runs the C helper and talks to it. native/session/supervisor.h describes the other end."""
 
+import _socket
 import contextlib
 import os
-import select
 import socket
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -29,6 +29,19 @@ def _inherited_descriptors() -> list[int]:
     return descriptors
 
 
+class HeldDescriptor:
+    """A program that profiles itself may close any descriptor of ours, and get its number for a file of its own."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd, self._status = fd, os.fstat(fd)
+
+    def is_ours(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self._fd), self._status)
+        except OSError:
+            return False
+
+
 class Helper:
     """`messages` holds what the helper has said so far, by each line's first word.
 
@@ -39,7 +52,8 @@ class Helper:
         self.messages: dict[str, list[str]] = {}
         self.has_left = False
         self._unfinished_line = b""
-        self._socket, their_socket = socket.socketpair()
+        self._socket, their_socket = _socket.socketpair()  # gevent and eventlet make socket's non-blocking.
+        self.socket_descriptor = HeldDescriptor(self._socket.fileno())
         launches = environment is not None
         descriptors = [their_socket.fileno(), output_fd]
         try:
@@ -64,13 +78,21 @@ class Helper:
 
     def wait_for(self, word: str, timeout_seconds: float | None = None) -> bool:
         """False if the time ran out before the helper had either said `word` or left."""
-        poller = select.poll()
-        poller.register(self._socket, select.POLLIN)
         while word not in self.messages and not self.has_left:
-            if not poller.poll(None if timeout_seconds is None else timeout_seconds * 1000):
+            self._socket.settimeout(timeout_seconds)
+            try:
+                self._receive()
+            except TimeoutError:
                 return False
-            self._receive()
         return True
+
+    def release_socket(self) -> None:
+        """Never use it again. Close it only if the descriptor is still ours."""
+        if self.socket_descriptor.is_ours():
+            self._socket.close()
+        else:
+            self._socket.detach()
+        self.has_left = True
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # Unlike a close, this works though a fork of ours holds the socket.

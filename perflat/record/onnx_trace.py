@@ -1,7 +1,9 @@
 """Turns the JSON traces that ONNX Runtime wrote into the spool into rows of the OPERATORS table."""
 
+import errno
 import json
 import os
+import stat
 import struct
 from collections.abc import Iterable, Iterator
 from math import prod
@@ -23,6 +25,15 @@ _UNFINISHED = (
 _UNREADABLE = "Some of ONNX Runtime's operator events were cut short or in an unknown form, and are left out."
 
 
+def open_spooled(path: str, flags: int = os.O_RDONLY) -> int:
+    """Only a regular file. Its writer may have fewer rights than we have."""
+    fd = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(errno.EINVAL, "it is no regular file")
+    return fd
+
+
 def append_traces(folder: str, names: list[str], fd: int) -> list[str]:
     """Append every trace among the spool's files, and return warnings."""
     warnings = []
@@ -33,7 +44,7 @@ def append_traces(folder: str, names: list[str], fd: int) -> list[str]:
         try:
             start_ns, shapes, memory = map(int, os.readlink(f"{folder}/{NOTE_PREFIX}{trace_id}").split())
             trace = _Trace(int(trace_id, 16), start_ns, bool(shapes), bool(memory))
-            file = open(f"{folder}/{name}", "rb")  # noqa: SIM115
+            file = open(f"{folder}/{name}", "rb", opener=open_spooled)  # noqa: SIM115
         except (OSError, ValueError):
             continue  # The session failed to start.
         with file:

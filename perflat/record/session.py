@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 
 from perflat.record import command as commands
+from perflat.record.consent import consent_to
 from perflat.record.helper import STOP_RECORDING
 from perflat.record.hosts.permissions import check_attachable, command_line
 from perflat.record.recorder import Recorder, RecordOptions, RecordResult
@@ -14,7 +15,6 @@ from perflat.record.spool import Spool
 
 __all__ = ["Attachment", "RecordOptions", "RecordResult", "record_command", "record_processes"]
 
-_PR_SET_PTRACER = 0x59616D61
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -98,7 +98,7 @@ class Attachment:
         self._is_own_process = os.getpid() in pids
         self._recorder = Recorder(options, list(map(str, pids)), spool, environment=None)
         if self._is_own_process:
-            commands.prctl(_PR_SET_PTRACER, self._recorder.helper.process.pid)  # Yama's consent.
+            consent_to(self._recorder.helper.process.pid)
         self._recorder.begin(command_line(pids[0]), pids[0])
         for warning in dict.fromkeys(warnings):
             self._recorder.warn(warning)

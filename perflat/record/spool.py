@@ -1,43 +1,52 @@
 """The recorder's end of perflat/probes/transport.py: moves the probes' records into the recording."""
 
 import contextlib
-import fcntl
 import os
 import re
+import secrets
 import shutil
+import socket
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
-from perflat.probes import transport
+from perflat.probes import segments, transport
 from perflat.record import onnx_trace
 from perflat.recording import chunks
 
 _STARTUP_FOLDER = Path(transport.__file__).with_name("startup")
 _SEGMENT_NAME = re.compile(r"([A-Z]{4})\.([1-9]\d{0,3})\.([0-9a-f]+)\.(\d+)")
 _MAX_WARNINGS = 50
+_MAX_MESSAGES = 1000  # Of one drain.
+_MAX_MESSAGE_BYTES = 8192
 
 
 class Spool:
     """Make it before the launch, `drain` it about twice a second, and `finish` it once the target is done.
 
-    With `ops`, the target's interpreters also load the framework adapters.
+    With `ops`, the target's interpreters also load the framework adapters. One that `listens` keeps a socket
+    open for the warnings of processes that cannot reach its folder.
     """
 
-    def __init__(self, ops: bool = False) -> None:
+    def __init__(self, ops: bool = False, listens: bool = True) -> None:
         self.folder: str | None = None
         self.warnings: list[str] = []  # They are in the recording too.
         self._ops = ops
         self._written_warnings = 0
         self._drained_bytes: dict[str, int] = {}
+        self._socket: socket.socket | None = None
         try:
-            self.folder = tempfile.mkdtemp(prefix="perflat-")
+            self.folder = _make_folder()
         except OSError as error:
             self.warnings.append(
                 f"Regions, requests and operators were not recorded: {error.strerror}. "
                 "Set TMPDIR to a folder that you may write to."
             )
+        if listens and self.folder is not None:
+            with contextlib.suppress(OSError):  # A sandbox may forbid it. The folder still works.
+                self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+                self._socket.bind(transport.socket_address(self.folder))
 
     def __enter__(self) -> Self:
         return self
@@ -57,9 +66,10 @@ class Spool:
 
     def drain(self, fd: int, *, last: bool = False) -> None:
         """Append what is new to a recording that is open with O_APPEND."""
+        self._add_warnings(self._receive_warnings())
         names = self._list()
-        segments = [match for name in names if (match := _SEGMENT_NAME.fullmatch(name))]
-        for segment in sorted(segments, key=lambda match: (match[3], int(match[4]))):
+        found = [match for name in names if (match := _SEGMENT_NAME.fullmatch(name))]
+        for segment in sorted(found, key=lambda match: (match[3], int(match[4]))):
             record_bytes = int(segment[2])
             records = self._take_records(segment[0], record_bytes, last)
             chunks.append_records(fd, segment[1].encode(), record_bytes, records)
@@ -80,8 +90,22 @@ class Spool:
     def close(self) -> None:
         """Remove the folder. A process that still runs stops reporting once its segment is full."""
         if self.folder is not None:
-            shutil.rmtree(self.folder, ignore_errors=True)
+            shutil.rmtree(os.path.dirname(self.folder), ignore_errors=True)
             self.folder = None
+        if self._socket is not None:
+            self._socket.close()
+            self._socket = None
+
+    def _receive_warnings(self) -> list[str]:
+        sentences: list[str] = []
+        if self._socket is None:
+            return sentences
+        with contextlib.suppress(OSError):  # None is left.
+            for _ in range(_MAX_MESSAGES):
+                spool, _separator, text = self._socket.recv(_MAX_MESSAGE_BYTES).partition(b"\0")
+                if os.fsdecode(spool) == self.folder:
+                    sentences.append(text.decode("utf-8", "replace"))
+        return sentences
 
     def _list(self) -> list[str]:
         if self.folder is None:
@@ -93,14 +117,14 @@ class Spool:
                 f"{self.folder} was removed during the run, so later regions, requests and operators are "
                 "missing. Set TMPDIR to a folder that nothing cleans."
             )
-            self.folder = None
+            self.close()
             return []
 
     def _take_records(self, name: str, record_bytes: int, last: bool) -> bytes:
         path = f"{self.folder}/{name}"
         start = self._drained_bytes.get(name, 0)
         try:
-            fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            fd = onnx_trace.open_spooled(path)
         except OSError:
             return b""
         try:
@@ -140,20 +164,45 @@ def pass_on(recording_path: str, spool_folder: str) -> None:
         for number, chunk in enumerate(chunk for chunk in chunks.read_chunks(file) if chunk.tag in tags):
             segment = Path(spool_folder, f"{chunk.tag.decode()}.{chunk.record_bytes}.{writer}.{number}")
             draft = segment.with_name(segment.name + ".new")
-            draft.write_bytes(chunk.payload)
+            draft.write_bytes(bytes(chunk.payload) + segments.TRAILER.pack(0, 0, True))
             draft.rename(segment)
 
 
-def _has_no_writer(fd: int) -> bool:
+def _make_folder() -> str:
+    """Root's program may become any user. So all may write there who know its name, and nobody can list that."""
+    outer = tempfile.mkdtemp(prefix="perflat-")
+    folder = os.path.join(outer, secrets.token_hex(16))
     try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.mkdir(folder, 0o700)
+        if os.geteuid() == 0:
+            os.chmod(folder, 0o733)
+            os.chmod(outer, 0o711)
     except OSError:
-        return False
-    return True
+        shutil.rmtree(outer, ignore_errors=True)
+        raise
+    return folder
+
+
+def _record_area_bytes(fd: int) -> int:
+    return max(0, os.fstat(fd).st_size - segments.TRAILER.size)
+
+
+def _has_no_writer(fd: int) -> bool:
+    trailer = os.pread(fd, segments.TRAILER.size, _record_area_bytes(fd))
+    namespace, pid, is_sealed = segments.TRAILER.unpack(trailer.ljust(segments.TRAILER.size, b"\1"))
+    return bool(is_sealed or (namespace == segments.pid_namespace() != 0 and _has_ended(pid)))
+
+
+def _has_ended(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except (OSError, OverflowError) as error:
+        return not isinstance(error, PermissionError)
+    return False
 
 
 def _read_from(fd: int, start: int) -> bytes:
-    return os.pread(fd, max(0, min(os.fstat(fd).st_size - start, chunks.MAX_CHUNK_BYTES)), start)
+    return os.pread(fd, max(0, min(_record_area_bytes(fd) - start, chunks.MAX_CHUNK_BYTES)), start)
 
 
 def _without_holes(records: bytes, record_bytes: int) -> bytes:

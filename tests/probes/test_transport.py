@@ -144,3 +144,21 @@ def test_an_event_is_kept_when_other_threads_fill_its_new_segment_first(rig):
     subjects = rig.finish().table(EVENTS)["subject"].tolist()
     assert len(subjects) > 1
     assert subjects.count(7) == 1
+
+
+@pytest.mark.parametrize("rig", ["C"], indirect=True)
+def test_a_process_that_cannot_reach_the_spool_says_so(rig):
+    folder = rig.spool.folder
+    os.rename(folder, folder + ".hidden")
+    assert rig.run("emit(1)", drain=False) == 0
+    os.rename(folder + ".hidden", folder)
+    assert ["stopped reporting regions" in warning for warning in rig.finish().warnings] == [True]
+
+
+def test_a_full_segment_is_removed_while_its_process_runs(rig):
+    with rig.start("for _ in range(1025): emit(1)\nprint(flush=True); input()") as process:
+        process.stdout.readline()
+        rig.spool.drain(rig.fd)
+        assert [name[-2:] for name in os.listdir(rig.spool.folder)] == [".1"]
+        process.communicate(b"\n")
+    assert len(rig.finish().table(EVENTS)) == 1025

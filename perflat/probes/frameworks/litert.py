@@ -5,12 +5,12 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
-from _thread import _local
 from itertools import groupby
 from time import monotonic_ns
 from weakref import WeakKeyDictionary, WeakSet
 
 from .. import transport
+from ..primitives import local
 from . import adapter
 from .adapter import OPERATORS, Adapter
 from .litert_abi import Profiler
@@ -33,7 +33,7 @@ _MAX_BUFFER_EVENTS = 1 << 19
 _attached: WeakSet[Any] = WeakSet()  # They keep the profiler from one perflat.profile() to the next.
 
 
-class _ThisThread(_local):
+class _ThisThread(local):
     def __init__(self) -> None:
         self.buffer = ctypes.create_string_buffer(_FIRST_BUFFER_EVENTS * _EVENT.size)
 

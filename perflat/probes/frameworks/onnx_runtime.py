@@ -7,7 +7,7 @@ dies. The file goes to the spool, where record/onnx_trace.py reads it, so the pr
 from __future__ import annotations
 
 import mmap
-from threading import RLock
+from _thread import RLock
 from time import monotonic_ns
 from weakref import WeakKeyDictionary
 

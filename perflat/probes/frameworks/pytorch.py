@@ -7,15 +7,17 @@ be emptied as often as we like. So the main thread gets the older one, and pytor
 
 from __future__ import annotations
 
+import os
 import threading
 from time import monotonic_ns
 
 from .. import transport
+from ..primitives import get_ident, get_native_id, other_thread_count
 from ..transport import name_ids
 from . import adapter
 from .adapter import OPERATORS, Adapter, Unsupported
 from .pytorch_threads import USER_RANGE_SCOPE, UTILITY_NAMES, OtherThreads
-from .watch import MainThreadCall, PeriodicThread, collector_paused, private_bytes
+from .watch import MainThreadCall, PeriodicThread, collector_paused, peak_resident_bytes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,8 +65,8 @@ class PyTorch(Adapter):
             autograd.ProfilerState.CPU, True, self.wants_memory, False, True, False,
             self.module._C._profiler._ExperimentalConfig(),
         )  # fmt: skip
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        if threading.active_count() > 1 or not on_main_thread:
+        on_main_thread = get_native_id() == os.getpid()
+        if other_thread_count() or not on_main_thread:
             self._follow_others()
         if on_main_thread:
             self._follow_this_thread()
@@ -72,7 +74,7 @@ class PyTorch(Adapter):
 
     def stop(self) -> None:
         super().stop()
-        if self._followed_thread == threading.get_ident() and self._can_hand_over():
+        if self._followed_thread == get_ident() and self._can_hand_over():
             self._read_batch(self._take_batch())
             self._close_open_calls()
         elif self._followed_thread is not None:
@@ -85,7 +87,7 @@ class PyTorch(Adapter):
 
     def after_fork(self) -> None:
         super().after_fork()
-        if self._followed_thread != threading.get_ident():
+        if self._followed_thread != get_ident():
             self._followed_thread = None
         self._since_ns = monotonic_ns()  # What is older is the parent's to report.
         self._open.clear()
@@ -110,7 +112,7 @@ class PyTorch(Adapter):
 
     def _begin_watching(self) -> None:
         transport.warn_if_killed("torch", _KILLED_WARNING)
-        self._peak_bytes = private_bytes()
+        self._peak_bytes = peak_resident_bytes()
         self._checker.start()
 
     def _make_way(self, start_profiler: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -128,13 +130,13 @@ class PyTorch(Adapter):
 
     def _follow_this_thread(self) -> None:
         self._autograd._enable_profiler_legacy(self._config)
-        self._followed_thread = threading.get_ident()
+        self._followed_thread = get_ident()
         self._batch_start_ns = monotonic_ns()
         if self._others is not None:
             self._others.skipped_tid = transport.this_thread.tid
 
     def _check_buffers(self) -> None:
-        used_bytes = private_bytes()
+        used_bytes = peak_resident_bytes()
         is_due = monotonic_ns() - self._batch_start_ns >= self._batch_ns
         if self._followed_thread is not None and (is_due or used_bytes > self._peak_bytes + _BATCH_GROWTH_BYTES):
             self._peak_bytes = max(self._peak_bytes, used_bytes)
@@ -147,7 +149,7 @@ class PyTorch(Adapter):
         return bool(self.module._C._current_graph_task_id() == -1)
 
     def _hand_over(self, meanwhile: Callable[[], None] | None = None) -> None:
-        if not (self.is_active and self._followed_thread == threading.get_ident() and self._can_hand_over()):
+        if not (self.is_active and self._followed_thread == get_ident() and self._can_hand_over()):
             return
         start_ns, calls_before = monotonic_ns(), self.calls
         batch_ns = start_ns - self._batch_start_ns

@@ -2,18 +2,22 @@
 
 kineto hands its events over only when it stops, which is safe only once no thread is adding any. So it runs
 once, is muted at a cap on its memory, and is read at the end.
+
+It is never started where torch can use a GPU. A process's first session decides for good whether kineto sees
+GPUs, so ours would blind a later torch.profiler. And muting calls cudaDeviceSynchronize, in forked children too.
 """
 
 from __future__ import annotations
 
 import os
-import threading
 import time
+from _thread import RLock
 
 from .. import transport
+from ..primitives import other_thread_count, sleep
 from ..transport import name_ids
 from . import adapter
-from .watch import collector_paused, private_bytes, thread_cpu_seconds
+from .watch import collector_paused, peak_resident_bytes, thread_cpu_seconds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,6 +36,21 @@ _MEDIAN_CHECKS = 7
 _SETTLE_SECONDS = 0.02
 _LOG_VARIABLE = "KINETO_LOG_LEVEL"
 _SILENT = "6"
+# By the attribute of torch.version that marks a build. /dev/dxg is WSL's, and /dev/nvmap is Jetson's.
+GPU_DEVICES = {
+    "cuda": ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg"),
+    "hip": ("/dev/kfd", "/dev/dxg"),
+    "xpu": ("/dev/dri", "/dev/dxg"),
+}
+
+
+def may_use_gpu(version: Any) -> bool:
+    """Asking torch would start the driver, which breaks it for forked children."""
+    if getattr(version, "cuda", None) and os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return False
+    return any(
+        getattr(version, build, None) and any(map(os.path.exists, paths)) for build, paths in GPU_DEVICES.items()
+    )
 
 
 class OtherThreads:
@@ -42,8 +61,14 @@ class OtherThreads:
         self._wants_memory = memory
         self._is_muted = self._is_abandoned = False
         self._muted_ns = 0
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._profiler: Any = None
+        if may_use_gpu(torch.version):
+            transport.warn(
+                "PyTorch's operators were collected on the main thread only: on a machine with a GPU, following "
+                "others would disturb the GPU's work and torch.profiler. Run the model on the main thread."
+            )
+            return
         try:
             config = torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
         except TypeError:
@@ -64,7 +89,7 @@ class OtherThreads:
                 os.unsetenv(_LOG_VARIABLE)
         self._profiler = profiler
         self._lead_ns = adapter.realtime_lead_ns()
-        self._peak_bytes, self._own_bytes = private_bytes(), 0.0
+        self._peak_bytes, self._own_bytes = peak_resident_bytes(), 0.0
         self._growths = [0.0] * _MEDIAN_CHECKS
         self._cpu_seconds = self._other_cpu_seconds()
         self._first_main_calls: int | None = None
@@ -94,7 +119,7 @@ class OtherThreads:
 
     def abandon(self) -> None:
         """In a forked child, the events so far are the parent's."""
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._is_abandoned = True
         self._mute()
 
@@ -105,8 +130,8 @@ class OtherThreads:
                 return 0
             self._mute()
             self._profiler = None
-        if threading.active_count() > 1:
-            time.sleep(_SETTLE_SECONDS)  # For threads that were just writing an event.
+        if other_thread_count() > 1:  # One is the adapter's own.
+            sleep(_SETTLE_SECONDS)  # For threads that were just writing an event.
         results = self._autograd._disable_profiler()
         with collector_paused():
             return 0 if self._is_abandoned else self._write_calls(results.events())

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import _thread
 import ctypes
 import gc
-import mmap
+import resource
 import signal
 import time
 from contextlib import contextmanager
 
+from ..primitives import allocate_lock, start_new_thread
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from _thread import LockType
     from collections.abc import Callable, Iterator
 
 _INTERVAL_SECONDS = 0.25
@@ -23,20 +25,25 @@ class PeriodicThread:
 
     def __init__(self, function: Callable[[], object]) -> None:
         self._function = function
-        self._running: _thread.LockType | None = None
+        self._running: LockType | None = None
 
     def start(self) -> None:
-        self._running = running = _thread.allocate_lock()
+        self._running = running = allocate_lock()
         running.acquire()
-        _thread.start_new_thread(self._perflat_ticker, (running,))
+        # Signals are the program's, so the thread inherits a mask that blocks them all.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        try:
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            start_new_thread(self._perflat_periodic, (running,))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def stop(self) -> None:
         running, self._running = self._running, None
         if running is not None:
             running.release()
 
-    def _perflat_ticker(self, running: _thread.LockType) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # They are the program's.
+    def _perflat_periodic(self, running: LockType) -> None:
         while not running.acquire(timeout=_INTERVAL_SECONDS):
             self._function()
 
@@ -83,11 +90,9 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def private_bytes() -> int:
-    """This process's resident memory, without mapped files."""
-    with open("/proc/self/statm", "rb") as file:
-        _, resident_pages, shared_pages, *_ = map(int, file.read().split())
-    return (resident_pages - shared_pages) * mmap.PAGESIZE
+def peak_resident_bytes() -> int:
+    """Not from /proc: a descriptor opened on a thread of ours could be one that the program is just reusing."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def thread_cpu_seconds(tid: int) -> float:

@@ -45,7 +45,7 @@ class EventStream(transport.Stream):
             import ctypes
 
             address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-            self._library.perflat_use_segment(memory, address, len(memory))
+            self._library.perflat_use_segment(memory, address, memory.record_area_bytes)
             # Unmapping the old segment lets other threads run, and they may have filled this one.
             if not self.emit(kind, subject, link, name_id):
                 return

@@ -8,11 +8,11 @@ or batched, and then each of them gets its own records.
 from __future__ import annotations
 
 import os
-from _thread import _local
 from contextvars import ContextVar
 from time import monotonic_ns
 
 from .. import transport
+from ..primitives import local
 
 BEGIN, END, ENTER, LEAVE, POST, WORKER_BUSY, WORKER_IDLE = range(1, 8)
 OK, RAISED, CANCELLED = range(3)  # The detail of END.
@@ -44,7 +44,7 @@ Requests = tuple[Identity, ...]
 current: ContextVar[Requests] = ContextVar("perflat_requests", default=())
 
 
-class _ThisThread(_local):
+class _ThisThread(local):
     requests: Requests = ()  # Those with a run on this thread now.
     strand = 0  # Names the task or job that is running, so that its runs can be strung together.
 

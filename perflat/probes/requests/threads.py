@@ -9,6 +9,7 @@ from functools import wraps
 from time import monotonic_ns
 
 from .. import transport
+from ..primitives import local
 from . import events
 from .events import Job, current, here, still_open
 from .sites import thread_site
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     Function = Callable[..., Any]
 
 
-class _Submission(threading.local):
+class _Submission(local):
     job: tuple[Job, int] | None = None  # With its pool, while ThreadPoolExecutor.submit runs.
 
 

@@ -18,7 +18,8 @@ def _watch_frameworks():  # type: () -> None
     package.__spec__ = ModuleSpec(_PACKAGE, None, is_package=True)
     package.__path__ = [os.path.dirname(_HERE)]
     sys.modules[_PACKAGE] = package
-    import_module(_PACKAGE + ".frameworks").collect_until_exit()
+    if import_module(_PACKAGE + ".transport").folder is not None:
+        import_module(_PACKAGE + ".frameworks").collect_until_exit()
 
 
 def _run_own_sitecustomize():  # type: () -> None
@@ -32,7 +33,7 @@ def _run_own_sitecustomize():  # type: () -> None
 
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
 try:
-    if sys.version_info[:2] >= (3, 9) and os.path.isdir(os.environ.get("PERFLAT_SPOOL", "")):
+    if sys.version_info[:2] >= (3, 9) and os.environ.get("PERFLAT_SPOOL"):
         _watch_frameworks()
 except Exception as error:
     sys.stderr.write("perflat: --ops cannot run in this interpreter: " + repr(error) + "\n")
