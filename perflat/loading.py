@@ -8,19 +8,28 @@ import numpy as np
 from perflat.analysis.build import build_profile
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.stack_keys import shown_locations
+from perflat.errors import PerflatError
 from perflat.recording import tables
-from perflat.recording.file import Recording, read_recording
+from perflat.recording.file import Recording, open_input, parse_recording
+from perflat.text import decode_argument
 
 _PERF_MAGICS = (b"PERFILE2", b"2ELIFREP", b"PERFFILE")
 
 
-def open_recording(path: str | os.PathLike[str]) -> Recording:
-    """A recording with its names, from perflat's own file or from Linux perf's."""
-    if _is_perf_data(path):
-        from perflat.record.perf_data.conversion import convert
+def open_recording(path: str | os.PathLike[str], event: str | None = None, like_perf: bool = False) -> Recording:
+    """A recording with its names, from perflat's own file or from Linux perf's. `-` is standard input."""
+    path = "/dev/stdin" if path == "-" else path
+    name = decode_argument(os.fspath(path))
+    if os.path.isfile(head := os.path.join(path, "data")):  # The folder that `perf record --threads` makes.
+        path = head
+    with open_input(path) as file:
+        if file.peek(8)[:8] in _PERF_MAGICS:
+            from perflat.record.perf_data.conversion import convert
 
-        return convert(path)
-    recording = read_recording(path)
+            return convert(file, name, event, like_perf)
+        if event is not None:
+            raise PerflatError(f"--event chooses among the events of a perf.data file, and {name} is not one.", 2)
+        recording = parse_recording(file, name)
     if not recording.documents(tables.NAMES_TAG) and len(recording.table(tables.NODES)):
         # `record` was killed before it added them. Files that are still the same can give them now.
         from perflat.symbols import add_names
@@ -35,8 +44,12 @@ def load_profile(
     spin_rules: Sequence[str] = (),
     interpreter_frames: bool = False,
     step_done: Callable[[], None] = lambda: None,
+    event: str | None = None,
 ) -> Profile:
-    return build_profile(open_recording(path), model, spin_rules, interpreter_frames, step_done)
+    recording = open_recording(path, event, like_perf=model == "perf")
+    if not recording.meta.get("counts_time", True):  # Then a sample says nothing of the time around it.
+        model = "perf"
+    return build_profile(recording, model, spin_rules, interpreter_frames, step_done)
 
 
 def load_profiles(
@@ -45,9 +58,10 @@ def load_profiles(
     spin_rules: Sequence[str] = (),
     interpreter_frames: bool = False,
     step_done: Callable[[], None] = lambda: None,
+    event: str | None = None,
 ) -> list[Profile]:
     """The recordings of one job. Unless each has a rank of its own, their order gives it."""
-    profiles = [load_profile(path, model, spin_rules, interpreter_frames, step_done) for path in paths]
+    profiles = [load_profile(path, model, spin_rules, interpreter_frames, step_done, event) for path in paths]
     ranks = {profile.recording.meta.get("rank") for profile in profiles}
     if len(profiles) > 1 and (None in ranks or len(ranks) < len(profiles)):
         for rank, profile in enumerate(profiles):
@@ -60,12 +74,3 @@ def add_source_lines(profile: Profile) -> None:
     from perflat.symbols import source_lines
 
     profile.source_lines = source_lines(profile.recording, set(np.unique(shown_locations(profile)).tolist()))
-
-
-def _is_perf_data(path: str | os.PathLike[str]) -> bool:
-    if os.path.isdir(path):
-        path = os.path.join(path, "data")  # What `perf record --threads` makes.
-    if not os.path.isfile(path) or not os.access(path, os.R_OK, effective_ids=True):
-        return False
-    with open(path, "rb") as file:
-        return file.read(8) in _PERF_MAGICS

@@ -39,7 +39,7 @@ static void survive_truncation(void) {
     sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = replace_missing_page, .sa_flags = SA_SIGINFO}, NULL);
 }
 
-struct elf_image *elf_image_from_memory(const void *bytes, size_t size) {
+static struct elf_image *parse(const void *bytes, size_t size) {
     static atomic_uint last_serial;
     Elf64_Ehdr header;
     if (size < sizeof header)
@@ -47,7 +47,7 @@ struct elf_image *elf_image_from_memory(const void *bytes, size_t size) {
     memcpy(&header, bytes, sizeof header);
     size_t table_size = header.e_phnum * sizeof(Elf64_Phdr);
     if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_ident[EI_CLASS] != ELFCLASS64 ||
-        header.e_ident[EI_DATA] != ELFDATA2LSB || header.e_machine != arch.elf_machine ||
+        header.e_ident[EI_DATA] != ELFDATA2LSB ||
         header.e_phentsize != sizeof(Elf64_Phdr) || header.e_phnum > MAX_SEGMENTS || header.e_phoff > size ||
         table_size > size - header.e_phoff)
         return NULL;
@@ -62,7 +62,7 @@ struct elf_image *elf_image_from_memory(const void *bytes, size_t size) {
     return image;
 }
 
-struct elf_image *elf_image_open(int fd) {
+struct elf_image *elf_image_open_any_machine(int fd) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, survive_truncation);
     struct stat status;
@@ -71,13 +71,24 @@ struct elf_image *elf_image_open(int fd) {
     void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
     if (bytes == MAP_FAILED)
         return NULL;
-    struct elf_image *image = elf_image_from_memory(bytes, status.st_size);
+    struct elf_image *image = parse(bytes, status.st_size);
     if (image)
         image->is_mapped = true;
     else
         munmap(bytes, status.st_size);
     return image;
 }
+
+static struct elf_image *only_our_machine(struct elf_image *image) {
+    if (image && image->header.e_machine == arch.elf_machine)
+        return image;
+    elf_image_close(image);
+    return NULL;
+}
+
+struct elf_image *elf_image_open(int fd) { return only_our_machine(elf_image_open_any_machine(fd)); }
+
+struct elf_image *elf_image_from_memory(const void *bytes, size_t size) { return only_our_machine(parse(bytes, size)); }
 
 struct elf_image *elf_image_vdso(void) {
     const Elf64_Ehdr *header = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);

@@ -17,7 +17,9 @@ struct elf_image;
 // Maps the file. The descriptor may be closed afterwards. NULL if it is not such an ELF file.
 // The first call installs a SIGBUS handler, so that a file truncated under us reads as zeros.
 struct elf_image *elf_image_open(int fd);
-// The same for bytes that outlive the image.
+// The same for a file of any 64-bit machine, whose code and tables must then be left alone.
+struct elf_image *elf_image_open_any_machine(int fd);
+// As elf_image_open, for bytes that outlive the image.
 struct elf_image *elf_image_from_memory(const void *bytes, size_t size);
 // Our own vDSO, which every 64-bit process on this kernel shares. NULL if there is none.
 struct elf_image *elf_image_vdso(void);

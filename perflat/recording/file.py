@@ -4,7 +4,8 @@ import io
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -106,6 +107,7 @@ class Recording:
 
 
 def parse_recording(file: BinaryIO, name: str) -> Recording:
+    file = file if file.seekable() else io.BytesIO(file.read())
     chunks.check_header(file, name)
     recording = Recording(name)
     for chunk in chunks.read_chunks(file):
@@ -119,14 +121,20 @@ def parse_recording(file: BinaryIO, name: str) -> Recording:
     return recording
 
 
-def read_recording(path: str | os.PathLike[str]) -> Recording:
+@contextmanager
+def open_input(path: str | os.PathLike[str]) -> Iterator[io.BufferedReader]:
     name = decode_argument(os.fspath(path))
     try:
         with open(path, "rb") as file:
-            return parse_recording(file if file.seekable() else io.BytesIO(file.read()), name)
+            yield file
     except FileNotFoundError:
         raise PerflatError(
             f"{name} does not exist. Make it with `perflat record -- COMMAND`, or name another file with -i."
         ) from None
     except OSError as error:
         raise PerflatError(f"Cannot read {name}: {error.strerror}. Name a recording that you may read.") from None
+
+
+def read_recording(path: str | os.PathLike[str]) -> Recording:
+    with open_input(path) as file:
+        return parse_recording(file, decode_argument(os.fspath(path)))

@@ -56,6 +56,12 @@ def module_file_name(recording: Recording, module: Any) -> str:
     return os.path.basename(recording.text(module["path"]).removesuffix(" (deleted)")) or "[unknown]"
 
 
+def _other_machine(meta: dict[str, Any]) -> str:
+    """Where the recording was made, in words, unless that was here."""
+    host, release = meta.get("host"), meta.get("kernel")
+    return f"another machine ({host}, Linux {release})" if host and host != os.uname().nodename else ""
+
+
 class _Naming:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
@@ -64,6 +70,7 @@ class _Naming:
         self.name_ids: dict[str, int] = {}
         self.warnings: list[str] = []
         self._is_same_boot = kernel.is_same_boot(recording.meta)
+        self._other_machine = _other_machine(recording.meta)
         self._like_perf = is_from_perf(recording)
         self._lost_files: list[str] = []
 
@@ -79,10 +86,11 @@ class _Naming:
         self._name_kernel(np.flatnonzero(self.locations["type"] == NodeType.KERNEL))
         if lost := sorted(set(self._lost_files)):
             listed = ", ".join(lost[:3]) + (f" and {len(lost) - 3} more" if len(lost) > 3 else "")
-            self.warnings.append(
-                f"Code in {listed} is shown by offset, and spin there is not recognised: "
-                "the file that ran was deleted or replaced, or cannot be read."
-            )
+            cause = "the file that ran was deleted or replaced, or cannot be read."
+            if self._other_machine:
+                cause = f"the files that ran are on {self._other_machine}."
+                cause += " Run `perf archive` there, and unpack what it writes into ~/.debug." * self._like_perf
+            self.warnings.append(f"Code in {listed} is shown by offset, and spin there is not recognised: {cause}")
 
     def _set_names(self, rows: Records, names: list[str]) -> None:
         self.locations["name"][rows] = [self.name_ids.setdefault(name, len(self.name_ids)) for name in names]
@@ -161,8 +169,15 @@ class _Naming:
         if self._is_same_boot:
             names = kernel.kernel_names(self.locations["address"][rows].tolist(), self._like_perf)
         if set(names) == {kernel.UNKNOWN_KERNEL_CODE}:
-            self.warnings.append(
-                "Kernel functions have no names: /proc/kallsyms hides its addresses from this user "
-                "(see kernel.kptr_restrict), or the recording is from another boot."
-            )
+            self.warnings.append(f"Kernel functions have no names: {self._why_no_kernel_names()}.")
         self._set_names(rows, names)
+
+    def _why_no_kernel_names(self) -> str:
+        if self._other_machine:
+            return f"the recording is from {self._other_machine}"
+        if not self._is_same_boot:
+            return "the recording is from another boot or machine, and the kernel moves with each"
+        return (
+            "/proc/kallsyms hides its addresses from this user (see kernel.kptr_restrict), "
+            "or the recording is from another boot"
+        )

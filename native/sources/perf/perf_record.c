@@ -74,10 +74,11 @@ static void skip_counts(struct cursor *cursor, uint64_t format) {
     take(cursor, events, 8 * (1 + !!(format & PERF_FORMAT_ID) + !!(format & READ_FORMAT_LOST)));
 }
 
-static void skip_branches(struct cursor *cursor, uint64_t branch_type) {
-    uint64_t branches = take_integer(cursor, 8);
+static void take_branches(struct cursor *cursor, uint64_t branch_type, struct perf_sample *sample) {
+    sample->branch_count = take_integer(cursor, 8);
     take_word_if(cursor, branch_type & BRANCH_HW_INDEX);
-    take(cursor, branches, branch_type & BRANCH_COUNTERS ? 32 : 24);
+    sample->branches = take(cursor, sample->branch_count, sizeof(struct perf_branch_entry));
+    take(cursor, branch_type & BRANCH_COUNTERS ? sample->branch_count : 0, 8);
 }
 
 static void parse_sample(struct cursor *cursor, const struct perf_layout *layout, struct perf_record *record) {
@@ -95,7 +96,7 @@ static void parse_sample(struct cursor *cursor, const struct perf_layout *layout
     if (fields & PERF_SAMPLE_RAW)
         take(cursor, take_integer(cursor, 4), 1);
     if (fields & PERF_SAMPLE_BRANCH_STACK)
-        skip_branches(cursor, layout->branch_sample_type);
+        take_branches(cursor, layout->branch_sample_type, sample);
 
     uint64_t abi = take_word_if(cursor, fields & PERF_SAMPLE_REGS_USER);
     if (abi != PERF_SAMPLE_REGS_ABI_NONE) {

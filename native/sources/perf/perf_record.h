@@ -20,6 +20,8 @@ struct perf_sample {
     uint64_t ip, period;
     const uint8_t *callchain; // 64-bit words at any alignment, innermost first, with PERF_CONTEXT_* marks.
     uint64_t callchain_length;
+    const uint8_t *branches; // Of struct perf_branch_entry, at any alignment, the latest first.
+    uint64_t branch_count;
     const uint8_t *registers; // NULL without a 64-bit user context.
     uint64_t registers_mask;
     const uint8_t *stack; // The part of the user stack's copy that is valid.

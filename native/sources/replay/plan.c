@@ -52,6 +52,8 @@ const struct replay_event *replay_plan_parse(const struct replay_plan *plan, con
             memcpy(&id, bytes + size - sizeof id, sizeof id);
         // The records that perf makes up itself have none, and take the first event's layout.
         const struct replay_id *found = bsearch(&id, plan->ids, plan->header.id_count, sizeof *found, compare_id);
+        if (!found && record->type == PERF_RECORD_SAMPLE)
+            return NULL;
         if (found && found->event != 0)
             is_valid = parse_as(event = &plan->events[found->event], bytes, size, record);
     }
@@ -79,7 +81,7 @@ static bool has_build_id(const char *path, const uint8_t wanted[MAX_BUILD_ID_SIZ
     int fd = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? open(path, O_RDONLY | O_NONBLOCK) : -1;
     if (fd < 0)
         return false;
-    struct elf_image *image = elf_image_open(fd);
+    struct elf_image *image = elf_image_open_any_machine(fd);
     close(fd);
     size_t size;
     const uint8_t *id = image ? elf_image_build_id(image, &size) : NULL;

@@ -1,4 +1,4 @@
-// What the front end found in a perf.data file's header. perflat/record/perf_data/conversion.py writes these structs.
+// What the front end found in a perf.data file's header. perflat/record/perf_data/replay.py writes these structs.
 #pragma once
 
 #include <linux/limits.h>
@@ -30,12 +30,16 @@ struct replay_plan {
         uint64_t data_offset, data_size;
         uint64_t written_realtime_ns; // When perf finished the file.
         uint32_t event_count, id_count, build_id_count, text_size;
+        uint8_t is_like_perf; // perf's rule counts idle CPUs, and takes no parallelism from the switches of whole CPUs.
+        uint8_t can_unwind;   // The registers are those of our own architecture.
     } header;
     struct replay_event *events;
     struct replay_id *ids;             // Sorted by id.
     struct replay_build_id *build_ids; // Sorted by path.
     char *text;                        // Strings that end in NUL. The first is perf's build-id cache.
 };
+
+static inline bool is_idle(const struct perf_record *record) { return record->pid == 0 && record->tid == 0; }
 
 // Reads standard input.
 void replay_plan_read(struct replay_plan *plan);

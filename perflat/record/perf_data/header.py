@@ -1,12 +1,13 @@
-"""The header of a perf.data file: its events, its build-ids and the machine that it was made on."""
+"""The description in a perf.data file: its events, its build-ids and the machine that it was made on."""
 
 import os
 import struct
 from dataclasses import dataclass, field
-from enum import IntEnum, IntFlag
+from enum import IntEnum
 from typing import BinaryIO
 
-from perflat.errors import PerflatError
+from perflat.record.perf_data.events import Event
+from perflat.record.perf_data.refusals import damaged, unsupported
 from perflat.text import decode_name
 
 MAX_EVENTS = 4096
@@ -14,29 +15,10 @@ MAX_SECTION_BYTES = 64 << 20
 
 _FILE_HEADER = struct.Struct("<8sQQQQQQ16x32s")  # Magic, own size, attr size, two sections, feature bits.
 _SECTION = struct.Struct("<QQ")
-_ATTRIBUTES = struct.Struct("<I4xQQQQQ24xQQ")
 _BUILD_ID_ENTRY = struct.Struct("<4xHHi20sB3x")  # Misc, entry size, pid, id, id size. The path follows.
 _PIPE_HEADER_BYTES = 16
 _MISC_HAS_BUILD_ID_SIZE = 1 << 15
-
-_VARIANTS = {
-    "pipe": ("was written in pipe mode", "Record to a file, with -o FILE"),
-    "directory": ("is in the directory format of `perf record --threads`", "Record without --threads"),
-    "compressed": ("is compressed", "Record without -z"),
-    "big-endian": ("is from a big-endian machine", "perflat reads little-endian x86-64 and AArch64 files"),
-    "version 1": ("has the old format PERFFILE", "Record it again with a newer perf"),
-    "hardware trace": ("holds a hardware trace (AUX area), such as Intel PT", "Record with -e cpu-clock"),
-    "counts": ("holds the counts of `perf stat record`, and no samples", "Use `perf record --latency`"),
-    "system-wide": (
-        "is a system-wide recording (-a or -C), and latency is defined for one program",
-        "Record with `perf record --switch-events -- COMMAND`, or with -p PID",
-    ),
-    "overwrite": ("was recorded with --overwrite, so it lacks its beginning", "Record without it"),
-    "lbr": ("has LBR call graphs", "Record with --call-graph dwarf, or with -g"),
-    "deferred": ("has deferred call graphs", "Record with --call-graph dwarf, or with fp but not defer"),
-    "group read": ("samples a group through its leader (:S)", "Record without that modifier"),
-    "untimed": ("lacks timestamps or thread ids", "Record with -T, and without --per-thread"),
-}
+_UPDATE_OF_NAME = 2
 
 
 class Feature(IntEnum):
@@ -53,36 +35,22 @@ class Feature(IntEnum):
     COMPRESSED = 27
 
 
-_UNSUPPORTED_FEATURES = {
-    Feature.DIRECTORY: "directory",
-    Feature.COMPRESSED: "compressed",
-    Feature.AUXTRACE: "hardware trace",
-    Feature.STAT: "counts",
-}
+class RecordType(IntEnum):
+    """The records that perf adds to the kernel's."""
+
+    ATTRIBUTES = 64
+    TRACING_DATA = 66
+    BUILD_ID = 67
+    AUXTRACE = 71
+    THREAD_MAP = 73
+    STAT = 76
+    EVENT_UPDATE = 78
+    FEATURE = 80
+    COMPRESSED = 81
+    COMPRESSED2 = 83
 
 
-class EventFlag(IntFlag):
-    FREQUENCY = 1 << 10
-    SAMPLE_ID_ALL = 1 << 18
-    CONTEXT_SWITCH = 1 << 26
-    WRITE_BACKWARD = 1 << 27
-    DEFER_CALLCHAIN = 1 << 38
-
-
-@dataclass(eq=False)
-class Event:
-    """The fields of a perf_event_attr that conversion needs."""
-
-    type: int
-    config: int
-    period_or_frequency: int
-    sample_type: int
-    read_format: int
-    flags: int
-    branch_sample_type: int
-    sample_regs_user: int
-    ids: list[int] = field(default_factory=list)
-    name: str = ""
+_REFUSED_FEATURES = {Feature.AUXTRACE: "hardware trace", Feature.STAT: "counts"}
 
 
 @dataclass
@@ -91,6 +59,9 @@ class Header:
     data_offset: int
     data_bytes: int
     is_whole: bool  # perf writes the data's size and the features last. Without them, the rest is empty.
+    is_piped: bool = False  # Then the description comes as records, for `read_description`.
+    is_compressed: bool = False
+    is_directory: bool = False
     build_ids: dict[bytes, bytes] = field(default_factory=dict)  # By path.
     host: str = ""
     kernel: str = ""
@@ -98,15 +69,6 @@ class Header:
     possible_cpus: int = 0
     online_cpus: int = 0
     perf_command: list[str] = field(default_factory=list)
-
-
-def unsupported(name: str, variant: str) -> PerflatError:
-    what, remedy = _VARIANTS[variant]
-    return PerflatError(f"{name} {what}, which perflat does not read. {remedy}.")
-
-
-def damaged(name: str, cause: str) -> PerflatError:
-    return PerflatError(f"{name} is a damaged perf.data file: {cause}. Record it again.")
 
 
 class _Fields:
@@ -128,40 +90,70 @@ class _Fields:
         return int.from_bytes(self.take(4), "little")
 
     def string(self) -> str:
-        return decode_name(self.take(self.number()).partition(b"\0")[0])
+        return _text(self.take(self.number()))
+
+
+def _text(padded: bytes) -> str:
+    return decode_name(padded.partition(b"\0")[0])
 
 
 def read_header(file: BinaryIO, name: str) -> Header:
-    start = file.read(_FILE_HEADER.size)
+    start, file_bytes = file.read(_FILE_HEADER.size), os.fstat(file.fileno()).st_size
     if variant := {b"2ELIFREP": "big-endian", b"PERFFILE": "version 1"}.get(start[:8]):
         raise unsupported(name, variant)
     if int.from_bytes(start[8:16], "little") == _PIPE_HEADER_BYTES:
-        raise unsupported(name, "pipe")
+        return Header([], _PIPE_HEADER_BYTES, file_bytes - _PIPE_HEADER_BYTES, is_whole=True, is_piped=True)
     try:
         _, _, event_bytes, events_offset, events_bytes, data_offset, data_bytes, bits = _FILE_HEADER.unpack(start)
         features = [bit for bit in range(8 * len(bits)) if bits[bit // 8] >> bit % 8 & 1]
-        for feature, variant in _UNSUPPORTED_FEATURES.items():
+        for feature, variant in _REFUSED_FEATURES.items():
             if feature in features:
                 raise unsupported(name, variant)
         events = _read_events(file, event_bytes, events_offset, events_bytes)
     except struct.error:
         raise damaged(name, "its list of events is cut off or malformed") from None
 
-    available_bytes = os.fstat(file.fileno()).st_size - data_offset
+    available_bytes = file_bytes - data_offset
     if available_bytes <= 0:
         raise damaged(name, "it ends before its first record")
-    if not 0 < data_bytes <= available_bytes:
-        return Header(events, data_offset, available_bytes, is_whole=False)
-    header = Header(events, data_offset, data_bytes, is_whole=True)
+    header = Header(events, data_offset, data_bytes, is_whole=0 < data_bytes <= available_bytes)
+    header.is_compressed, header.is_directory = Feature.COMPRESSED in features, Feature.DIRECTORY in features
+    if not header.is_whole:
+        header.data_bytes = available_bytes
+        return header
     for position, number in enumerate(features):
         if number not in list(Feature):
             continue
         try:
             place = _read_section(file, data_offset + data_bytes + position * _SECTION.size, _SECTION.size)
-            _read_feature(header, Feature(number), _Fields(_read_section(file, *_SECTION.unpack(place))))
+            _read_feature(header, number, _Fields(_read_section(file, *_SECTION.unpack(place))))
         except struct.error:
             header.is_whole = False
     return header
+
+
+def read_description(header: Header, record_type: int, record: bytes, name: str) -> None:
+    """Takes in one of the records that stand for the header in pipe mode."""
+    body = record[8:]
+    try:
+        match record_type:
+            case RecordType.ATTRIBUTES:
+                if len(header.events) == MAX_EVENTS:
+                    raise damaged(name, f"it has more than {MAX_EVENTS:,} events")
+                (attribute_bytes,) = struct.unpack_from("<I", body, 4)
+                header.events.append(Event.parse(body[:attribute_bytes], body[attribute_bytes:]))
+            case RecordType.FEATURE:
+                (number,) = struct.unpack_from("<Q", body)
+                _read_feature(header, number, _Fields(body[8:]))
+            case RecordType.BUILD_ID:
+                _read_feature(header, Feature.BUILD_ID, _Fields(record))
+            case RecordType.EVENT_UPDATE:
+                update, event_id = struct.unpack_from("<QQ", body)
+                for event in header.events if update == _UPDATE_OF_NAME else []:
+                    if event.ids[:1] == [event_id]:
+                        event.name = _text(body[16:]) or event.name
+    except struct.error:
+        header.is_whole = False
 
 
 def _read_section(file: BinaryIO, offset: int, size_bytes: int) -> bytes:
@@ -177,16 +169,15 @@ def _read_events(file: BinaryIO, event_bytes: int, offset: int, size_bytes: int)
     entries, events = _Fields(_read_section(file, offset, size_bytes)), []
     spare_id_bytes = MAX_SECTION_BYTES
     while entries:
-        attributes = entries.take(event_bytes - _SECTION.size).ljust(_ATTRIBUTES.size, b"\0")
+        attributes = entries.take(event_bytes - _SECTION.size)
         ids = _read_section(file, *_SECTION.unpack(entries.take(_SECTION.size)))
         if (spare_id_bytes := spare_id_bytes - len(ids)) < 0:
             raise struct.error
-        events.append(Event(*_ATTRIBUTES.unpack_from(attributes)))
-        events[-1].ids = [number for (number,) in struct.iter_unpack("<Q", ids)]
+        events.append(Event.parse(attributes, ids))
     return events
 
 
-def _read_feature(header: Header, feature: Feature, fields: _Fields) -> None:
+def _read_feature(header: Header, feature: int, fields: _Fields) -> None:
     match feature:
         case Feature.HOSTNAME:
             header.host = fields.string()
@@ -203,7 +194,7 @@ def _read_feature(header: Header, feature: Feature, fields: _Fields) -> None:
             for event in header.events[:count]:
                 fields.take(attribute_bytes)
                 id_count = fields.number()
-                event.name = fields.string()
+                event.name = fields.string() or event.name
                 fields.take(8 * id_count)
         case Feature.BUILD_ID:
             while fields:

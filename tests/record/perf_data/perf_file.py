@@ -7,8 +7,10 @@ import os
 import platform
 import struct
 
+import zstandard
+
 IP, TID, TIME, READ, CALLCHAIN, ID, CPU, PERIOD = (1 << bit for bit in (0, 1, 2, 4, 5, 6, 7, 8))
-REGS_USER, STACK_USER, IDENTIFIER = 1 << 12, 1 << 13, 1 << 16
+BRANCH_STACK, REGS_USER, STACK_USER, IDENTIFIER = 1 << 11, 1 << 12, 1 << 13, 1 << 16
 REGISTER_COUNT = 33
 USUAL_FIELDS = IP | TID | TIME | PERIOD
 FREQUENCY, SAMPLE_ID_ALL, CONTEXT_SWITCH = 1 << 10, 1 << 18, 1 << 26
@@ -24,6 +26,14 @@ def _padded(text):
 
 def _string(text):
     return struct.pack("<I", len(_padded(text))) + _padded(text)
+
+
+def _record(type, body, misc=0):
+    return struct.pack("<IHH", type, misc, 8 + len(body)) + body
+
+
+def words(*numbers):
+    return b"".join(struct.pack("<Q", number % 2**64) for number in numbers)
 
 
 class Event:
@@ -44,13 +54,14 @@ class Event:
 
 
 class PerfFile:
-    def __init__(self, *events, cpus=4, machine=None):
+    def __init__(self, *events, cpus=4, machine=None, host=None):
         self.events = events or [Event()]
         self.records = []
+        self.pid = MAIN  # Of the records added from now on.
         names = [event.attributes + struct.pack("<I", 0) + _string(event.name) for event in self.events]
         self.features = {
             2: b"",
-            3: _string(platform.node()),
+            3: _string(host or platform.node()),
             4: _string(platform.release()),
             6: _string(machine or platform.machine()),
             7: struct.pack("<II", cpus, cpus),
@@ -58,10 +69,15 @@ class PerfFile:
         }
 
     def add(self, type, body, misc=0):
-        self.records.append(struct.pack("<IHH", type, misc, 8 + len(body)) + body)
+        self.records.append(_record(type, body, misc))
 
     def _identity(self, event, time, tid, cpu):
-        values = {TID: MAIN | tid << 32, TIME: _EPOCH_NS + round(time * 1e6), ID: event + 1, CPU: cpu}
+        values = {
+            TID: self.pid % 2**32 | tid % 2**32 << 32,
+            TIME: _EPOCH_NS + round(time * 1e6),
+            ID: event + 1,
+            CPU: cpu,
+        }
         return b"".join(struct.pack("<Q", value) for bit, value in values.items() if self.events[event].fields & bit)
 
     def _identifier(self, event):
@@ -78,10 +94,10 @@ class PerfFile:
         self.add(9, body + stacks, 1 if in_kernel else 2)
 
     def name(self, time, name, tid=MAIN, is_exec=False):
-        self._sideband(3, struct.pack("<II", MAIN, tid) + _padded(name), time, tid, is_exec << 13)
+        self._sideband(3, struct.pack("<II", self.pid, tid) + _padded(name), time, tid, is_exec << 13)
 
     def _task(self, type, time, tid):
-        self._sideband(type, struct.pack("<IIIIQ", MAIN, MAIN, tid, MAIN, _EPOCH_NS + round(time * 1e6)), time)
+        self._sideband(type, struct.pack("<4IQ", self.pid, MAIN, tid, MAIN, _EPOCH_NS + round(time * 1e6)), time)
 
     def fork(self, time, tid):
         self._task(7, time, tid)
@@ -91,6 +107,11 @@ class PerfFile:
 
     def switch(self, time, tid=MAIN, out=False, cpu=0):
         self._sideband(14, b"", time, tid, out << 13, cpu)
+
+    def switch_cpu(self, time, old, new, cpu=0):
+        """As a system-wide recording has it, between two processes. 0 is the idle task."""
+        for self.pid, other in ((old, new), (new, old)):
+            self._sideband(15, struct.pack("<ii", other, other), time, self.pid, (self.pid == old) << 13, cpu)
 
     def lose(self, time, count):
         self._sideband(2, struct.pack("<QQ", 1, count), time)
@@ -111,6 +132,28 @@ class PerfFile:
         """A sample in the middle of each millisecond."""
         for time in range(start, end):
             self.sample(time + 0.5, tid, **fields)
+
+    def compress(self, type, slice_bytes=50):
+        """One zstd stream, cut anywhere. As in perf's files, its frame is never ended."""
+        compressor = zstandard.ZstdCompressor().compressobj()
+        data = b"".join(self.records)
+        packed = b"".join(
+            compressor.compress(data[start : start + 1001]) + compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+            for start in range(0, len(data), 1001)
+        )
+        self.records, self.features[27] = [], bytes(20)
+        for start in range(0, len(packed), slice_bytes):
+            piece = packed[start : start + slice_bytes]
+            self.add(type, piece if type == 81 else words(len(piece)) + piece + bytes(-len(piece) % 8))
+            self.add(68, b"")  # The end of a round.
+        return self
+
+    def to_piped_bytes(self):
+        events = [_record(64, event.attributes + words(number + 1)) for number, event in enumerate(self.events)]
+        features = [_record(80, words(bit) + section) for bit, section in self.features.items() if bit != 2]
+        tracing_data = _record(66, struct.pack("<I4x", 24)) + bytes(24)
+        build_ids = self.features[2] and struct.pack("<I", 67) + self.features[2][4:]
+        return b"".join([b"PERFILE2", words(16), *events, *features, tracing_data, build_ids, *self.records])
 
     def to_bytes(self):
         count, header_bytes = len(self.events), 104

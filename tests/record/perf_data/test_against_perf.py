@@ -109,21 +109,28 @@ def test_a_rebuilt_program_keeps_its_names_through_perfs_cache(perflat, program,
 
 
 @pytest.mark.parametrize(
-    ("flags", "words"),
-    [
-        (["-z"], "compressed"),
-        (["--threads"], "directory format"),
-        (["-e", "page-faults"], "no measure of time"),
-    ],
+    ("version", "flags"),
+    [("system", ["-z"]), ("newest", ["-z", *CALL_GRAPHS["dwarf"]]), ("newest", ["--threads", "-z"])],
 )
-def test_real_variants_are_refused_by_name(perflat, program, flags, words):
-    record(perflat.folder, "newest", flags, program)
-    assert words in perflat.refusal("report", "-i", "perf.data")
+def test_packed_files_match_perf(tmp_path, program, version, flags):
+    record(tmp_path, version, flags, program)
+    assert not any("damaged" in warning for warning in assert_matches_perf(tmp_path, WORK).warnings)
 
 
-def test_pipe_mode_is_refused_by_name(perflat):
-    (perflat.folder / "piped").write_bytes(perf(perflat.folder, "system", "record", "-o", "-", "true"))
-    assert "pipe mode" in perflat.refusal("report", "-i", "piped")
+@pytest.mark.parametrize("version", VERSIONS)
+def test_pipe_mode_matches_perf(tmp_path, program, version):
+    (tmp_path / "perf.data").write_bytes(perf(tmp_path, version, "record", "-o", "-", "--", program))
+    assert_same_cpu_shares(tmp_path, load_profile(tmp_path / "perf.data", "perf"), "comm", "dso")
+
+
+def assert_same_cpu_shares(folder, profile, *keys):
+    for key in keys:
+        ours, theirs = percentages(profile, key), report(folder, key, latency=False)
+        assert_same_rows({name: (cpu, cpu) for name, (_, cpu) in ours.items()}, theirs)
+
+
+def test_an_event_that_is_no_time_has_perfs_shares(tmp_path, program):
+    assert_same_cpu_shares(tmp_path, load_profile(record(tmp_path, "newest", ["-e", "page-faults"], program)), "dso")
 
 
 def test_every_command_reads_perf_data(perflat, program):

@@ -1,13 +1,9 @@
 """Hand-written perf.data files, whose right answers are exact."""
 
 import os
-import struct
-import subprocess
 
 import pytest
-from elftools.elf.elffile import ELFFile
 
-from perflat.analysis.query.rows import tabulate
 from perflat.errors import PerflatError
 from perflat.loading import load_profile
 from tests.record.perf_data.perf_file import (
@@ -25,18 +21,7 @@ from tests.record.perf_data.perf_file import (
     PerfFile,
     serial_then_parallel,
 )
-
-LOAD_ADDRESS = 0x7F0000000000
-
-
-def milliseconds(profile, key, column="latency_seconds"):
-    table = tabulate([profile], [key])
-    return {name: round(1000 * seconds, 6) for name, seconds in zip(table[key], table[column], strict=True) if seconds}
-
-
-def warning_about(profile, words):
-    (warning,) = [warning for warning in profile.warnings if words in warning]
-    return warning
+from tests.record.perf_data.reading import LOAD_ADDRESS, build_library, milliseconds, warning_about
 
 
 @pytest.mark.parametrize("model", ["perf", "wall"])
@@ -82,7 +67,7 @@ def test_both_sorts_of_core_count_and_other_events_do_not(tmp_path, id_field, du
         file.run(10 * event, 10 * event + 10, event=event)
     profile = load_profile(file.write(tmp_path), "perf")
     assert milliseconds(profile, "comm") == {"atom": 10, "core": 10}
-    assert "The samples of page-faults are left out" in warning_about(profile, "cpu_core")
+    assert "10 of other events, which --event shows: page-faults (10)" in warning_about(profile, "cpu_core")
 
 
 def test_a_file_without_switches_gives_cpu_time_and_the_flag(tmp_path):
@@ -135,24 +120,18 @@ def with_event(**fields):
 
 
 REFUSED = {
-    "pipe mode": b"PERFILE2\x10" + bytes(200),
     "big-endian": b"2ELIFREP" + bytes(200),
     "old format": b"PERFFILE" + bytes(200),
     "damaged": serial_then_parallel().to_bytes()[:150],
-    "another architecture .s390x": serial_then_parallel(machine="s390x").to_bytes(),
-    "is compressed": with_feature(27),
-    "compressed, which": with_record(83, bytes(16)),
-    "directory format": with_feature(24),
+    "data.0, data.1, ... are missing": with_feature(24),
+    "before its list of events": b"PERFILE2\x10" + bytes(200),
+    "AUX area": with_record(71, bytes(40)),
     "hardware trace": with_feature(18),
     "perf stat record": with_feature(19),
-    "system-wide": with_record(15, bytes(24)),
-    r"\(-a or -C\)": with_record(73, struct.pack("<Qq16x", 1, -1)),  # The list of threads says "any".
-    "cache-misses, which is no measure of time": with_event(name="cache-misses", type=0, config=3),
     "lacks timestamps": with_event(fields=USUAL_FIELDS & ~TIME),
     "through its leader": with_event(fields=USUAL_FIELDS | READ),
     "--overwrite": with_event(flags=USUAL_FLAGS | 1 << 27),
     "deferred": with_event(flags=USUAL_FLAGS | 1 << 38),
-    "LBR": with_event(branches=1 << 11),
 }
 
 
@@ -169,21 +148,11 @@ def test_a_file_without_samples_is_refused(perflat):
     assert "holds no samples" in perflat.refusal("report", "-i", file.write(perflat.folder))
 
 
-def build_library(path, function, build_id):
-    """Returns the function's offset. Every such library has it at the same place."""
-    command = ["cc", "-shared", "-xc", "-", "-o", path, f"-Wl,--build-id=0x{build_id.hex()}"]
-    subprocess.run(command, input=f"int {function}(void) {{ return 1; }}", text=True, check=True)
-    with open(path, "rb") as file:
-        elf = ELFFile(file)
-        (symbol,) = elf.get_section_by_name(".symtab").get_symbol_by_name(function)
-        return next(elf.address_offsets(symbol["st_value"]))
-
-
 @pytest.mark.parametrize("identity", ["mapping", "header", "inode"])
 def test_a_rebuilt_library_never_lends_its_names(tmp_path, monkeypatch, identity):
     monkeypatch.setenv("HOME", str(tmp_path))
     library, build_id = tmp_path / "libwork.so", b"\x01" * 16
-    offset = build_library(library, "old_name", build_id)
+    (offset,) = build_library(library, ["old_name"], build_id)
     file = PerfFile()
     file.name(0, "program", is_exec=True)
     file.map(0, library, LOAD_ADDRESS, 1 << 16, build_id * (identity == "mapping"), library.stat().st_ino)
@@ -194,7 +163,7 @@ def test_a_rebuilt_library_never_lends_its_names(tmp_path, monkeypatch, identity
     assert milliseconds(load_profile(path, "perf"), "symbol") == {"old_name": 10}
 
     original = library.read_bytes()
-    assert build_library(tmp_path / "new.so", "new_name", b"\x02" * 16) == offset
+    assert build_library(tmp_path / "new.so", ["new_name"], b"\x02" * 16) == [offset]
     library.write_bytes((tmp_path / "new.so").read_bytes())  # The inode stays the same.
     os.utime(path, (0, path.stat().st_mtime - 1))
     profile = load_profile(path, "perf")
@@ -219,3 +188,15 @@ def test_another_boots_kernel_gets_no_names(tmp_path):
     file.run(0, 10, ip=text_address + 0x1000, in_kernel=True)
     profile = load_profile(file.write(tmp_path), "perf")
     assert milliseconds(profile, "symbol") == {"[unknown kernel code]": 10}
+
+
+def test_another_machine_is_the_reason_for_missing_names(tmp_path):
+    file = PerfFile(host="build-7")
+    file.name(0, "program", is_exec=True)
+    file.map(0, "/opt/libwork.so", LOAD_ADDRESS, 1 << 16, b"\x03" * 20)
+    file.run(0, 10, ip=LOAD_ADDRESS)
+    file.run(10, 20, ip=0xFFFFFFFF81001000, in_kernel=True)
+    profile = load_profile(file.write(tmp_path))
+    assert "another machine (build-7" in warning_about(profile, "Kernel functions")
+    assert "perf archive" in warning_about(profile, "libwork.so")
+    assert not any("kptr_restrict" in warning or "deleted" in warning for warning in profile.warnings)

@@ -9,13 +9,15 @@ import pytest
 
 from perflat.errors import PerflatError
 from perflat.loading import load_profile
-from perflat.record.perf_data import conversion as perf_data
+from perflat.record.perf_data import replay
 from tests.harness import ROOT
 from tests.native.unwind.drivers import SANITIZE
 from tests.record.perf_data.perf_file import (
+    BRANCH_STACK,
     CALLCHAIN,
     CPU,
     IDENTIFIER,
+    MAIN,
     REGISTER_COUNT,
     REGS_USER,
     STACK_USER,
@@ -23,6 +25,7 @@ from tests.record.perf_data.perf_file import (
     Event,
     PerfFile,
     serial_then_parallel,
+    words,
 )
 
 ROUNDS = 60 * int(os.environ.get("PERFLAT_FUZZ_SCALE", "1"))
@@ -66,18 +69,17 @@ def sanitized_helper(tmp_path_factory):
 
 @pytest.fixture
 def under_sanitizers(sanitized_helper, monkeypatch):
-    monkeypatch.setattr(perf_data, "HELPER_PATH", sanitized_helper)
+    monkeypatch.setattr(replay, "HELPER_PATH", sanitized_helper)
     monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")  # The helper leaves its tables to the exit.
 
 
 def made_up_stacks(rng):
     """A call chain, registers and a copy of the stack, whose words point into the code or the stack."""
     stack = 0x7FFF0000
-    words = [rng.choice([CODE + rng.randrange(0x2000, 0x6000), stack + 8 * rng.randrange(16)]) for _ in range(16)]
-    registers = [words[0] if number in (8, 32) else stack for number in range(REGISTER_COUNT)]
-    chain = [-128, -4096, -512, *words[:3]]  # A kernel frame and user frames, each after its mark.
-    fields = [len(chain), *chain, 2, *registers, 8 * len(words), *words, 8 * len(words)]
-    return np.array(fields, "<i8").tobytes()
+    slots = [rng.choice([CODE + rng.randrange(0x2000, 0x6000), stack + 8 * rng.randrange(16)]) for _ in range(16)]
+    registers = [slots[0] if number in (8, 32) else stack for number in range(REGISTER_COUNT)]
+    chain = [-128, -4096, -512, *slots[:3]]  # A kernel frame and user frames, each after its mark.
+    return words(len(chain), *chain, 2, *registers, 8 * len(slots), *slots, 8 * len(slots))
 
 
 def switches_and_two_events():
@@ -101,12 +103,33 @@ def call_graphs():
     return file.to_bytes()
 
 
-def test_a_damaged_file_never_gives_a_traceback(tmp_path):
-    assert_survives_damage(switches_and_two_events(), tmp_path / "damaged")
+def piped_system_wide_lbr():
+    file = PerfFile(Event(fields=USUAL_FIELDS | CPU | CALLCHAIN | BRANCH_STACK, branches=1 << 11))
+    file.map(0, "/usr/bin/env", CODE, 0x10000, inode=os.stat("/usr/bin/env").st_ino)
+    for time in range(0, 60, 2):
+        file.switch_cpu(time, 0, MAIN)
+        file.sample(time + 0.5, ip=CODE, stacks=words(2, -512, CODE, 1, CODE + 0x2400 + time, CODE, 0))
+        file.switch_cpu(time + 1, MAIN, 0)
+        file.sample(time + 1.5, 0, in_kernel=True, stacks=words(0, 0))
+    return file.to_piped_bytes()
+
+
+def compressed():
+    file = PerfFile()
+    file.run(0, 2000)
+    return file.compress(83, 200).to_bytes()
+
+
+@pytest.mark.parametrize(
+    "make_file",
+    [switches_and_two_events, *(pytest.param(f, marks=pytest.mark.heavy) for f in (piped_system_wide_lbr, compressed))],
+)
+def test_a_damaged_file_never_gives_a_traceback(tmp_path, make_file):
+    assert_survives_damage(make_file(), tmp_path / "damaged")
 
 
 @pytest.mark.heavy
 @pytest.mark.usefixtures("under_sanitizers")
-@pytest.mark.parametrize("make_file", [switches_and_two_events, call_graphs])
+@pytest.mark.parametrize("make_file", [switches_and_two_events, call_graphs, piped_system_wide_lbr])
 def test_the_helper_survives_damage(tmp_path, make_file):
     assert_survives_damage(make_file(), tmp_path / "damaged")
