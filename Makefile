@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TOOLS := .cache
+# Short batches keep the order, in which tests/scheduling.py puts the exclusive tests last.
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxschedchunk=4
 
 .PHONY: demo test test-all lint format helper tools accuracy bench bench-features install-check clean
 
@@ -9,10 +11,10 @@ demo: helper
 	$(BIN)/perflat report --latency
 
 test: helper
-	$(BIN)/pytest -m "not heavy"
+	$(PYTEST) -m "not heavy" $(PYTEST_FLAGS)
 
 test-all: helper tools
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(PYTEST) $(PYTEST_FLAGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

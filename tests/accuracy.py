@@ -17,6 +17,11 @@ def errors_in_points(rows, truth, field="latency_seconds"):
     return {name: 100 * (seconds.get(name, 0.0) - expected) / total for name, expected in truth.items()}
 
 
+def assert_near_cpu_time(seconds, clocks, rel):
+    """`clocks` are as `stopwatch.burn` returns them. They differ only by stolen time, which is hard to place."""
+    assert (1 - rel) * min(clocks) <= seconds <= (1 + rel) * max(clocks)
+
+
 def assert_matches_stopwatch(perflat, truth, points=3):
     """Check the folder's recording, and both invariants with it."""
     errors = errors_in_points(perflat.json("report", "--children", "--sort", "function")["rows"], truth)

@@ -5,6 +5,8 @@ import pytest
 
 from tests.harness import ROOT, USERS, Perflat
 
+pytest_plugins = ["tests.scheduling"]
+
 
 def pytest_sessionstart():
     # Under PYTHONDONTWRITEBYTECODE, or as a user who may not write here, each command would compile what has changed.

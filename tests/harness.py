@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.fork_server import COMMANDS, ForkServer
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -22,6 +24,11 @@ _DROP_ROOT = [
     "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups",
     "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search",
 ]  # fmt: skip
+
+
+def heavy(values):
+    """Parameters that only `make test-all` runs."""
+    return [pytest.param(value, marks=pytest.mark.heavy) for value in values]
 
 
 def tool(relative_path):
@@ -64,8 +71,8 @@ class Perflat:
         if user == "ordinary" and os.geteuid() == 0:
             os.chown(folder, NOBODY, NOBODY)
             # access(2) ignores capabilities, and pytest makes these folders private.
-            for parent in list(folder.parents)[:2]:
-                if parent.name.startswith("pytest-"):
+            for parent in list(folder.parents)[:3]:
+                if parent.name.startswith(("pytest-", "popen-")):
                     parent.chmod(0o711)
             self.prefix = _DROP_ROOT
 

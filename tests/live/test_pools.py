@@ -7,10 +7,12 @@ import sys
 import pytest
 
 from tests.accuracy import assert_matches_stopwatch
-from tests.harness import WORKLOADS
+from tests.harness import WORKLOADS, heavy
 
 SCENES = WORKLOADS / "scenes.py"
 NUMPY_INFER = WORKLOADS / "numpy_infer.py"
+
+pytestmark = pytest.mark.exclusive
 
 
 def rows_by(perflat, keys, *flags):
@@ -41,6 +43,7 @@ def test_python_alternating_with_a_matmul(perflat_as_each_user):
     assert "preprocess (numpy_infer.py:20)" in " ".join(perflat.run("report", "--latency").stdout.split())
 
 
+@pytest.mark.heavy
 def test_the_same_with_a_pool_that_does_not_spin(perflat):
     truth = perflat.record_timed(sys.executable, NUMPY_INFER, "coarse", env={"OPENBLAS_THREAD_TIMEOUT": "4"})
     assert_matches_stopwatch(perflat, truth)
@@ -93,7 +96,7 @@ def test_a_matmul_beside_another_busy_program(perflat_as_each_user, two_cpus):
     assert any("other load" in finding for finding in perflat.json("report")["findings"])
 
 
-@pytest.mark.parametrize("mode", ["threads", "fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("mode", ["threads", "fork", *heavy(["spawn", "forkserver"])])
 def test_python_pools(perflat_as_each_user, mode):
     perflat = perflat_as_each_user
     truth = perflat.record_timed(sys.executable, WORKLOADS / "pools.py", mode)
@@ -112,7 +115,7 @@ def test_python_pools(perflat_as_each_user, mode):
         assert inherited < truth["get_ready"] + 0.2 * truth["crunch"]
 
 
-@pytest.mark.parametrize("mode", ["coarse", pytest.param("fine", marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("mode", ["coarse", *heavy(["fine"])])
 def test_polling_where_perf_events_are_denied(perflat_as_each_user, mode):
     perflat = perflat_as_each_user
     perflat.prefix = [*perflat.prefix, str(perflat.compile("deny_perf.c"))]

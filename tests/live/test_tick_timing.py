@@ -26,6 +26,8 @@ def test_one_thread_keeps_the_period(perflat):
     assert not stretch.any()
 
 
+@pytest.mark.heavy
+@pytest.mark.exclusive
 def test_the_period_varies_beside_a_pool_and_each_sample_says_how(perflat_as_each_user, two_cpus):
     perflat = perflat_as_each_user
     tids = json.loads(record_scene(perflat, "late_threads"))
@@ -53,5 +55,7 @@ def test_the_period_varies_where_ticks_in_the_kernel_are_dropped(perflat_as_each
     assert is_varied != recording.meta["kernel_samples"]
 
 
+@pytest.mark.heavy
+@pytest.mark.exclusive
 def test_the_poller_displaces_the_caller_and_not_its_worker(perflat_as_each_user, two_cpus):
     assert min(json.loads(record_scene(perflat_as_each_user, "opposite_cpus", "--backend", "poll"))) > 0.6

@@ -16,6 +16,7 @@ def inclusive(perflat, *flags):
     return inclusive_seconds(perflat.json("report", "--children", "--sort", "function", *flags)["rows"])
 
 
+@pytest.mark.exclusive
 def test_every_second_of_waits_has_its_stack(perflat_as_each_user):
     perflat = perflat_as_each_user
     truth = perflat.record_timed(sys.executable, WORKLOADS / "waits.py")
@@ -41,6 +42,7 @@ def test_each_wait_has_its_reason(perflat_as_each_user, backend):
     assert {name: longest[name] for name in expected} == expected
 
 
+@pytest.mark.exclusive
 @pytest.mark.parametrize("threads", [0, 1])
 def test_a_parked_thread_changes_nothing(perflat, threads):
     truth = perflat.record_timed(sys.executable, SCENES, "parked", threads)
@@ -50,6 +52,8 @@ def test_a_parked_thread_changes_nothing(perflat, threads):
     assert sum(row["latency_seconds"] for row in others) < 0.01 * sum(truth.values())
 
 
+@pytest.mark.heavy
+@pytest.mark.exclusive
 def test_brief_kernel_time_is_under_the_line_that_caused_it(perflat_as_each_user):
     perflat = perflat_as_each_user
     truth = perflat.record_timed(sys.executable, SCENES, "brief_system_calls", 10)
@@ -68,6 +72,7 @@ def test_thousands_of_threads_too_short_for_a_sample(perflat_as_each_user):
     assert sum(row["cpu_seconds"] for row in threads) > 0.9 * 2000 * 200e-6
 
 
+@pytest.mark.exclusive
 def test_a_parallel_build_shows_its_serial_link_step(perflat_as_each_user):
     perflat = perflat_as_each_user
     shutil.copy(perflat.compile("c_threads.c", output="compiler"), perflat.folder / "linker")

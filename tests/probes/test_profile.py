@@ -8,6 +8,8 @@ import textwrap
 
 from pytest import approx
 
+from tests.accuracy import assert_near_cpu_time
+from tests.harness import WORKLOADS
 from tests.marked import by
 
 
@@ -17,7 +19,7 @@ def run(perflat, source):
     temporary.mkdir(mode=0o777)
     temporary.chmod(0o777)
     argv = [*perflat.prefix, sys.executable, "-c", textwrap.dedent(source)]
-    environment = {**os.environ, "TMPDIR": str(temporary)}
+    environment = {**os.environ, "TMPDIR": str(temporary), "PYTHONPATH": str(WORKLOADS)}
     result = subprocess.run(argv, cwd=perflat.folder, env=environment, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
     assert list(temporary.iterdir()) == []
@@ -28,20 +30,18 @@ def test_a_block_is_profiled_and_nothing_else(perflat_as_each_user):
     found = run(
         perflat_as_each_user,
         """
-        import json, os, subprocess, sys, time, perflat
+        import json, os, subprocess, sys, time, perflat, stopwatch
 
         @perflat.region("decorated before")
         def burn():
-            end = time.thread_time() + 0.2
-            while time.thread_time() < end:
-                sum(range(2000))
+            return stopwatch.burn(0.2)
 
         burn()
         profile = perflat.profile()
         before = time.monotonic()
         with profile as prof:
             start = time.monotonic()
-            burn()
+            burned = burn()
             subprocess.run([sys.executable, "-c", "import perflat\\nwith perflat.record_function('child'): pass"])
             inside = time.monotonic() - start
         outside = time.monotonic() - before
@@ -55,13 +55,14 @@ def test_a_block_is_profiled_and_nothing_else(perflat_as_each_user):
             "clocks": [inside, prof.wall_seconds, outside],
             "calls": dict(zip(prof.regions.region, prof.regions.calls.tolist())),
             "burn": prof.report("function").set_index("function").cpu_seconds["burn"],
+            "burned": burned,
             "latency": prof.samples.latency_seconds.sum(),
         }))
         """,
     )
     assert found["clocks"] == sorted(found["clocks"])
     assert found["calls"] == {"decorated before": 1, "child": 1}
-    assert found["burn"] == approx(0.2, rel=0.5)
+    assert_near_cpu_time(found["burn"], found["burned"], rel=0.5)
     assert found["latency"] == approx(found["clocks"][1])
     assert "decorated before" in by(perflat_as_each_user.json("regions", "-i", "block.data")["rows"], "region")
 

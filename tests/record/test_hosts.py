@@ -43,6 +43,7 @@ def test_asking_for_the_perf_backend_where_it_is_denied(in_docker):
     assert [path.name for path in in_docker.folder.iterdir()] == ["deny_perf"]
 
 
+@pytest.mark.exclusive  # All of a user's recorders share one allowance.
 @pytest.mark.parametrize("locked_kib", [64, 0])
 def test_little_locked_memory_needs_no_flag(perflat_as_each_user, locked_kib):
     perflat = wrapped(perflat_as_each_user, "prlimit", f"--memlock={locked_kib << 10}")

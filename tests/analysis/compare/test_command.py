@@ -125,6 +125,8 @@ def record_planted(perflat, name, parse_seconds, calls):
     return perflat.record_timed(*command, flags=["-o", f"{name}.data"], env={"PYTHONPATH": str(WORKLOADS)})
 
 
+@pytest.mark.heavy
+@pytest.mark.exclusive
 def test_a_live_slowdown_of_20_percent_is_the_top_row_and_significant(perflat):
     before, after = (record_planted(perflat, *side, calls=1) for side in (("old", 1.0), ("new", 1.2)))
     top = perflat.json("diff", "old.data", "new.data", "--sort=function", "--region=step")["rows"][0]

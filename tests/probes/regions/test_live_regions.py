@@ -11,15 +11,13 @@ import pytest
 from pytest import approx
 
 from perflat import region
+from tests.accuracy import assert_near_cpu_time
 from tests.harness import ROOT, tool
 from tests.marked import by
 
 BURN = """
         import json, time, perflat
-        def burn(seconds):
-            end = time.thread_time() + seconds
-            while time.thread_time() < end:
-                sum(range(2000))
+        from stopwatch import burn
 """
 
 
@@ -134,14 +132,15 @@ def test_threads_processes_and_generators(perflat, record):
 
 
 def test_each_task_is_charged_its_own_steps(perflat, record):
-    record(
+    result = record(
         BURN
         + """
         import asyncio
+        burned = {}
         async def job(name, seconds, turn, next_turn):
             with perflat.region(name):
                 await turn.wait()
-                burn(seconds)
+                burned[name] = burn(seconds)
                 next_turn.set()
                 await done.wait()
 
@@ -157,11 +156,13 @@ def test_each_task_is_charged_its_own_steps(perflat, record):
             await asyncio.gather(job("light", 0.05, *turns[:2]), unmarked(), job("heavy", 0.2, *turns[1:]))
 
         asyncio.run(main())
+        print(json.dumps(burned))
     """
     )
     rows = regions(perflat)
     assert rows["light"]["total_seconds"] > 0.45
-    assert [rows[name]["cpu_seconds"] for name in ("light", "heavy")] == approx([0.05, 0.2], rel=0.5)
+    for name in ("light", "heavy"):
+        assert_near_cpu_time(rows[name]["cpu_seconds"], json.loads(result.stdout)[name], rel=0.5)
 
 
 def test_a_matmul_is_vector_work_and_python_is_not(perflat, record):

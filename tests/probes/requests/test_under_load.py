@@ -12,6 +12,8 @@ from tests.harness import ROOT, WORKLOADS
 SERVER = WORKLOADS / "pool_server.py"
 TOLERANCE_POINTS = 5
 
+pytestmark = pytest.mark.exclusive
+
 
 @contextlib.contextmanager
 def busy_process(cpu):

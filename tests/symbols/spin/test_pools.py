@@ -27,16 +27,20 @@ def worker_spin_share(perflat):
     return sum(row["cpu_seconds"] for row in spin) / sum(row["cpu_seconds"] for row in waiting)
 
 
+@pytest.mark.exclusive
 def test_a_worker_in_a_sched_yield_loop_is_spin(perflat_as_each_user):
     assert_matches_stopwatch(perflat_as_each_user, record_pool(perflat_as_each_user, "-DYIELD"))
     assert worker_spin_share(perflat_as_each_user) > 0.7
 
 
+@pytest.mark.exclusive
 def test_a_stripped_pool_with_inlined_work_matches_the_stopwatch(perflat):
     assert_matches_stopwatch(perflat, record_pool(perflat))
     assert worker_spin_share(perflat) > 0.7
 
 
+@pytest.mark.heavy
+@pytest.mark.exclusive
 @pytest.mark.parametrize("policy", ["active", "passive"])
 def test_a_stripped_libgomp_matches_the_stopwatch(perflat, policy):
     runtime = output("cc", "-print-file-name=libgomp.so.1").strip()
@@ -60,6 +64,7 @@ def test_a_stripped_libgomp_matches_the_stopwatch(perflat, policy):
         assert report["spin_seconds"] < 0.02 * report["cpu_seconds"]
 
 
+@pytest.mark.exclusive
 @pytest.mark.heavy
 def test_llvms_openmp_matches_the_stopwatch(perflat_as_each_user):
     truth = record_pool(perflat_as_each_user, "-fopenmp", env={"LD_PRELOAD": "libomp.so.5"})
@@ -98,6 +103,7 @@ def test_a_driver_that_spins_is_a_wait_under_the_python_caller(perflat):
     assert latency["wait"] > 0.8 * cpu["spin"]
 
 
+@pytest.mark.exclusive
 @pytest.mark.heavy
 @pytest.mark.parametrize("model", ["resnet18", "bert", "minilm", "tensorflow"])
 def test_real_models_match_the_stopwatch_with_their_workers_beneath_forward(perflat, model):
