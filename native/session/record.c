@@ -14,6 +14,7 @@
 #include "output/intern.h"
 #include "output/writer.h"
 #include "session/launch.h"
+#include "session/steal.h"
 #include "session/supervisor.h"
 #include "session/sweep.h"
 
@@ -32,6 +33,7 @@ static struct {
 static uint64_t number(const char *text) { return strtoull(text, NULL, 10); }
 
 static void flush(uint64_t end_ns) {
+    steal_note(end_ns);
     writer_flush();
     writer_write_meta("{\"start_ns\":%" PRIu64 ",\"end_ns\":%" PRIu64 ",\"lost_samples\":%" PRIu64
                       ",\"lost_switches\":%" PRIu64 ",\"scans\":%" PRIu64 ",\"scan_reads\":%" PRIu64

@@ -111,6 +111,8 @@ SWITCHES = table("SWCH", time_ns="<u8", tid="<u4", cpu="<u2", event="u1", spare=
 DISPLACEMENTS = table("DISP", time_ns="<u8", tid="<u4", duration_ns="<u4")
 # A thread's totals from /proc/PID/task/TID/schedstat.
 SCHEDSTATS = table("SCHD", time_ns="<u8", run_ns="<u8", queued_ns="<u8", tid="<u4")
+# For how much of a stretch a hypervisor kept a CPU from running, by /proc/stat. A CPU that lost none has no row.
+STEALS = table("STEA", start_ns="<u8", end_ns="<u8", stolen_ns="<u8", cpu="<u2")
 
 
 class WakeContext(IntEnum):
