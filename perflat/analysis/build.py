@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from perflat.analysis.advice.caveats import caveats
-from perflat.analysis.advice.shortage import find_shortage
 from perflat.analysis.core.probe_records import ProbeRecords
-from perflat.analysis.core.profile import FrameType, Profile, Samples, State
+from perflat.analysis.core.profile import FrameType, Profile, Samples
 from perflat.analysis.dependencies.callers import attach_to_callers, attach_to_native_calls
 from perflat.analysis.dependencies.native_teams import attach_to_main_threads
 from perflat.analysis.ingest.observed import Observed
@@ -46,12 +45,8 @@ def build_profile(
     step_done()
     charges = weigh_as_perf(observed, spin, timeline) if model == "perf" else weigh(observed, timeline)
     step_done()
-    warnings = [*recording.warnings, *caveats(observed, charges)]
-    if shortage := find_shortage(recording.meta, observed.window, timeline):
-        warnings.append(shortage.warning())
     tree = observed.stacks.finish(timeline.stack, charges.stack)
-    on_cpu_ns = (timeline.end_ns - timeline.start_ns)[timeline.state <= State.SPINNING].sum()
-    samples, has_switches = observed.samples, Capability.SWITCHES in observed.capabilities
+    samples = observed.samples
     profile = Profile(
         recording=recording,
         capabilities=observed.capabilities,
@@ -65,15 +60,17 @@ def build_profile(
         thread_titles=[],
         timeline=timeline,
         charges=charges,
-        samples=Samples(samples.time_ns, samples.source, samples.flags, samples.delay_us, samples.location),
+        samples=Samples(
+            samples.thread, samples.time_ns, samples.source, samples.flags, samples.delay_us, samples.location
+        ),
         instructions=recording.table(tables.LOCATIONS)["instruction"],
         mapped_files=read_mapped_files(recording),
         interpreters=read_interpreters(recording),
         probes=ProbeRecords(recording),
         sample_count=observed.count_of(*([Source.TIMER, Source.MISSED] if has_addresses else [Source.POLLED])),
-        overhead_seconds=0.0 if not has_switches else max(round(on_cpu_ns / 1e9 - timeline.cpu_seconds.sum(), 9), 0.0),
         model=model,
-        warnings=warnings,
+        notes=list(recording.warnings),
+        find_caveats=caveats,
     )
     profile.thread_titles = _thread_titles(profile)
     step_done()

@@ -14,7 +14,6 @@ import pandas as pd
 
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.query import operators, regions
-from perflat.analysis.query.filters import only
 from perflat.analysis.query.keys import charge_labels, checked_keys
 from perflat.analysis.query.rows import tabulate
 from perflat.api.averages import Averages, key_averages
@@ -168,10 +167,10 @@ class Recorded:
             add_source_lines(profile)
         if "op" in keys:
             profile = operators.cut_at_operators(profile)
-        if "region" in keys or region is not None:
+        if "region" in keys and region is None:
             profile = regions.cut_at_regions(profile)
         if region is not None:
-            profile = only(profile, regions.in_region(profile, region, warmup))
+            profile = regions.narrow_to_region(profile, region, warmup)
         return tabulate(profile, keys, children)
 
     def key_averages(self, group_by_input_shape: bool = False) -> Averages:

@@ -152,18 +152,17 @@ def _files_of(side: Sequence[str]) -> list[str]:
 
 def _run_of(profile: Profile, keys: Sequence[str], region: str | None, warmup: int) -> Run:
     from perflat.analysis.compare.diff import Run
-    from perflat.analysis.query.filters import only
     from perflat.analysis.query.operators import cut_at_operators
-    from perflat.analysis.query.regions import cut_at_regions, in_region, region_calls
+    from perflat.analysis.query.regions import cut_at_regions, narrow_to_region, region_calls
 
     if "op" in keys:
         profile = cut_at_operators(profile)
-    if region is not None or "region" in keys:
+    if region is None and "region" in keys:
         profile = cut_at_regions(profile)
     if region is None:
         runs = profile.recording.meta.get("runs")  # Set by `perflat bench --profile`.
         return Run(profile, runs if isinstance(runs, int) and runs > 0 else 1)
     try:
-        return Run(only(profile, in_region(profile, region, warmup)), region_calls(profile, region, warmup))
+        return Run(narrow_to_region(profile, region, warmup), region_calls(profile, region, warmup))
     except PerflatError as error:
         raise PerflatError(f"{profile.recording.name}: {error}", error.exit_status) from None

@@ -133,7 +133,8 @@ def _filters(flags: dict[str, Any]) -> dict[str, Collection[str | int]]:
 
 def _narrowed(profile: Profile, flags: dict[str, Any], keys: Collection[str]) -> tuple[Profile, str]:
     """The part of the profile that becomes the report's 100%, and that in words."""
-    from perflat.analysis.query.filters import during, only
+    from perflat.analysis.query.filters import during
+    from perflat.analysis.query.regions import cut_at_regions, narrow_to_region
 
     scopes = []
     request_flags = {
@@ -157,12 +158,10 @@ def _narrowed(profile: Profile, flags: dict[str, Any], keys: Collection[str]) ->
         from perflat.analysis.query.operators import cut_at_operators
 
         profile = cut_at_operators(profile)
-    if flags["region"] is not None or "region" in keys:
-        from perflat.analysis.query.regions import cut_at_regions, in_region
-
+    if flags["region"] is None and "region" in keys:
         profile = cut_at_regions(profile)
     if flags["region"] is not None:
-        profile = only(profile, in_region(profile, flags["region"], flags["warmup"]))
+        profile = narrow_to_region(profile, flags["region"], flags["warmup"])
         scopes.append(
             f"region {flags['region']}" + (f" after its first {flags['warmup']} calls" if flags["warmup"] else "")
         )

@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from perflat.analysis.advice.findings import findings, margin_points
+from perflat.analysis.advice.findings import findings
+from perflat.analysis.advice.margin import margin_points
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.filters import having
 from perflat.analysis.query.rows import Totals, totals_of
@@ -18,14 +19,7 @@ class Selection:
     margin_points: float
     scope: str  # What it was narrowed to, in words, or nothing.
     is_filtered: bool
-
-    @property
-    def warnings(self) -> list[str]:
-        if len(self.profiles) == 1:
-            return self.profiles[0].warnings
-        return [
-            f"Rank {profile.recording.meta['rank']}: {text}" for profile in self.profiles for text in profile.warnings
-        ]
+    warnings: list[str]
 
     def findings(self) -> list[str]:
         """They speak of one program's wall clock, so a filtered or a perf-weighted report has none."""
@@ -58,8 +52,13 @@ def select(
 ) -> Selection:
     """`scope` says how the profiles were narrowed. `filters` gives the wanted values of some sort keys."""
     totals = totals_of(profiles)
-    wall_seconds = totals.latency_seconds if scope else sum(profile.wall_seconds for profile in profiles)
+    wall_seconds = sum(profile.wall_seconds for profile in profiles)
     margin = max(map(margin_points, profiles))
+    warnings = [
+        f"Rank {profile.recording.meta['rank']}: {text}" if len(profiles) > 1 else text
+        for profile in profiles
+        for text in profile.warnings
+    ]
     for key, wanted in (filters or {}).items():
         profiles = [having(profile, key, wanted) for profile in profiles]
-    return Selection(list(profiles), totals, wall_seconds, margin, scope, bool(filters))
+    return Selection(list(profiles), totals, wall_seconds, margin, scope, bool(filters), warnings)

@@ -1,60 +1,107 @@
-"""What a recording could not see, or what bent it, in words for the report's header."""
+"""What a recording could not see, or what bent it, in words for the report's header.
+
+People skip warnings that are always there. So each is weighed within the profile at hand, is given only where rows
+are likely off by more than the margin of error, and says what to do.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from perflat.analysis.core.profile import Charges, Kind
-from perflat.analysis.ingest.observed import Observed
-from perflat.recording import tables
-from perflat.recording.tables import InterpreterStatus, SampleFlag, Source
+from perflat.analysis.advice.late_reads import largest_excess
+from perflat.analysis.advice.margin import SMALLEST_NOTABLE_SHARE, notable_share
+from perflat.analysis.advice.shortage import find_shortage
+from perflat.analysis.core.columns import Mask
+from perflat.analysis.core.intervals import without_overlap
+from perflat.analysis.core.profile import Kind, Profile, State
+from perflat.recording.capabilities import Capability
+from perflat.recording.tables import InterpreterStatus
 
-_NOTABLE_SHARE = 0.05
-_NOTABLE_LATE_SHARE = 0.02
+_LEAST_UNKNOWN_SHARE = 0.05  # It has a row of its own, so less misleads nobody.
 
 
-def caveats(observed: Observed, charges: Charges) -> list[str]:
-    meta = observed.recording.meta
-    found = [*_interpreters(observed), *_late_reads(observed)]
-    if meta.get("backend") == "poll":
+def caveats(profile: Profile) -> list[str]:
+    found = [*dict.fromkeys(_interpreters(profile)), *_late_reads(profile)]
+    if Capability.INSTRUCTION_ADDRESSES not in profile.capabilities:
         found.append(
             "The poll backend sees no native functions, kernel time or very short processes. Code that runs "
             "without the GIL counts as native, and spin is an estimate. `perflat doctor` says how to get the "
             "full backend."
         )
-    if meta.get("lost_samples") or meta.get("lost_switches"):
+    if not profile.recording.meta.get("complete") and profile.end_ns == profile.whole.end_ns:
         found.append(
-            f"The kernel dropped {meta.get('lost_samples', 0)} samples and {meta.get('lost_switches', 0)} switch "
-            "records, so those moments are estimated. Raise `ulimit -l`, or lower the rate with -F."
+            "The recording was interrupted, so it lacks the end of the run. "
+            "To end one early, press Ctrl-C or give --duration."
         )
-    if not meta.get("complete"):
-        found.append("The recording was interrupted, so it lacks the end of the run.")
-    unknown = charges.latency_seconds[charges.kind == Kind.UNKNOWN].sum()
-    if unknown > _NOTABLE_SHARE * charges.latency_seconds.sum():
-        found.append(
-            f"{unknown / charges.latency_seconds.sum():.0%} of the wall clock has no sample of its own, as in "
-            "threads that live for less than a period. It is counted as kind `unknown`. A higher -F may show more."
-        )
+    found += _unobserved(profile)
+    if shortage := find_shortage(profile):
+        found.append(shortage.warning())
     return found
 
 
-def _interpreters(observed: Observed) -> list[str]:
-    found = []
-    for _, _, version, status in observed.recording.table(tables.INTERPRETERS).tolist():
+def _share(profile: Profile, rows: Mask) -> float:
+    seconds = profile.charges.latency_seconds
+    return float(seconds[rows].sum() / max(seconds.sum(), 1e-12))
+
+
+def _interpreters(profile: Profile) -> Iterator[str]:
+    for pid, version, status in profile.interpreters:
+        if status == InterpreterStatus.READABLE:
+            continue
+        if _share(profile, _descends_from(profile, pid)[profile.charges.thread]) <= SMALLEST_NOTABLE_SHARE:
+            continue
         if status == InterpreterStatus.UNKNOWN_VERSION:
             name = f"Python {version >> 24}.{version >> 16 & 255}" if version else "Python"
-            found.append(
+            yield (
                 f"This version or build of {name} is unknown to perflat, so it shows native frames only. "
                 "CPython 3.9 to 3.15 give Python frames."
             )
         elif status == InterpreterStatus.MEMORY_DENIED:
-            found.append(
-                "A Python process's memory could not be read, so it shows native frames only. Run `perflat doctor`."
-            )
-    return list(dict.fromkeys(found))
+            yield "A Python process's memory could not be read, so it shows native frames only. Run `perflat doctor`."
 
 
-def _late_reads(observed: Observed) -> list[str]:
-    flags = observed.samples.flags[observed.samples.source == Source.TIMER]
-    late = np.count_nonzero(flags & SampleFlag.LATE)
-    if late <= max(_NOTABLE_LATE_SHARE * len(flags), 5):
-        return []
-    return [f"{late / len(flags):.0%} of the Python stacks were read late, and may be those of a moment later."]
+def _descends_from(profile: Profile, pid: int) -> Mask:
+    """Per thread. A forked child has its parent's interpreter."""
+    found: Mask = profile.threads.pid == pid
+    for thread, creator in enumerate(profile.threads.creator.tolist()):
+        found[thread] |= creator >= 0 and found[creator]
+    return found
+
+
+def _late_reads(profile: Profile) -> Iterator[str]:
+    if excess := largest_excess(profile, notable_share(profile)):
+        yield (
+            f"Python stacks were read late, so {excess.line} may have about {100 * excess.share:.0f} points too many. "
+            "They belong to lines that ran just before. Leave a CPU free for perflat, or record as root."
+        )
+
+
+def _unobserved(profile: Profile) -> Iterator[str]:
+    least_share, lost_share = notable_share(profile), _lost_share(profile)
+    if lost_share > least_share:
+        yield (
+            f"The kernel dropped records, so {lost_share:.0%} of the wall clock is estimated. "
+            "Raise `ulimit -l`, or lower the rate with -F."
+        )
+    unknown_share = _share(profile, profile.charges.kind == Kind.UNKNOWN)
+    if unknown_share - lost_share > max(least_share, _LEAST_UNKNOWN_SHARE):
+        yield (
+            f"{unknown_share:.0%} of the wall clock has no sample of its own, as in threads that live for less than "
+            "a period. It is counted as kind `unknown`. A higher -F may show more."
+        )
+
+
+def _lost_share(profile: Profile) -> float:
+    """A lost sample has no time. As many may be this profile's as it lacks for its CPU time."""
+    meta, charges = profile.recording.meta, profile.charges
+    on_cpu, share = charges.cpu_seconds > 0, 0.0
+    if lost_count := meta.get("lost_samples"):
+        due_count = max(float(profile.timeline.cpu_seconds.sum()) * 1e9 / profile.period_ns, 1)
+        share += np.clip(due_count - profile.sample_count, 0, lost_count) / due_count * _share(profile, on_cpu)
+    if meta.get("lost_switches"):
+        # While any thread's state is unknown, so is the number of CPUs that share the time.
+        timeline = profile.timeline
+        gaps = timeline.take((timeline.kind == Kind.UNKNOWN) & (timeline.state == State.BLOCKED))
+        _, start_ns, end_ns = without_overlap(gaps.start_ns, gaps.end_ns)
+        share += float((end_ns - start_ns).sum()) / max(profile.wall_seconds * 1e9, 1)
+    return min(share, 1)

@@ -6,7 +6,6 @@ import numpy as np
 
 from perflat.analysis.advice.shortage import find_shortage
 from perflat.analysis.core.columns import Mask, sum_by
-from perflat.analysis.core.intervals import Window
 from perflat.analysis.core.profile import FrameType, Kind, Profile
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.query.stack_keys import frame_lines, own_nodes, python_nodes
@@ -36,17 +35,6 @@ def findings(profile: Profile) -> list[str]:
     found = [*reader.serial_work(), *reader.waits(), *reader.lack_of_cpus(), *reader.wasted_threads()]
     ranked = sorted((finding for finding in found if finding[0] >= _WORTH_SAYING), key=lambda finding: -finding[0])
     return [text for _, text in ranked[:MOST_FINDINGS]]
-
-
-def margin_points(profile: Profile) -> float:
-    """The most that sampling is likely (95%) to have moved any row's share of the wall clock.
-
-    Samples taken at the same time on several CPUs tell of one instant, so they count as one.
-    """
-    charges = profile.charges
-    total_seconds, period_seconds = charges.latency_seconds.sum(), profile.period_ns / 1e9
-    instants = max(charges.latency_seconds[charges.cpu_seconds > 0].sum() / period_seconds, 1)
-    return min(float(98 * np.sqrt(instants) * period_seconds / total_seconds), 100) if total_seconds > 0 else 100
 
 
 class _Reader:
@@ -112,17 +100,17 @@ class _Reader:
 
     def lack_of_cpus(self) -> Iterator[Finding]:
         profile, held_up = self._profile, self._charges.kind == Kind.RUNNABLE
-        shortage = find_shortage(profile.recording.meta, Window(profile.start_ns, profile.end_ns), profile.timeline)
+        shortage = find_shortage(profile)
         if shortage is None:
             return
-        text = f"Threads were ready but lacked a CPU for {shortage.share:.0%} of the time, because {shortage.cause}."
+        text = f"Threads lacked a CPU, which cost {shortage.share:.0%} of the wall clock, because {shortage.cause}."
         if (share := self._share(held_up)) >= 0.01:
             text += f" No work was done for {share:.0%} of the wall clock (runnable).{self._where(held_up)}"
         yield max(shortage.share, _WORTH_SAYING) + share, text
 
     def wasted_threads(self) -> Iterator[Finding]:
         profile, timeline = self._profile, self._profile.timeline
-        wall_ns = max(profile.end_ns - profile.start_ns, 1)
+        wall_ns = max(profile.wall_seconds * 1e9, 1)
         gil_share = float((timeline.end_ns - timeline.start_ns)[timeline.kind == Kind.GIL].sum() / wall_ns)
         yield (
             min(gil_share, 1) / 2,

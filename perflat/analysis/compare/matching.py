@@ -63,7 +63,7 @@ def match_ids(profile: Profile, model: Profile, key: str) -> dict[int, int]:
 def _lacks_qualified_names(profile: Profile) -> bool:
     return any(
         status == InterpreterStatus.READABLE and version < _FIRST_WITH_QUALIFIED_NAMES
-        for version, status in profile.interpreters
+        for _, version, status in profile.interpreters
     )
 
 

@@ -1,7 +1,9 @@
 """The one model that every report, page and export reads."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from perflat.analysis.core.columns import Columns, Floats, Ints, Mask
@@ -64,6 +66,7 @@ class Threads(Columns):
 class Samples(Columns):
     """Each reading of a stack, in the recording's order."""
 
+    thread: Ints  # A row of Threads, or -1.
     time_ns: Ints
     source: Ints  # Source.
     flags: Ints  # SampleFlag.
@@ -130,8 +133,17 @@ class MappedFile(NamedTuple):
 
 
 class Interpreter(NamedTuple):
+    pid: int
     version: int  # PY_VERSION_HEX, or 0.
     status: int  # InterpreterStatus.
+
+
+class Scope(NamedTuple):
+    """Says that a profile was narrowed to a part of the run."""
+
+    whole: "Profile"
+    wall_seconds: float
+    of_requests: bool = False  # Their latencies overlap, where others share the wall clock.
 
 
 @dataclass
@@ -154,14 +166,31 @@ class Profile:
     interpreters: list[Interpreter]
     probes: ProbeRecords
     sample_count: int
-    overhead_seconds: float
     model: str  # "wall" or "perf".
-    warnings: list[str]
+    notes: list[str]  # The warnings that hold for every part of the run.
+    find_caveats: Callable[["Profile"], list[str]]  # Gives the others. It is of a later stage.
+    scope: Scope | None = None
     source_lines: list[str] = field(default_factory=list)  # Per location, where they were asked for.
 
     @property
+    def whole(self) -> "Profile":
+        return self.scope.whole if self.scope else self
+
+    @property
     def wall_seconds(self) -> float:
-        return (self.end_ns - self.start_ns) / 1e9
+        return self.scope.wall_seconds if self.scope else (self.end_ns - self.start_ns) / 1e9
+
+    @property
+    def overhead_seconds(self) -> float:
+        if Capability.SWITCHES not in self.capabilities:
+            return 0.0
+        timeline = self.timeline
+        on_cpu_ns = (timeline.end_ns - timeline.start_ns)[timeline.state <= State.SPINNING].sum()
+        return max(round(float(on_cpu_ns / 1e9 - timeline.cpu_seconds.sum()), 9), 0.0)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return [*self.notes, *self.find_caveats(self)]
 
     @property
     def backend(self) -> str:

@@ -13,4 +13,4 @@ def read_mapped_files(recording: Recording) -> list[MappedFile]:
 
 
 def read_interpreters(recording: Recording) -> list[Interpreter]:
-    return [Interpreter(*row) for row in recording.table(INTERPRETERS)[["version", "status"]].tolist()]
+    return [Interpreter(*row) for row in recording.table(INTERPRETERS)[["pid", "version", "status"]].tolist()]

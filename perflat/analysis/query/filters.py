@@ -1,4 +1,4 @@
-"""Narrows a profile. Weights stay as they are: a filter only leaves charges out."""
+"""Filters, which only leave charges out, and the ranges of `--time`."""
 
 import re
 from collections.abc import Collection
@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from perflat.analysis.core.columns import Mask
-from perflat.analysis.core.cutting import Rows, pieces_of
-from perflat.analysis.core.intervals import Window, overlaps, without_overlap
+from perflat.analysis.core.intervals import Window, without_overlap
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.keys import charge_labels
+from perflat.analysis.query.narrowing import narrow_to_times
 from perflat.errors import PerflatError
 
 _NUMBER = r"\d+(?:\.\d*)?|\.\d+"
@@ -34,14 +34,10 @@ def during(profile: Profile, ranges: str) -> Profile:
     bounds = np.array(_time_ranges(ranges, profile), np.int64)
     _, starts, ends = without_overlap(*Window(profile.start_ns, profile.end_ns).clip(bounds).T)
     if not len(starts):
-        raise PerflatError(f"--time {ranges} is outside the recording, which is {profile.wall_seconds:.3f} s long.", 2)
-
-    def clipped(table: Rows) -> Rows:
-        rows, _, start_ns, end_ns = overlaps(table.start_ns, table.end_ns, starts, ends)
-        return pieces_of(table, rows, start_ns, end_ns)
-
-    charges, timeline = clipped(profile.charges), clipped(profile.timeline)
-    return replace(profile, charges=charges, timeline=timeline, start_ns=int(starts[0]), end_ns=int(ends[-1]))
+        raise PerflatError(
+            f"--time {ranges} is outside the recording, which is {profile.whole.wall_seconds:.3f} s long.", 2
+        )
+    return narrow_to_times(profile, starts, ends)
 
 
 def _time_ranges(text: str, profile: Profile) -> list[tuple[int, int]]:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from perflat.analysis.core.columns import Columns, Floats, Ints, Mask, lookup, ratio, sum_by
-from perflat.analysis.core.intervals import Window, expand
-from perflat.analysis.core.profile import Charges, Profile, State
+from perflat.analysis.core.cutting import pieces_of
+from perflat.analysis.core.intervals import Window, expand, without_overlap
+from perflat.analysis.core.profile import Charges, Profile, Spans, State
+from perflat.analysis.query.narrowing import narrowed
 from perflat.analysis.requests.intervals import ThreadIntervals
 from perflat.analysis.requests.paths import read_paths
 from perflat.analysis.requests.pieces import Part, cut_legs
@@ -110,9 +112,21 @@ def narrow_to_requests(
 ) -> Profile:
     """A profile whose charges are these requests' critical paths. They add up to the requests' latency."""
     followed = RequestProfile(profile)
-    shares = followed.shares(followed.select(name, request_id, tail))
-    warnings = [*profile.warnings, *followed.paths.warnings]
-    return replace(followed.profile, charges=_charges(followed, shares), warnings=warnings)
+    rows = followed.select(name, request_id, tail)
+    part = narrowed(followed.profile, _charges(followed, followed.shares(rows)), _spans(followed, rows), True)
+    return replace(part, notes=[*profile.notes, *followed.paths.warnings])
+
+
+def _spans(followed: RequestProfile, rows: Ints) -> Spans:
+    """What threads did on these requests' critical paths. A moment that several share counts once."""
+    pieces, spans = followed.pieces.take(followed.pieces_of(rows)), followed.profile.timeline
+    pieces = pieces.take(pieces.span >= 0)
+    start_ns = np.maximum(pieces.start_ns, spans.start_ns[pieces.span])
+    end_ns = np.minimum(pieces.end_ns, spans.end_ns[pieces.span])
+    start, end = (followed.window.key(spans.thread[pieces.span], edge) for edge in (start_ns, end_ns))
+    kept, kept_start, kept_end = without_overlap(start, end)
+    offset = (start_ns - start)[kept]
+    return pieces_of(spans, pieces.span[kept], kept_start + offset, kept_end + offset)
 
 
 def _charges(followed: RequestProfile, shares: Shares) -> Charges:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from perflat.analysis.advice.findings import findings, margin_points
+from perflat.analysis.advice.findings import findings
+from perflat.analysis.advice.margin import margin_points
 from perflat.analysis.core.columns import ratio, sum_by
 from perflat.analysis.core.profile import Kind, Profile
 from perflat.report.page.calls import call_tables

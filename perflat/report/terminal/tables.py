@@ -59,10 +59,11 @@ def print_header(console: Console, selection: Selection) -> None:
         times["Overhead"] = summary["overhead_seconds"]
     print_text(console, "   ".join(f"{name} {format_duration(seconds)}" for name, seconds in times.items()))
     lost = summary["lost_samples"] + summary["lost_switches"]
+    where = " in the whole run" if lost and selection.scope else ""  # A lost sample has no time.
     print_text(
         console,
         f"{summary['samples']:,} samples at {1e9 / first.period_ns:.0f} Hz ({summary['backend']} backend), margin of "
-        f"error {selection.margin_points:.1f} points, {lost:,} lost",
+        f"error {selection.margin_points:.1f} points, {lost:,} lost{where}",
         "dim",
     )
     if first.model == "perf":

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from perflat.analysis.query.filters import during, only
-from perflat.analysis.query.regions import OUTSIDE, cut_at_regions, in_region, region_table
+from perflat.analysis.query.filters import during
+from perflat.analysis.query.regions import OUTSIDE, cut_at_regions, narrow_to_region, region_table
 from perflat.analysis.query.rows import tabulate
 from perflat.errors import PerflatError
 from perflat.recording.events import Event, OperatorKind
@@ -183,7 +183,7 @@ def steps():
 
 def test_warmup_leaves_out_the_first_calls_with_all_inside_them():
     profile = steps().profile()
-    assert latency_ms(only(profile, in_region(profile, "step", 1)), "function") == approx({"infer": 20})
+    assert latency_ms(narrow_to_region(profile, "step", 1), "function") == approx({"infer": 20})
     assert {name: row["calls"] for name, row in table(steps(), "step", 2).items()} == {"step": 1, "layer": 1}
     assert table(steps(), None, 1)["step"]["max_seconds"] == approx(0.01)
 
@@ -203,7 +203,7 @@ def test_a_narrowed_profile_has_only_its_part_of_the_calls():
 )
 def test_a_filter_that_leaves_nothing_says_why(run, name, warmup, message):
     with pytest.raises(PerflatError, match=message):
-        in_region(run.profile(), name, warmup)
+        narrow_to_region(run.profile(), name, warmup)
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)

@@ -200,7 +200,7 @@ def test_the_count_recovers_after_lost_switch_records():
     run.run(101, 80, 90, ["other"], cpu=1)
     profile = run.profile()
     assert milliseconds(profile, "parallelism") == exactly({"1": 80, "2": 20})
-    assert any("9 switch" in warning for warning in profile.warnings)
+    assert any("dropped records, so 70%" in warning for warning in profile.warnings)
 
 
 def test_a_reused_thread_id_is_two_threads():
