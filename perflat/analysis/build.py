@@ -14,6 +14,7 @@ from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.ingest.programs import read_interpreters, read_mapped_files
 from perflat.analysis.spin.verdict import SpinVerdict
 from perflat.analysis.timeline.assembly import build_timeline
+from perflat.analysis.weights.overhead import without_adapters
 from perflat.analysis.weights.perf_rule import weigh_as_perf
 from perflat.analysis.weights.wall_clock import weigh
 from perflat.recording import tables
@@ -44,6 +45,7 @@ def build_profile(
         attach_to_native_calls(observed, timeline)
     step_done()
     charges = weigh_as_perf(observed, spin, timeline) if model == "perf" else weigh(observed, timeline)
+    charges = without_adapters(observed, timeline, charges)
     step_done()
     tree = observed.stacks.finish(timeline.stack, charges.stack)
     samples = observed.samples

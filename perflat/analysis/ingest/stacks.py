@@ -5,6 +5,7 @@ import numpy as np
 from perflat.analysis.core.columns import Ints, Mask
 from perflat.analysis.core.profile import Frame, FrameType, Kind
 from perflat.analysis.core.tree import ROOT, StackTree
+from perflat.analysis.ingest import adapters
 from perflat.analysis.ingest.frames import FrameTable, RecordedNodes, Role, marker, name_nodes
 from perflat.recording.file import Recording
 from perflat.recording.tables import Reason
@@ -29,7 +30,7 @@ class Stacks:
         nodes = name_nodes(recording, self._table)
         self.location = nodes.location
         self.kind = _kinds(nodes)
-        self.tree, self.shown = _simplified(nodes, interpreter_frames)
+        self.tree, self.shown = _simplified(nodes, self.frames, interpreter_frames)
         # Only these say anything of which library a thread works for.
         self.library_frames = np.unique(nodes.tree.frame[nodes.role == Role.LIBRARY])
         self._python_part: Ints = np.zeros(0, np.int32)
@@ -99,7 +100,7 @@ def _kinds(nodes: RecordedNodes) -> Ints:
     return kind
 
 
-def _simplified(nodes: RecordedNodes, interpreter_frames: bool) -> tuple[StackTree, Ints]:
+def _simplified(nodes: RecordedNodes, frames: list[Frame], interpreter_frames: bool) -> tuple[StackTree, Ints]:
     tree, role = nodes.tree, nodes.role
     is_python = np.isin(role, _PYTHON_ROLES)
     has_python = tree.innermost(is_python | (role == Role.UNREADABLE)) != ROOT
@@ -117,6 +118,7 @@ def _simplified(nodes: RecordedNodes, interpreter_frames: bool) -> tuple[StackTr
         probe_around = tree.innermost(~np.isin(role, [Role.PYTHON_PROBE, Role.INTERPRETER, Role.SYSTEM]))
         own_code = np.isin(role, [Role.PYTHON, Role.PYTHON_FORKING]) & has_python[parent]
         wrapped = own_code & (role[tree.innermost(is_python)[parent]] == Role.PYTHON_PROBE)
+        wrapped &= ~adapters.beneath(adapters.ENTRIES, tree, frames)
         parent[wrapped] = probe_around[parent[wrapped]]
     parent[role == Role.PYTHON_FORKING] = ROOT
     visible, shown = StackTree(parent, tree.frame).rebuilt(keep)

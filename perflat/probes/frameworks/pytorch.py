@@ -16,8 +16,8 @@ from ..primitives import get_ident, get_native_id, other_thread_count
 from ..transport import name_ids
 from . import adapter
 from .adapter import OPERATORS, Adapter, Unsupported
-from .pytorch_threads import USER_RANGE_SCOPE, UTILITY_NAMES, OtherThreads
-from .watch import MainThreadCall, PeriodicThread, collector_paused, peak_resident_bytes
+from .pytorch_threads import CHECK_INTERVAL_SECONDS, USER_RANGE_SCOPE, UTILITY_NAMES, OtherThreads
+from .watch import INTERVAL_SECONDS, MainThreadCall, PeriodicThread, collector_paused, peak_resident_bytes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -143,6 +143,7 @@ class PyTorch(Adapter):
             self._catch_up_soon.request()
         if self._others is not None:
             self._others.check_cap(used_bytes, self.calls)
+            self._checker.interval_seconds = CHECK_INTERVAL_SECONDS if self._others.is_collecting else INTERVAL_SECONDS
 
     def _can_hand_over(self) -> bool:
         # A backward pass ends by putting back the profiler that it began with.

@@ -29,7 +29,8 @@ UTILITY_NAMES = frozenset(
     ["profiler::_record_function_enter", "profiler::_record_function_enter_new", "profiler::_record_function_exit",
      "aten::is_leaf", "aten::output_nr", "aten::_version"]
 )  # fmt: skip
-MAX_BYTES = 128 << 20  # Reading them at the end briefly takes five times as much.
+MAX_BYTES = 32 << 20  # Reading them takes about a second at the end, and briefly five times the memory.
+CHECK_INTERVAL_SECONDS = 0.04  # The smallest operators reach the cap within a few of these.
 _BYTES_PER_CALL = 700
 _MOST_BYTES_PER_CPU_SECOND = 200e6  # Of a loop of the smallest operators.
 _MEDIAN_CHECKS = 7
@@ -94,12 +95,16 @@ class OtherThreads:
         self._cpu_seconds = self._other_cpu_seconds()
         self._first_main_calls: int | None = None
 
+    @property
+    def is_collecting(self) -> bool:
+        return self._profiler is not None and not self._is_muted
+
     def check_cap(self, used_bytes: int, main_calls: int) -> None:
         """kineto does not say how much it holds, so judge by how the process grows while other threads run.
 
         Events add up steadily, while weights and activations come in a few jumps, which a median passes over.
         """
-        if self._profiler is None or self._is_muted:
+        if not self.is_collecting:
             return
         if self._first_main_calls is None:
             self._first_main_calls = main_calls
@@ -114,7 +119,8 @@ class OtherThreads:
             self._muted_ns = time.monotonic_ns()
             transport.warn(
                 "Any PyTorch operators on other threads than the main one were collected only up to the cap of "
-                f"about {MAX_BYTES >> 20} MiB of events. Record a shorter run to see them all."
+                f"about {MAX_BYTES >> 20} MiB of events. To see them all, record a shorter run, or run the "
+                "model on the main thread."
             )
 
     def abandon(self) -> None:
@@ -138,7 +144,7 @@ class OtherThreads:
 
     def _mute(self) -> None:
         with self._lock:
-            if self._profiler is not None and not self._is_muted:
+            if self.is_collecting:
                 self._is_muted = True
                 # Unless all three are named, torch prints a warning.
                 activities = self._autograd.ProfilerActivity

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from _thread import LockType
     from collections.abc import Callable, Iterator
 
-_INTERVAL_SECONDS = 0.25
+INTERVAL_SECONDS = 0.25
 _THREAD_CPU_CLOCK_BITS = 6  # Linux makes a thread's CPU clock from its id and these.
 
 
@@ -24,6 +24,7 @@ class PeriodicThread:
     """Calls a function a few times a second, on a thread that `threading` does not list or wait for."""
 
     def __init__(self, function: Callable[[], object]) -> None:
+        self.interval_seconds = INTERVAL_SECONDS
         self._function = function
         self._running: LockType | None = None
 
@@ -44,7 +45,7 @@ class PeriodicThread:
             running.release()
 
     def _perflat_periodic(self, running: LockType) -> None:
-        while not running.acquire(timeout=_INTERVAL_SECONDS):
+        while not running.acquire(timeout=self.interval_seconds):
             self._function()
 
 

@@ -219,7 +219,6 @@ def test_a_long_run_stops_at_the_caps(perflat, record):
         package = sys.modules["_perflat_probes.frameworks"]
         package.adapter.MAX_CALLS, package.pytorch_threads.MAX_BYTES = 1000, 1 << 20
         adapter = package._running[0]._adapters[0]
-        package.watch._INTERVAL_SECONDS = 0.01
         ones = torch.ones(4)
 
         def busy():
@@ -240,3 +239,47 @@ def test_a_long_run_stops_at_the_caps(perflat, record):
     assert "cap of 1,000 calls" in warnings and "cap of about 1 MiB" in warnings
     found = calls(perflat)
     assert found["aten::sin"] >= 1000 and found["aten::cos"] and "aten::tan" not in found
+
+
+def test_kineto_is_left_alone_where_torch_can_use_a_gpu(perflat, record):
+    result = record(
+        """
+        import os, sys, threading, torch
+        sys.modules["_perflat_probes.frameworks.pytorch_threads"].GPU_DEVICES["hip"] = ["/dev/null"]
+        torch.version.hip = "7.0"
+        torch.autograd._prepare_profiler = torch.autograd._toggle_collection_dynamic = lambda *_: os.abort()
+        thread = threading.Thread(target=torch.ones(4).cos)
+        thread.start(), thread.join()
+        torch.ones(4).sin()
+        """,
+        "--ops",
+    )
+    assert "on the main thread only" in " ".join(result.stderr.split())
+    assert calls(perflat)["aten::sin"] == 1
+
+
+def test_under_gevent_a_signal_still_ends_the_program(record):
+    source = """
+        from gevent import monkey
+        monkey.patch_all()
+        import os, signal, time, torch
+        time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGTERM)
+        print("survived")
+    """
+    assert record(source, "--ops", check=False).stdout == ""
+
+
+def test_reading_other_threads_events_is_overhead(perflat, record):
+    record(
+        """
+        import threading, torch
+        ones = torch.ones(4)
+        thread = threading.Thread(target=lambda: [ones.cos() for _ in range(20_000)])
+        thread.start(), thread.join()
+        """,
+        "--ops",
+    )
+    report = perflat.json("report", "--sort", "function", "--children")
+    assert not [row for row in report["rows"] if row["function"].startswith(("OtherThreads.", "PyTorch."))]
+    assert report["wall_seconds"] - load(perflat.folder / "perflat.data").samples.latency_seconds.sum() > 0
