@@ -1,5 +1,19 @@
 """How accuracy is counted: inclusive latency against the same run's stopwatch, in points."""
 
+import psutil
+
+
+class StealMeter:
+    """What a hypervisor takes from the busy CPUs from now on, as the kernel counts it."""
+
+    def __init__(self):
+        self.start = psutil.cpu_times()
+
+    def kept_share(self):
+        now = psutil.cpu_times()
+        used = sum(getattr(now, state) - getattr(self.start, state) for state in ("user", "nice", "system"))
+        return used / (used + now.steal - self.start.steal)
+
 
 def inclusive_seconds(rows, field="latency_seconds"):
     """Per plain function name, from the JSON rows of `report --children --sort function`."""

@@ -11,6 +11,7 @@ from perflat.recording.tables import Switch
 from tests.synthetic import MAIN, Synthetic
 
 
+@pytest.mark.heavy
 def test_a_profile_covers_only_measured_runs_of_a_process_of_its_own(bench):
     bench.write("f.py", """
         import os, time

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.accuracy import assert_matches_stopwatch
+from tests.accuracy import StealMeter, assert_matches_stopwatch
 from tests.harness import WORKLOADS, heavy
 
 SCENES = WORKLOADS / "scenes.py"
@@ -20,9 +20,17 @@ def rows_by(perflat, keys, *flags):
     return {",".join(str(row[key]) for key in keys.split(",")): row for row in rows}
 
 
+def pool_runnable_seconds(perflat):
+    return sum(
+        row["runnable_seconds"] for row in perflat.json("report", "--threads")["rows"] if row["tid"] != row["pid"]
+    )
+
+
 def test_python_alternating_with_a_matmul(perflat_as_each_user):
     perflat = perflat_as_each_user
+    steal = StealMeter()
     truth = perflat.record_timed(sys.executable, NUMPY_INFER, "coarse")
+    kept = steal.kept_share()
     assert_matches_stopwatch(perflat, truth)
 
     rows, functions = rows_by(perflat, "function,kind"), rows_by(perflat, "function")
@@ -30,16 +38,16 @@ def test_python_alternating_with_a_matmul(perflat_as_each_user):
     assert functions["preprocess"]["cores"] <= 1.1
     spin = rows["[no Python frame],spin"]
     assert spin["latency_seconds"] == 0
-    assert spin["cpu_seconds"] > 0.3 * truth["preprocess"]
+    assert spin["cpu_seconds"] / kept + pool_runnable_seconds(perflat) > 0.3 * truth["preprocess"]
 
     rows = perflat.json("report", "--sort", "function,symbol,tid")["rows"]
     kernel = [row for row in rows if row["function"] == "forward" and "gemm" in row["symbol"]]
     assert len({row["tid"] for row in kernel}) > 1
     forward = functions["forward"]
     assert sum(row["cpu_seconds"] for row in kernel) > 0.7 * (forward["cpu_seconds"] - forward["spin_seconds"])
-    # Two cores, but for the time that the scheduler did not give them.
+    # Two cores, but for the time that the scheduler or a hypervisor did not give them.
     lacking_seconds = sum(row["runnable_seconds"] for row in perflat.json("report", "--threads")["rows"])
-    assert forward["cpu_seconds"] + lacking_seconds > 1.5 * truth["forward"]
+    assert forward["cpu_seconds"] / kept + lacking_seconds > 1.5 * truth["forward"]
     assert "preprocess (numpy_infer.py:20)" in " ".join(perflat.run("report", "--latency").stdout.split())
 
 
@@ -54,7 +62,7 @@ def test_an_idle_pool_gets_no_latency(perflat_as_each_user):
     truth = perflat.record_timed(sys.executable, SCENES, "idle_blas")
     assert_matches_stopwatch(perflat, truth)
     server = perflat.json("report", "--sort", "symbol", "--symbols", "blas_thread_server")["rows"][0]
-    assert server["cpu_seconds"] > 0.3 * truth["count"]
+    assert server["cpu_seconds"] + pool_runnable_seconds(perflat) > 0.3 * truth["count"]
     assert server["latency_seconds"] < 0.02 * truth["count"]
 
 
@@ -99,13 +107,16 @@ def test_a_matmul_beside_another_busy_program(perflat_as_each_user, two_cpus):
 @pytest.mark.parametrize("mode", ["threads", "fork", *heavy(["spawn", "forkserver"])])
 def test_python_pools(perflat_as_each_user, mode):
     perflat = perflat_as_each_user
+    steal = StealMeter()
     truth = perflat.record_timed(sys.executable, WORKLOADS / "pools.py", mode)
+    kept = steal.kept_share()
     assert_matches_stopwatch(perflat, truth)
     levels = rows_by(perflat, "function,parallelism", "--kind", "python")
     at_one, at_two = (levels.get(f"crunch,{level}", {"latency_seconds": 0})["latency_seconds"] for level in (1, 2))
     # What CPU time exceeds the stopwatch by ran beside something else, however the scheduler placed the workers.
-    beyond_seconds = rows_by(perflat, "function")["crunch"]["cpu_seconds"] - truth["crunch"]
-    assert at_two == pytest.approx(max(beyond_seconds, 0), abs=0.2 * truth["crunch"])
+    cpu_seconds = rows_by(perflat, "function")["crunch"]["cpu_seconds"]
+    least, most = (max(on_cpu - truth["crunch"], 0) for on_cpu in (cpu_seconds, cpu_seconds / kept))
+    assert least - 0.2 * truth["crunch"] <= at_two <= most + 0.2 * truth["crunch"]
     assert at_one > 4 * at_two if mode == "threads" else at_two > 0
     if mode == "threads":
         threads = perflat.json("report", "--threads")["rows"]

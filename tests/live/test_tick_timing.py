@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from perflat.recording.tables import STRETCH_STEPS, Source
+from perflat.recording.tables import STRETCH_STEPS, SWITCHES, Source, Switch
 from tests.harness import WORKLOADS
 from tests.record.target import recording_of, samples_from
 
@@ -17,6 +17,14 @@ def record_scene(perflat, scene, *flags):
     library = perflat.compile("c_threads.c", "-shared", "-fPIC")
     command = [*WRAPPER, sys.executable, WORKLOADS / "side_by_side.py", scene, library]
     return perflat.run("record", *flags, "--", *command).stdout
+
+
+def on_cpu_ns(recording, tid, times_ns):
+    """The clock that a period runs on: it stands still while the thread is off the CPUs."""
+    switches = np.sort(recording.table(SWITCHES), order="time_ns")
+    switches = switches[switches["tid"] == tid]
+    off_ns = np.diff(switches["time_ns"].astype(np.int64)) * (switches["event"][:-1] != Switch.IN)
+    return times_ns - np.interp(times_ns, switches["time_ns"], np.cumsum([0, *off_ns]))
 
 
 def test_one_thread_keeps_the_period(perflat):
@@ -38,7 +46,7 @@ def test_the_period_varies_beside_a_pool_and_each_sample_says_how(perflat_as_eac
     periods = 1 + main["stretch"][varied + 1] / STRETCH_STEPS
     assert len(periods) > 200
     assert np.percentile(periods, [10, 50, 90]) == pytest.approx([0.8, 1, 1.2], abs=0.07)
-    gaps = np.diff(main["time_ns"])[varied] / recording.meta["period_ns"]
+    gaps = np.diff(on_cpu_ns(recording, tids["main"], main["time_ns"]))[varied] / recording.meta["period_ns"]
     assert np.percentile(np.abs(gaps - periods), 25) < 0.08
 
     # Whatever period a later thread inherits, it is sampled, and its ticks explain its time.

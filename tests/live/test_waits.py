@@ -1,12 +1,13 @@
 """Time that a CPU profile misses, held against each run's own stopwatch."""
 
 import json
+import os
 import shutil
 import sys
 
 import pytest
 
-from tests.accuracy import assert_matches_stopwatch, errors_in_points, inclusive_seconds
+from tests.accuracy import StealMeter, assert_matches_stopwatch, errors_in_points, inclusive_seconds
 from tests.harness import WORKLOADS
 
 SCENES = WORKLOADS / "scenes.py"
@@ -56,11 +57,14 @@ def test_a_parked_thread_changes_nothing(perflat, threads):
 @pytest.mark.exclusive
 def test_brief_kernel_time_is_under_the_line_that_caused_it(perflat_as_each_user):
     perflat = perflat_as_each_user
+    steal = StealMeter()
     truth = perflat.record_timed(sys.executable, SCENES, "brief_system_calls", 10)
+    kept = steal.kept_share()
     errors = errors_in_points(perflat.json("report", "--children", "--sort", "function")["rows"], truth)
     # 6,000 samples give a standard error of 0.7 point.
     assert max(map(abs, errors.values())) < 5, errors
-    assert inclusive(perflat, "--kind", "kernel")["read_zeros"] > 0.6 * truth["read_zeros"]
+    on_cpu_seconds = truth["read_zeros"] - inclusive(perflat, "--kind", "runnable").get("read_zeros", 0)
+    assert inclusive(perflat, "--kind", "kernel")["read_zeros"] > 0.6 * on_cpu_seconds * kept
 
 
 def test_thousands_of_threads_too_short_for_a_sample(perflat_as_each_user):
@@ -76,7 +80,10 @@ def test_thousands_of_threads_too_short_for_a_sample(perflat_as_each_user):
 def test_a_parallel_build_shows_its_serial_link_step(perflat_as_each_user):
     perflat = perflat_as_each_user
     shutil.copy(perflat.compile("c_threads.c", output="compiler"), perflat.folder / "linker")
-    rules = "all: a b c d e f\n\t./linker 600\na b c d e f:\n\t./compiler 150\n"
+    # Beside another busy program, the scheduler might keep both jobs on one CPU.
+    rules = "all: a b c d e f\n\t./linker 600\n"
+    for targets, cpu in zip(("a c e", "b d f"), os.sched_getaffinity(0), strict=False):
+        rules += f"{targets}:\n\ttaskset -c {cpu} ./compiler 150\n"
     (perflat.folder / "Makefile").write_text(rules)
     perflat.run("record", "--", "make", "-j2", env={"MAKEFLAGS": ""})
     rows = {row["comm"]: row for row in perflat.json("report", "--sort", "comm", "--kind", "native,kernel")["rows"]}

@@ -10,6 +10,7 @@ import pytest
 
 from perflat.probes.transport import SPOOL_VARIABLE
 from perflat.recording import tables
+from tests.accuracy import assert_near_cpu_time
 from tests.harness import tool
 from tests.record.target import (
     OBEDIENT,
@@ -167,8 +168,9 @@ def test_a_command_that_ends_within_the_delay_is_pointed_out(perflat):
     ("flags", "period_ns"), [([], 1_618_034), (["-F", "250", "-g"], 4_000_000), (["-c", "700001"], 700_001)]
 )
 def test_the_rate_is_the_one_asked_for(perflat, flags, period_ns):
-    perflat.run("record", *flags, "--", *OBEDIENT, input="work 150\n", check=False)
+    result = perflat.run("record", *flags, "--", *OBEDIENT, input="work 150\nrun_queue_ns\n", check=False)
     recording = recording_of(perflat)
     ticks = samples_from(recording, tables.Source.TIMER, tables.Source.MISSED)
     assert recording.meta["period_ns"] == period_ns
-    assert len(ticks) * period_ns / 1e9 == pytest.approx(recording.meta["rusage_cpu_seconds"], rel=0.5)
+    on_cpu_ns = recording.meta["end_ns"] - recording.meta["start_ns"] - int(result.stdout.split()[-1])
+    assert_near_cpu_time(len(ticks) * period_ns / 1e9, (recording.meta["rusage_cpu_seconds"], on_cpu_ns / 1e9), rel=0.5)

@@ -19,6 +19,11 @@ def work(milliseconds):
         sum(range(3000))
 
 
+def run_queue_ns():
+    with open("/proc/thread-self/schedstat") as file:
+        return file.read().split()[1]
+
+
 def recovered_work(milliseconds):
     work(milliseconds)
 

@@ -13,14 +13,21 @@ from scenes import count
 library = ctypes.CDLL(sys.argv[2])
 
 
+def work(cpu_seconds):
+    """A busy machine gives as many samples as an idle one. The clock is a system call, so it is seldom read."""
+    end = time.thread_time() + cpu_seconds
+    while time.thread_time() < end:
+        count(0.05)
+
+
 def alone():
-    count(1.5)
+    work(1)
 
 
 def late_threads():
     """A second worker is born once the periods vary. Threads that yield have many short turns on a CPU."""
     library.start_computing(2000)
-    count(2)
+    work(2)
     late = threading.Thread(target=take_short_turns)
     late.start()
     late.join()

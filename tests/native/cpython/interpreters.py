@@ -4,9 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-from tests.harness import TOOLS, tool
+from tests.harness import TOOLS, heavy, tool
 
 VERSIONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.14t", "3.15"]
 # Not every mirror of conda-forge has this one. scripts/get-pythons says when it is missing.
@@ -14,10 +12,6 @@ if (TOOLS / "pythons/3.15t/bin/python").exists():
     VERSIONS.append("3.15t")
 # conda's executables hold the interpreter and its symbols. Debian's is stripped and not relocatable.
 OTHER_BUILDS = ["3.14.0", "debian", "shared-3.9", "shared-3.12"]
-
-
-def heavy(names):
-    return [pytest.param(name, marks=pytest.mark.heavy) for name in names]
 
 
 EVERY_VERSION = ["own", *heavy(VERSIONS)]

@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.harness import heavy
 from tests.native.cpython.driver import as_frames, until, wait_until_blocked
-from tests.native.cpython.interpreters import VERSIONS, heavy
+from tests.native.cpython.interpreters import VERSIONS
 
 SECOND_NS = 10**9
 OTHER_LOOPS = [

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.native.cpython.interpreters import heavy
+from tests.harness import heavy
 from tests.native.unwind.drivers import C_FLAGS, NATIVE
 
 DUMP = """

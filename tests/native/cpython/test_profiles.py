@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from tests.accuracy import errors_in_points, inclusive_seconds
-from tests.harness import WORKLOADS, Perflat
-from tests.native.cpython.interpreters import VERSIONS, heavy
+from tests.harness import WORKLOADS, Perflat, heavy
+from tests.native.cpython.interpreters import VERSIONS
 
 CASES = WORKLOADS / "python_cases.py"
 
@@ -20,6 +20,7 @@ def assert_within_3_points(rows, truth):
     assert max(map(abs, errors.values())) <= 3, errors
 
 
+@pytest.mark.exclusive
 @pytest.mark.parametrize("python", heavy([*VERSIONS, "debian", "shared-3.12"]), indirect=True)
 def test_a_forked_pool_matches_its_stopwatch(tmp_path, python):
     perflat = Perflat(tmp_path, "ordinary")
@@ -27,6 +28,7 @@ def test_a_forked_pool_matches_its_stopwatch(tmp_path, python):
     assert_within_3_points(inclusive_rows(perflat), truth)
 
 
+@pytest.mark.exclusive
 @pytest.mark.parametrize("python", ["own", *heavy(["3.9", "3.15"])], indirect=True)
 def test_a_wait_belongs_to_the_coroutine_that_awaits(perflat, python):
     truth = perflat.record_timed(python, "-B", CASES, "awaits")
@@ -35,6 +37,7 @@ def test_a_wait_belongs_to_the_coroutine_that_awaits(perflat, python):
     assert "bystander" not in {name for name, seconds in inclusive_seconds(rows).items() if seconds > 0.1}
 
 
+@pytest.mark.exclusive
 @pytest.mark.parametrize("python", heavy(["3.14", "3.14t"]), indirect=True)
 def test_two_threads_use_as_many_cores_as_the_build_allows(perflat, python):
     truth = perflat.record_timed(python, "-B", CASES, "two_threads")

@@ -6,8 +6,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.harness import heavy
 from tests.native.cpython.driver import HERE, NO_FRAMES, Reader, until
-from tests.native.cpython.interpreters import EVERY_BUILD, heavy
+from tests.native.cpython.interpreters import EVERY_BUILD
 
 CALLS_FORK = 1
 CUT = ["", "", 0, 0]

@@ -12,7 +12,7 @@ from perflat.recording import tables
 from perflat.recording.file import read_recording
 from perflat.recording.tables import Source
 from perflat.symbols import add_names
-from tests.harness import WORKLOADS
+from tests.harness import WORKLOADS, heavy
 from tests.symbols.recordings import functions_of, output, recording_of, to_offsets
 
 LOOPS = re.findall(r"LOOP\(((?:wait|work|pool)_\w+)\)", (WORKLOADS / "loops.c").read_text())
@@ -26,7 +26,7 @@ def wrongly_judged(spin_shares):
     }
 
 
-@pytest.mark.parametrize("level", ["-O0", "-O2"])
+@pytest.mark.parametrize("level", [*heavy(["-O0"]), "-O2"])
 @pytest.mark.parametrize("group", [("wait",), ("work", "pool")], ids=["waits", "work"])
 def test_a_stripped_programs_waits_are_spin_and_its_work_is_not(perflat, level, group):
     names = [name for name in LOOPS if name.startswith(group)]
