@@ -12,12 +12,15 @@ _PACKAGE = "_perflat_probes"  # Not "perflat": the target may have another versi
 
 def _watch_frameworks():  # type: () -> None
     from importlib import import_module
-    from importlib.machinery import ModuleSpec
+    from importlib.machinery import ModuleSpec, SourceFileLoader
 
+    folder = os.path.dirname(_HERE)
     package = type(sys)(_PACKAGE)
     package.__spec__ = ModuleSpec(_PACKAGE, None, is_package=True)
-    package.__path__ = [os.path.dirname(_HERE)]
+    package.__path__ = [folder]
+    package.__file__ = os.path.join(folder, "__init__.py")
     sys.modules[_PACKAGE] = package
+    SourceFileLoader(_PACKAGE, package.__file__).exec_module(package)
     if import_module(_PACKAGE + ".transport").folder is not None:
         import_module(_PACKAGE + ".frameworks").collect_until_exit()
 
