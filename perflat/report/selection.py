@@ -1,6 +1,6 @@
 """What a report is about: some profiles, narrowed and filtered, and the totals that its shares are of."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from perflat.analysis.advice.margin import margin_points
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.filters import having
 from perflat.analysis.query.rows import Totals, totals_of
+from perflat.analysis.query.stack_keys import frame_lines
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,12 @@ class Selection:
     scope: str  # What it was narrowed to, in words, or nothing.
     is_filtered: bool
     warnings: list[str]
+
+    def names(self) -> Iterator[str]:
+        """What a finding or a warning may quote."""
+        for profile in self.profiles:
+            yield from frame_lines(profile)
+            yield from (name for frame in profile.frames for name in (frame.symbol, frame.dso))
 
     def findings(self) -> list[str]:
         """They speak of one program's wall clock, so a filtered or a perf-weighted report has none."""

@@ -86,7 +86,7 @@ class _Naming:
         self._name_kernel(np.flatnonzero(self.locations["type"] == NodeType.KERNEL))
         if lost := sorted(set(self._lost_files)):
             listed = ", ".join(lost[:3]) + (f" and {len(lost) - 3} more" if len(lost) > 3 else "")
-            cause = "the file that ran was deleted or replaced, or cannot be read."
+            cause = "the file that ran was deleted or replaced, or cannot be read. Record again with it in place."
             if self._other_machine:
                 cause = f"the files that ran are on {self._other_machine}."
                 cause += " Run `perf archive` there, and unpack what it writes into ~/.debug." * self._like_perf

@@ -14,6 +14,7 @@ from perflat.recording import tables
 from perflat.recording.tables import Reason, Switch
 from tests.analysis.requests.scenario import Scenario
 from tests.marked import Marked
+from tests.scene import add_region
 from tests.synthetic import MAIN, ns
 
 CALM = [["--time", "0,400ms"], ["--region", "calm"], ["--request", "calm"], ["--request-id", "1"]]
@@ -33,14 +34,9 @@ def path(tmp_path_factory):
     for time, length_ms in ((100.6, 0.1), (500.6, 0.3)):
         run.add(tables.DISPLACEMENTS, time_ns=ns(time), tid=MAIN, duration_ns=round(length_ms * 1e6))
     for name, start, end in (("calm", 0, 400), ("rough", 400, 1000)):
-        Marked.region(_WithMarks(run), name, start, end)
+        add_region(run, name, start, end)
         run.begin(start, name).end(end)
     return run.write(tmp_path_factory.mktemp("narrowing") / "perflat.data")
-
-
-class _WithMarks(Marked):
-    def __init__(self, run):
-        self.__dict__ = run.__dict__
 
 
 def document(path, *flags):
@@ -83,6 +79,12 @@ def test_the_time_between_ranges_is_left_out(path):
     flags = ["--time", "0,100ms 900ms,"]
     assert header(path, *flags) == approx([0.2, 0.2, 0, 200])
     assert any("On average 0.5 threads wait for the GIL" in text for text in document(path, *flags)["findings"])
+
+
+@pytest.mark.parametrize("view", ["--threads", "--sort=line"])
+def test_text_has_the_digits_for_a_millisecond(path, view):
+    text = CliRunner().invoke(report.command, [str(path), view, "--time=5ms,6ms"]).stdout
+    assert "Wall 1.00 ms" in text and "0.00100" in text
 
 
 def test_a_filter_leaves_the_warnings_as_they_were(path):

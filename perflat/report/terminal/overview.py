@@ -10,7 +10,7 @@ from rich.console import Console
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.query.rows import tabulate
-from perflat.analysis.query.stack_keys import NO_PYTHON, frame_lines, own_nodes, python_nodes
+from perflat.analysis.query.stack_keys import NO_PYTHON, own_nodes, python_nodes
 from perflat.report.selection import Selection
 from perflat.report.terminal.tables import Layout, Line, print_lines, summed_by
 from perflat.report.writing.output import print_heading, print_items, print_text
@@ -27,8 +27,7 @@ def print_overview(console: Console, layout: Layout, selection: Selection) -> No
     (profile,) = selection.profiles
     if found := selection.findings():
         print_heading(console, "Findings")
-        names = [*frame_lines(profile), *(name for frame in profile.frames for name in (frame.symbol, frame.dso))]
-        print_items(console, "-", found, names=names)
+        print_items(console, "-", found, names=selection.names())
 
     rows = tabulate(profile, ["kind", "line", "function", "dso", "symbol"])
     print_heading(console, "By kind")

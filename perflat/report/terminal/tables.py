@@ -68,12 +68,13 @@ def print_header(console: Console, selection: Selection) -> None:
     )
     if first.model == "perf":
         print_text(console, "By perf's rule: spinning counts as work, and idle time is left out.")
-    print_warnings(console, selection.warnings)
+    print_warnings(console, selection.warnings, selection.names())
 
 
 def print_lines(console: Console, layout: Layout, titles: Sequence[str], lines: Sequence[Line]) -> None:
     totals = layout.totals
-    decimals = 3 if max(totals.latency_seconds, totals.cpu_seconds) < 100 else 1
+    largest_seconds = max(totals.latency_seconds, totals.cpu_seconds)
+    decimals = 6 if largest_seconds < 0.02 else 3 if largest_seconds < 100 else 1
 
     def cells(weights: Mapping[Any, Any]) -> list[str]:
         latency, cpu = weights["latency_seconds"], weights["cpu_seconds"]

@@ -16,9 +16,11 @@ _MOST_LISTED = 40
 
 def print_threads(console: Console, rows: pd.DataFrame, show_all: bool) -> None:
     """`rows` come sorted. A process stands where its first thread does."""
+    largest_seconds = rows[_COLUMNS].to_numpy().max(initial=0)
+    decimals = 5 if largest_seconds < 0.02 else 3 if largest_seconds < 1 else 2
 
     def cells(row: Mapping[Any, Any], name: str) -> list[str]:
-        return [*(f"{row[column]:.2f}" for column in _COLUMNS), name]
+        return [*(f"{row[column]:.{decimals}f}" for column in _COLUMNS), name]
 
     listed = rows if show_all else rows.head(_MOST_LISTED)
     by_process = [column for column in ("rank", "pid") if column in rows]

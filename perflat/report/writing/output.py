@@ -90,8 +90,8 @@ def _wrapped(text: str, label: str, names: Sequence[str] = ()) -> list[str]:
     return [line.replace(_GLUE, " ") for line in lines]
 
 
-def print_warnings(console: Console, warnings: Iterable[str]) -> None:
-    print_items(console, "Warning:", warnings, "yellow")
+def print_warnings(console: Console, warnings: Iterable[str], names: Iterable[str] = ()) -> None:
+    print_items(console, "Warning:", warnings, "yellow", names)
 
 
 def print_table(
