@@ -176,6 +176,7 @@ static void stop(void) {
     off_cpu_scan_stop();
     perf_events_switch(&events, STREAM_SWITCHES, false);
     perf_events_switch(&events, STREAM_TASKS, false);
+    perf_events_switch(&events, STREAM_WAKE_UPS, false);
     cpu_readers_stop(&readers);
 
     uint64_t *reported = allocate(events.cpu_count * sizeof *reported);
@@ -192,7 +193,7 @@ static void stop(void) {
 
 static unsigned capabilities(void) {
     return CAPABILITY_SWITCHES | CAPABILITY_INSTRUCTION_ADDRESSES | CAPABILITY_MISSED_SAMPLES |
-           (events.kernel_samples ? CAPABILITY_KERNEL_FRAMES : 0);
+           (events.kernel_samples ? CAPABILITY_KERNEL_FRAMES : 0) | (events.follows_wake_ups ? CAPABILITY_WAKERS : 0);
 }
 
 const struct backend perf_backend = {"perf", prepare, start, start_sampling, tidy, stop, capabilities};

@@ -175,6 +175,7 @@ static uint64_t read_rings(struct cpu_reader *reader) {
     take_samples(reader, &occupant);
     release_missed_sample(reader);
     uint64_t sleep_ns = watch_timer(reader, &occupant, woke_ns);
+    wake_log_drain(reader->wake_ups);
     epoch_leave(reader->sampler.guard);
 
     reader->watching = sleep_ns != NEVER_NS;
@@ -195,9 +196,10 @@ static void sleep_until_woken(struct cpu_reader *reader, uint64_t sleep_ns, bool
         return;
     }
     struct pollfd sources[STREAM_COUNT + 1] = {{.fd = reader->wake_fd, .events = POLLIN}};
-    for (int stream = 0; stream < STREAM_COUNT; stream++)
+    int stream_count = reader->all->events->stream_count;
+    for (int stream = 0; stream < stream_count; stream++)
         sources[stream + 1] = (struct pollfd){.fd = reader->rings->rings[stream].fd, .events = POLLIN};
-    if (ppoll(sources, COUNT_OF(sources), limit, NULL) > 0 && sources[0].revents)
+    if (ppoll(sources, (nfds_t)stream_count + 1, limit, NULL) > 0 && sources[0].revents)
         eventfd_read(reader->wake_fd, &(eventfd_t){0});
 }
 
@@ -235,11 +237,13 @@ void cpu_readers_start(struct cpu_readers *readers, const struct perf_events *ev
         reader->all = readers;
         reader->rings = &events->cpus[reader - readers->each];
         reader->log = switch_log_new(&reader->rings->rings[STREAM_SWITCHES], reader->rings->cpu);
+        if (events->follows_wake_ups)
+            reader->wake_ups = wake_log_new(&reader->rings->rings[STREAM_WAKE_UPS], &events->waking);
         sampler_init(&reader->sampler);
         reader->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
         reader->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
         listen_to(reader, reader->wake_fd);
-        for (int stream = 0; stream < STREAM_COUNT; stream++)
+        for (int stream = 0; stream < events->stream_count; stream++)
             listen_to(reader, reader->rings->rings[stream].fd);
     }
     EACH_READER(reader, readers)

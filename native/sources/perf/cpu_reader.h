@@ -7,6 +7,7 @@
 
 #include "sources/perf/perf_events.h"
 #include "sources/perf/switch_log.h"
+#include "sources/perf/wake_log.h"
 #include "stacks/sampler.h"
 
 #define SCAN_INTERVAL_NS (4 * MILLISECOND_NS) // On average.
@@ -15,6 +16,7 @@ struct cpu_reader {
     struct cpu_readers *all;
     struct cpu_rings *rings;
     struct switch_log *log;
+    struct wake_log *wake_ups; // NULL where they are not recorded.
     struct sampler sampler;
     pthread_t thread;
     int epoll_fd, wake_fd;

@@ -44,6 +44,7 @@ static void drain_switches(uint64_t time_ns) {
     EACH_READER(reader, scanner.readers) {
         struct occupant occupant = switch_log_drain(reader->log);
         switch_log_take_blocked(reader->log, &scanner.queue);
+        wake_log_drain(reader->wake_ups);
         cpu_reader_check(reader, &occupant, time_ns);
     }
 }

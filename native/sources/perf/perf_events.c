@@ -21,6 +21,7 @@ static const struct {
     [STREAM_SAMPLES] = {512 * KIB, 16 * KIB},
     [STREAM_SWITCHES] = {1024 * KIB, 8 * KIB},
     [STREAM_TASKS] = {256 * KIB, 8 * KIB},
+    [STREAM_WAKE_UPS] = {1024 * KIB, 8 * KIB},
 };
 
 struct followed_event {
@@ -64,6 +65,13 @@ static struct perf_event_attr stream_attributes(const struct perf_events *events
         attributes.exclude_callchain_user = 1;
         attributes.wakeup_events = 1;
     }
+    if (stream == STREAM_WAKE_UPS) { // A thread's event reports the wake-ups that it makes, and those that it gets.
+        attributes.type = PERF_TYPE_TRACEPOINT;
+        attributes.config = events->waking.id;
+        attributes.sample_period = 1;
+        attributes.sample_type |= PERF_SAMPLE_RAW;
+        attributes.exclude_kernel = 0;
+    }
     attributes.context_switch = stream == STREAM_SWITCHES;
     attributes.mmap = attributes.mmap2 = attributes.comm = attributes.comm_exec = attributes.task =
         stream == STREAM_TASKS;
@@ -75,6 +83,17 @@ static bool can_sample(const struct perf_events *events) {
     return fd >= 0 && close(fd) == 0;
 }
 
+// The trial event stays open: closing a tracepoint's last event takes tens of milliseconds.
+static void probe_wake_ups(struct perf_events *events) {
+    if (events->kernel_samples)
+        events->waking = wake_tracepoint_find();
+    struct perf_event_attr attributes = stream_attributes(events, STREAM_WAKE_UPS);
+    attributes.inherit = 0;
+    events->waking_fd = events->waking.id ? open_event(attributes, 0, -1) : -1;
+    events->follows_wake_ups = events->waking_fd >= 0;
+    events->stream_count = events->follows_wake_ups ? STREAM_COUNT : STREAM_WAKE_UPS;
+}
+
 static bool probe_features(struct perf_events *events) {
     if (!can_sample(events))
         return false;
@@ -82,6 +101,7 @@ static bool probe_features(struct perf_events *events) {
     events->kernel_samples = can_sample(events);
     events->counts_losses = true;
     events->counts_losses = !avoid_new_kernel_features() && can_sample(events);
+    probe_wake_ups(events);
     for (int stream = 0; stream < STREAM_COUNT; stream++) {
         struct perf_event_attr attributes = stream_attributes(events, stream);
         events->layouts[stream] = (struct perf_layout){
@@ -130,7 +150,7 @@ static size_t ring_bytes(enum stream stream, int halvings) {
 // The rings belong to idle events of our own. One that belonged to a target thread would hang up on its exit.
 static const char *map_rings(struct perf_events *events, int halvings) {
     for (size_t index = 0; index < events->cpu_count; index++) {
-        for (int stream = 0; stream < STREAM_COUNT; stream++) {
+        for (int stream = 0; stream < events->stream_count; stream++) {
             struct cpu_rings *cpu = &events->cpus[index];
             struct perf_event_attr attributes = dummy_attributes();
             attributes.watermark = 1;
@@ -148,7 +168,7 @@ static const char *map_rings(struct perf_events *events, int halvings) {
 }
 
 const char *perf_events_init(struct perf_events *events, uint64_t period_ns) {
-    *events = (struct perf_events){.period_ns = period_ns, .stack_copy_bytes = STACK_COPY_BYTES};
+    *events = (struct perf_events){.period_ns = period_ns, .stack_copy_bytes = STACK_COPY_BYTES, .waking_fd = -1};
     if (!probe_features(events))
         return "open";
     list_online_cpus(events);
@@ -183,6 +203,8 @@ void perf_events_deinit(struct perf_events *events) {
     unmap_rings(events);
     for (size_t index = 0; index < events->cpu_count; index++)
         sample_timers_clear(&events->cpus[index].timers);
+    if (events->waking_fd >= 0)
+        close(events->waking_fd);
     free(events->cpus);
     *events = (struct perf_events){0};
 }
@@ -205,15 +227,38 @@ static bool follow_stream(const struct perf_events *events, struct buffer *opene
     return true;
 }
 
-bool perf_events_follow(struct perf_events *events, uint32_t tid, unsigned flags) {
+static bool follow_streams(struct perf_events *events, uint32_t tid, unsigned flags) {
     size_t kept_bytes = events->followed.size;
-    for (int stream = STREAM_COUNT - 1; stream >= 0; stream--) { // Samples last: the others explain them.
+    // Samples last: the others explain them.
+    for (int stream = events->follows_wake_ups ? STREAM_WAKE_UPS : STREAM_TASKS; stream >= 0; stream--) {
         if (!follow_stream(events, &events->followed, tid, stream, flags)) {
             close_events(&events->followed, kept_bytes);
             return false;
         }
     }
     return true;
+}
+
+static void drop_wake_ups(struct perf_events *events) {
+    struct buffer kept = {0};
+    BUFFER_EACH(struct followed_event, event, &events->followed) {
+        if (event->stream == STREAM_WAKE_UPS)
+            close(event->fd);
+        else
+            buffer_append(&kept, event, sizeof *event);
+    }
+    buffer_free(&events->followed);
+    events->followed = kept;
+    events->follows_wake_ups = false;
+}
+
+bool perf_events_follow(struct perf_events *events, uint32_t tid, unsigned flags) {
+    if (follow_streams(events, tid, flags))
+        return true;
+    if (errno != EMFILE || !events->follows_wake_ups)
+        return false;
+    drop_wake_ups(events); // They can be inferred, and the other streams need their descriptors.
+    return follow_streams(events, tid, flags);
 }
 
 void perf_events_switch(struct perf_events *events, enum stream stream, bool on) {

@@ -1,15 +1,17 @@
 // Opens the perf events and their rings.
 //
-// Each CPU has three rings, so that big samples never push out switches, and neither pushes out mappings.
+// Each CPU has a ring for each stream, so that big samples never push out switches, and neither pushes out mappings.
 #pragma once
 
 #include "sources/perf/ring.h"
 #include "sources/perf/sample_timers.h"
+#include "sources/perf/wake_tracepoint.h"
 
 enum stream {
     STREAM_SAMPLES,
     STREAM_SWITCHES,
     STREAM_TASKS, // Forks, exits, names and mappings.
+    STREAM_WAKE_UPS, // Only where the tracepoint is allowed.
     STREAM_COUNT,
 };
 
@@ -24,6 +26,10 @@ struct perf_events {
     uint64_t period_ns;
     bool kernel_samples, counts_losses;
     uint32_t stack_copy_bytes;
+    int stream_count; // Those that have rings.
+    struct wake_tracepoint waking;
+    bool follows_wake_ups;
+    int waking_fd;
     struct perf_layout layouts[STREAM_COUNT];
     size_t cpu_count;
     struct cpu_rings *cpus;

@@ -93,8 +93,8 @@ static void parse_sample(struct cursor *cursor, const struct perf_layout *layout
         skip_counts(cursor, layout->read_format);
     sample->callchain_length = take_word_if(cursor, fields & PERF_SAMPLE_CALLCHAIN);
     sample->callchain = take(cursor, sample->callchain_length, 8);
-    if (fields & PERF_SAMPLE_RAW)
-        take(cursor, take_integer(cursor, 4), 1);
+    sample->raw_size = fields & PERF_SAMPLE_RAW ? take_integer(cursor, 4) : 0;
+    sample->raw = take(cursor, sample->raw_size, 1);
     if (fields & PERF_SAMPLE_BRANCH_STACK)
         take_branches(cursor, layout->branch_sample_type, sample);
 

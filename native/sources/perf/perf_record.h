@@ -20,6 +20,8 @@ struct perf_sample {
     uint64_t ip, period;
     const uint8_t *callchain; // 64-bit words at any alignment, innermost first, with PERF_CONTEXT_* marks.
     uint64_t callchain_length;
+    const uint8_t *raw; // A tracepoint's own fields.
+    uint64_t raw_size;
     const uint8_t *branches; // Of struct perf_branch_entry, at any alignment, the latest first.
     uint64_t branch_count;
     const uint8_t *registers; // NULL without a 64-bit user context.
