@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from perflat.cli.options import (
+    event_option,
     input_paths,
     inputs_option,
     interpreter_frames_option,
@@ -29,6 +30,7 @@ _TEXT_FORMATS = ("folded", "speedscope")
 @click.option("--force", is_flag=True, help="Replace the file even if it is not an export that perflat wrote.")
 @click.option("--weight", type=click.Choice(["latency", "cpu"]), help="What folded stacks count.  [default: latency]")
 @time_option
+@event_option
 @model_option
 @spin_option
 @interpreter_frames_option
@@ -62,7 +64,9 @@ def command(output_format: str, output: str, force: bool, weight: str | None, **
     export_file = OutputFile(output, EXPORT, force)
     export_file.check()
     with analysis_progress(paths) as step_done:
-        profiles = load_profiles(paths, flags["model"], flags["spin"], flags["interpreter_frames"], step_done)
+        profiles = load_profiles(
+            paths, flags["model"], flags["spin"], flags["interpreter_frames"], step_done, flags["event"]
+        )
     if flags["time_ranges"] is not None:
         profiles = [during(profile, flags["time_ranges"]) for profile in profiles]
     with export_file.open() as file:

@@ -56,6 +56,9 @@ time_option = click.option(
 model_option = click.option(
     "--model", type=click.Choice(["wall", "perf"]), default="wall", help="perf is Linux perf's own rule."
 )
+event_option = click.option(
+    "-e", "--event", metavar="NAME", help="In a perf.data file, the event to show.  [default: the first that is a time]"
+)
 spin_option = click.option(
     "--spin", multiple=True, metavar="[DSO:]SYMBOL", help="Count this code as spin. Takes * and ?."
 )

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from perflat.cli.options import input_option, interpreter_frames_option, model_option, spin_option
+from perflat.cli.options import event_option, input_option, interpreter_frames_option, model_option, spin_option
 
 
 @click.command("view")
@@ -15,6 +15,7 @@ from perflat.cli.options import input_option, interpreter_frames_option, model_o
 @click.option("--force", is_flag=True, help="Replace the file even if it is not a page that perflat wrote.")
 @click.option("--no-open", is_flag=True, help="Do not open it in a browser.")
 @click.option("--no-source", is_flag=True, help="Leave Python source code out of the page.")
+@event_option
 @model_option
 @spin_option
 @interpreter_frames_option
@@ -32,7 +33,9 @@ def command(path: str, output: str, force: bool, no_open: bool, no_source: bool,
     page_file = OutputFile(output, PAGE, force)
     page_file.check()
     with analysis_progress([path]) as step_done:
-        profile = load_profile(path, flags["model"], flags["spin"], flags["interpreter_frames"], step_done)
+        profile = load_profile(
+            path, flags["model"], flags["spin"], flags["interpreter_frames"], step_done, flags["event"]
+        )
         page = profile_page(profile, with_source=not no_source)
     with page_file.open() as file:
         file.write(page)
