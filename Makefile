@@ -4,7 +4,7 @@ TOOLS := .cache
 # Short batches keep the order, in which tests/scheduling.py puts the exclusive tests last.
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxschedchunk=4
 
-.PHONY: demo test test-all lint format helper tools accuracy bench bench-features install-check clean
+.PHONY: demo test test-all lint format helper tools accuracy bench bench-features conformance install-check clean
 
 demo: helper
 	$(BIN)/perflat record -- $(BIN)/python examples/infer.py
@@ -34,6 +34,10 @@ bench: helper tools
 
 bench-features: helper tools
 	for name in region_cost request_cost operator_cost page_cost; do $(BIN)/python scripts/benchmarks/$$name.py || exit; done
+
+conformance: helper
+	$(if $(DATA),,$(error Name the folder of recordings: make conformance DATA=FOLDER))
+	$(BIN)/python -m scripts.conformance "$(DATA)"
 
 install-check: .venv/installed
 	scripts/check-install $(BIN)/python

@@ -216,7 +216,7 @@ def _check_warmup(region: str | None, warmup: int) -> None:
         raise PerflatError("warmup counts the calls of a region. Name it with region=.")
 
 
-def load(path: str | os.PathLike[str] = "perflat.data") -> Recorded:
-    """Read a recording made by `perflat record`, by `save`, or by Linux perf."""
-    profile = load_profile(path)
+def load(path: str | os.PathLike[str] = "perflat.data", *, event: str | None = None) -> Recorded:
+    """Read a recording made by `perflat record`, by `save`, or by Linux perf, in whose files `event` chooses one."""
+    profile = load_profile(path, event=event)
     return Recorded(Source(profile, open(path, "rb") if os.path.isfile(path) else None))

@@ -13,6 +13,7 @@ import click
 from perflat.cli.options import (
     FiniteRange,
     check_warmup,
+    event_option,
     format_option,
     interpreter_frames_option,
     model_option,
@@ -43,6 +44,7 @@ _SEPARATOR = "vs"
 )  # fmt: skip
 @click.option("--html", metavar="FILE", help="Also write a page with a differential flame graph.")
 @click.option("--force", is_flag=True, help="Replace the file even if it is not a page that perflat wrote.")
+@event_option
 @model_option
 @spin_option
 @interpreter_frames_option
@@ -56,6 +58,7 @@ def command(
     fail_above: float | None,
     html: str | None,
     force: bool,
+    event: str | None,
     model: str,
     spin: tuple[str, ...],
     interpreter_frames: bool,
@@ -87,7 +90,7 @@ def command(
         page_file.check()
     before, after = map(_files_of, _sides(paths))
     with analysis_progress([*before, *after]) as step_done:
-        profiles = [load_profile(path, model, spin, interpreter_frames, step_done) for path in (*before, *after)]
+        profiles = [load_profile(path, model, spin, interpreter_frames, step_done, event) for path in (*before, *after)]
     for profile in profiles:
         if not profile.wall_seconds:
             raise PerflatError(f"{profile.recording.name} holds no time to compare. Record it again.")

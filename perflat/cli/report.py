@@ -13,6 +13,7 @@ from perflat.cli.options import (
     TAIL_PERCENTILE,
     FiniteRange,
     check_warmup,
+    event_option,
     format_option,
     input_paths,
     inputs_option,
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
 @click.option("--pid", metavar="LIST", help="Only these processes.")
 @click.option("--tid", metavar="LIST", help="Only these threads.")
 @click.option("-C", "--cpu", metavar="LIST", help="Only the time on these CPUs.")
+@event_option
 @model_option
 @spin_option
 @interpreter_frames_option
@@ -89,7 +91,9 @@ def command(**flags: Any) -> None:
     filters = _filters(flags)
     paths = input_paths(flags["paths"], flags["more_paths"])
     with analysis_progress(paths) as step_done:
-        profiles = load_profiles(paths, flags["model"], flags["spin"], flags["interpreter_frames"], step_done)
+        profiles = load_profiles(
+            paths, flags["model"], flags["spin"], flags["interpreter_frames"], step_done, flags["event"]
+        )
     if "srcline" in view.keys:
         for profile in profiles:
             add_source_lines(profile)

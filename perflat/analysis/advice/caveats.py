@@ -83,6 +83,8 @@ def _unobserved(profile: Profile) -> Iterator[str]:
             f"The kernel dropped records, so {lost_share:.0%} of the wall clock is estimated. "
             "Raise `ulimit -l`, or lower the rate with -F."
         )
+    if not profile.capabilities & (Capability.SWITCHES | Capability.THREAD_STATES):
+        return  # Then all time off the CPUs is unknown, at any rate, and the recording's own warning says so.
     unknown_share = _share(profile, profile.charges.kind == Kind.UNKNOWN)
     if unknown_share - lost_share > max(least_share, _LEAST_UNKNOWN_SHARE):
         yield (

@@ -47,7 +47,10 @@ def convert(file: BinaryIO, name: str, event: str | None, like_perf: bool) -> Re
     if totals.is_system_wide:
         _postpone_exits(recording)
     warnings = caveats(header, shown, totals, damaged_places, like_perf)
-    recording.add_document(chunks.META_TAG, _meta(header, shown[0], recording, written_ns) | {"warnings": warnings})
+    meta = _meta(header, shown[0], recording, written_ns)
+    recording.add_document(
+        chunks.META_TAG, meta | {"warnings": warnings, "lost_samples": min(totals.lost_records, 1 << 61)}
+    )
     if not _kernel_is_at(totals.kernel_text_address):
         nodes = recording.table(tables.NODES)
         nodes["address"][nodes["type"] == tables.NodeType.KERNEL] = 0  # Here they would name other functions.

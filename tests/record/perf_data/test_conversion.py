@@ -75,6 +75,7 @@ def test_a_file_without_switches_gives_cpu_time_and_the_flag(tmp_path):
     file.name(0, "first", is_exec=True)
     file.fork(0, 101)
     file.name(0, "second", 101)
+    file.exit(100)
     for time in range(1, 31):
         file.sample(time)
     for time in range(21, 31):
@@ -82,6 +83,7 @@ def test_a_file_without_switches_gives_cpu_time_and_the_flag(tmp_path):
     profile = load_profile(file.write(tmp_path))
     assert milliseconds(profile, "comm", "cpu_seconds") == {"first": 30, "second": 10}
     assert "--switch-events" in warning_about(profile, "perf record --latency")
+    assert len(profile.warnings) == 1
 
 
 def test_losses_are_reported(tmp_path):

@@ -1,10 +1,13 @@
 """The ways in which perf can write one run: piped, compressed, system-wide, with several events, elsewhere."""
 
+import json
 import platform
 import struct
+import subprocess
 
 import pytest
 
+import perflat as api
 from perflat.errors import PerflatError
 from perflat.loading import load_profile
 from tests.record.perf_data.perf_file import (
@@ -141,6 +144,26 @@ def test_an_event_that_is_no_time_is_weighed_by_its_counts(tmp_path, typed):
 def test_a_wrong_choice_of_event_is_explained(tmp_path, typed, message):
     with pytest.raises(PerflatError, match=message):
         load_profile(several_events().write(tmp_path), event=typed)
+
+
+def test_every_reader_takes_the_event(perflat):
+    path = several_events().write(perflat.folder)
+    assert perflat.json("report", path, "--event", "faults")["samples"] == 5
+    assert "early" not in perflat.run("export", path, "-e", "faults", "--format", "folded").stdout
+    for command in (["view", path], ["diff", path, path]):
+        assert "no event named" in perflat.refusal(*command, "-e", "misses")
+    with pytest.raises(PerflatError, match="no event named"):
+        api.load(path, event="misses")
+
+
+def test_a_pipe_is_read_from_standard_input(perflat):
+    run = subprocess.run(
+        perflat.argv("report", "-i", "-", "--format", "json"),
+        input=packed(True, 83),
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    assert json.loads(run.stdout)["samples"] == 120
 
 
 def with_library(folder, event, **options):
