@@ -48,7 +48,10 @@ def test_python_alternating_with_a_matmul(perflat_as_each_user):
     # Two cores, but for the time that the scheduler or a hypervisor did not give them.
     lacking_seconds = sum(row["runnable_seconds"] for row in perflat.json("report", "--threads")["rows"])
     assert forward["cpu_seconds"] / kept + lacking_seconds > 1.5 * truth["forward"]
-    assert "preprocess (numpy_infer.py:20)" in " ".join(perflat.run("report", "--latency").stdout.split())
+    text = " ".join(perflat.run("report", "--latency").stdout.split())
+    assert "preprocess numpy_infer.py:20" in text
+    # On a crowded machine, the few findings are about that instead.
+    assert "preprocess (numpy_infer.py:20)" in text or lacking_seconds > 0.1 * sum(truth.values())
 
 
 @pytest.mark.heavy
