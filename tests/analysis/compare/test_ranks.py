@@ -92,8 +92,8 @@ def test_a_native_job_is_compared_by_symbol():
 def printed(runs):
     text = io.StringIO()
     print_comparison(make_console(text), [run.profile() for run in runs])
-    # Only a line with a `file:line` may grow, to keep it whole.
-    assert max(len(line) for line in text.getvalue().splitlines() if ".py:" not in line) <= 80
+    # Only a line that names code may grow, to keep the name whole.
+    assert max(len(line) for line in text.getvalue().splitlines() if "app.py" not in line) <= 80
     return " ".join(text.getvalue().split())
 
 
