@@ -97,6 +97,8 @@ def _take_sampled_stacks(observed: Observed, spin: SpinVerdict, spans: Spans) ->
 
 
 def _mark_unseen_code(observed: Observed, spin: SpinVerdict, spans: Spans) -> None:
+    is_named = spin.kind_of(spans.sample) == Kind.SPIN  # By a user's rule for a Python function.
+    spans.state[is_named], spans.kind[is_named] = State.SPINNING, Kind.SPIN
     idle = spin.idle_pool_spans(spans)
     spans.state[idle], spans.kind[idle] = State.SPINNING, Kind.SPIN
     spans.stack[idle] = observed.stacks.with_frame(spans.stack[idle], _SPIN)

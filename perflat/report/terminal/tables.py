@@ -8,6 +8,7 @@ import pandas as pd
 from rich.console import Console
 
 from perflat.analysis.query.rows import WEIGHTS, Totals, sorted_rows, with_cores
+from perflat.recording.capabilities import Capability
 from perflat.report.selection import Selection
 from perflat.report.writing.output import (
     format_duration,
@@ -55,7 +56,7 @@ def print_header(console: Console, selection: Selection) -> None:
     if selection.scope:
         print_title(console, f"Only {selection.scope}.", style="")
     times = {"Wall": selection.wall_seconds, "CPU": totals.cpu_seconds, "Spin": totals.spin_seconds}
-    if first.backend == "perf":
+    if Capability.THREAD_STATES not in first.capabilities:
         times["Overhead"] = summary["overhead_seconds"]
     print_text(console, "   ".join(f"{name} {format_duration(seconds)}" for name, seconds in times.items()))
     lost = summary["lost_samples"] + summary["lost_switches"]

@@ -5,7 +5,7 @@ import pytest
 from perflat.errors import PerflatError
 from perflat.recording import tables
 from perflat.recording.capabilities import Capability, read_capabilities
-from perflat.recording.tables import Source
+from perflat.recording.tables import SampleFlag, Source
 from tests.analysis.model.rows import exactly, milliseconds
 from tests.synthetic import MAIN, Synthetic, ns
 
@@ -56,3 +56,11 @@ def test_samples_name_the_code_where_scans_give_the_states():
         {"python": 39.5, "native": 79.5, "spin": 40, "unknown": 5}
     )
     assert profile.sample_count == 160
+
+
+def test_a_rule_for_a_python_function_needs_no_instruction_addresses():
+    run = Synthetic(10, capabilities=["thread_states"])
+    for time in range(10):
+        run.sample(MAIN, time, ["wait_for_flag" if time < 4 else "work"], Source.POLLED, flags=SampleFlag.HOLDS_GIL)
+    profile = run.profile(spin_rules=["wait_for_flag"])
+    assert milliseconds(profile, "kind", "cpu_seconds") == exactly({"spin": 4, "python": 6})
