@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.harness import ROOT, USERS, Perflat
+from tests.harness import ROOT, USERS, Perflat, heavy
 
 pytest_plugins = ["tests.scheduling"]
 
@@ -19,9 +19,9 @@ def perflat(tmp_path):
     return Perflat(tmp_path, USERS[0])
 
 
-@pytest.fixture(params=USERS)
+@pytest.fixture(params=[*heavy(USERS[:-1]), "ordinary"])
 def perflat_as_each_user(request, tmp_path):
-    """The same, as root and as an ordinary user. Only root can be both."""
+    """The same, as root and as an ordinary user. Only root can be both, and its own run is a heavy test."""
     return Perflat(tmp_path, request.param)
 
 

@@ -22,13 +22,8 @@ def pytest_xdist_auto_num_workers():
     return min(len(os.sched_getaffinity(0)), MAX_WORKERS)
 
 
-@pytest.hookimpl(wrapper=True)
+@pytest.hookimpl(trylast=True)  # After pytest has grouped them by fixture.
 def pytest_collection_modifyitems(items):
-    for item in filter(_is_exclusive, items):
-        # Their times add up, so the quick suite has them as one user.
-        if hasattr(item, "callspec") and item.callspec.params.get("perflat_as_each_user") == "root":
-            item.add_marker("heavy")
-    yield
     items.sort(key=_is_exclusive)
 
 

@@ -41,6 +41,7 @@ def test_students_threshold_matches_the_tables(freedom, tail, table):
     assert student_threshold(np.array([tail]), freedom)[0] == pytest.approx(table, abs=1e-3)
 
 
+@pytest.mark.heavy
 def test_an_unchanged_program_raises_an_alarm_in_at_most_5_percent_of_comparisons():
     random = np.random.default_rng(0)
     pool = [noisy_run(random, noise=0.08) for _ in range(60)]
