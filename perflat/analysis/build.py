@@ -7,9 +7,13 @@ import numpy as np
 
 from perflat.analysis.advice.caveats import caveats
 from perflat.analysis.core.probe_records import ProbeRecords
-from perflat.analysis.core.profile import FrameType, Profile, Samples
+from perflat.analysis.core.profile import Charges, FrameType, Profile, Samples
+from perflat.analysis.core.waits import TeamSpans
 from perflat.analysis.dependencies.callers import attach_to_callers, attach_to_native_calls
 from perflat.analysis.dependencies.native_teams import attach_to_main_threads
+from perflat.analysis.dependencies.served import link_pool_waits
+from perflat.analysis.dependencies.waits import find_dependencies
+from perflat.analysis.dependencies.walk import path_of_run
 from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.ingest.programs import read_interpreters, read_mapped_files
 from perflat.analysis.spin.verdict import SpinVerdict
@@ -37,17 +41,15 @@ def build_profile(
     step_done()
     timeline = build_timeline(observed, spin)
     step_done()
+    dependencies = find_dependencies(observed, timeline)
     has_addresses = Capability.INSTRUCTION_ADDRESSES in observed.capabilities
     if has_addresses:
-        attach_to_callers(observed, timeline)
+        attach_to_callers(observed, timeline, dependencies)
         attach_to_main_threads(observed, timeline)
     else:
         attach_to_native_calls(observed, timeline)
+    link_pool_waits(observed, timeline, dependencies.waits)
     step_done()
-    charges = weigh_as_perf(observed, spin, timeline) if model == "perf" else weigh(observed, timeline)
-    charges = without_adapters(observed, timeline, charges)
-    step_done()
-    tree = observed.stacks.finish(timeline.stack, charges.stack)
     samples = observed.samples
     profile = Profile(
         recording=recording,
@@ -55,13 +57,16 @@ def build_profile(
         start_ns=observed.window.start_ns,
         end_ns=observed.window.end_ns,
         frames=observed.stacks.frames,
-        tree=tree,
+        tree=observed.stacks.tree,
         threads=observed.threads,
         thread_names=observed.thread_names,
         comms=observed.comms,
         thread_titles=[],
         timeline=timeline,
-        charges=charges,
+        charges=Charges.empty(),
+        dependencies=dependencies,
+        path=path_of_run(dependencies),
+        teams=TeamSpans.empty(),
         samples=Samples(
             samples.thread, samples.time_ns, samples.source, samples.flags, samples.delay_us, samples.location
         ),
@@ -74,6 +79,13 @@ def build_profile(
         notes=list(recording.warnings),
         find_caveats=caveats,
     )
+    if model == "perf":
+        profile.charges = weigh_as_perf(observed, spin, timeline)
+    else:
+        weigh(observed, profile)
+    profile.charges = without_adapters(observed.stacks, timeline, profile.charges)
+    step_done()
+    profile = observed.stacks.finished(profile)
     profile.thread_titles = _thread_titles(profile)
     step_done()
     return profile

@@ -32,6 +32,10 @@ class Columns:
             setattr(self, field.name, np.concatenate([getattr(part, field.name) for part in (self, *parts)]))
 
     @classmethod
+    def empty(cls) -> Self:
+        return cls(**{field.name: np.zeros(0, np.int64) for field in fields(cls)})
+
+    @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         names = [field.name for field in fields(cls)]
         return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})

@@ -18,6 +18,7 @@ def pieces_of(table: Rows, rows: Ints, start_ns: Ints, end_ns: Ints) -> Rows:
     pieces.start_ns, pieces.end_ns, pieces.cpu_seconds = start_ns, end_ns, pieces.cpu_seconds * portion
     if isinstance(pieces, Charges):
         pieces.latency_seconds = pieces.latency_seconds * portion
+        pieces.critical_seconds = pieces.critical_seconds * portion
     return pieces
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from perflat.analysis.core.columns import Columns, Floats, Ints, Mask
 from perflat.analysis.core.probe_records import ProbeRecords
 from perflat.analysis.core.tree import StackTree
+from perflat.analysis.core.waits import Dependencies, Legs, TeamSpans
 from perflat.recording.capabilities import Capability
 from perflat.recording.file import Recording
 
@@ -97,9 +98,10 @@ class Spans(Columns):
 
 @dataclass
 class Charges(Columns):
-    """Weighted stacks, in no order. Latency adds up to the wall time, and CPU to the on-CPU time.
+    """Weighted stacks, in no order. Latency and critical time add up to the wall time, CPU to the on-CPU time.
 
-    To ask what a row was part of, such as a region, look at its `owner` thread at `instant_ns`.
+    To ask what a row was part of, such as a region, look at its `owner` thread at `instant_ns`, and then at the
+    threads that waited for that one. Its stack stands beneath theirs.
     """
 
     thread: Ints
@@ -113,7 +115,9 @@ class Charges(Columns):
     sample: Ints
     cpu: Ints
     parallelism: Ints  # CPUs doing useful work. 0 while none is.
+    team_call: Ints  # Equal for the work of a thread and its pool under one Python stack. -1 without a pool.
     latency_seconds: Floats
+    critical_seconds: Floats
     cpu_seconds: Floats
 
 
@@ -160,6 +164,9 @@ class Profile:
     thread_titles: list[str]  # Per thread: its last name, and the Python function that it was made to run.
     timeline: Spans
     charges: Charges
+    dependencies: Dependencies
+    path: Legs  # What `critical_seconds` is the time of: the run's critical path, or those of a part of it.
+    teams: TeamSpans
     samples: Samples
     instructions: Ints  # Per location: its first bytes, or zeros.
     mapped_files: list[MappedFile]

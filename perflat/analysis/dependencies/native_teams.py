@@ -1,7 +1,7 @@
 """Rule 5 for programs without Python, such as OpenMP ones: a main thread that works alongside its pool.
 
-There is no Python stack to read at a worker's sample. But in a fork-join pool the main thread runs the same
-function as the workers, so its nearest sample in that function shows who called it.
+There is no Python stack to read at a pool thread's sample. But in a fork-join pool the main thread runs the same
+function as the others, so its nearest sample in that function shows who called it.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from perflat.analysis.core.columns import Ints, Mask, sum_by
 from perflat.analysis.core.intervals import differs_from_previous, nearest_in_group
 from perflat.analysis.core.profile import Spans, State
 from perflat.analysis.core.tree import ROOT
-from perflat.analysis.dependencies.callers import Choice, apply_choice
+from perflat.analysis.dependencies.choice import Choice, apply_choice
 from perflat.analysis.ingest.observed import Observed
 
 _FEWEST_JOBS = 5  # A pool goes idle between jobs. A thread that works straight through is on its own.
@@ -21,14 +21,14 @@ _SLACK = 1.25
 def attach_to_main_threads(observed: Observed, spans: Spans) -> None:
     """Sets `owner` and `stack` of such pools' useful spans, and notes the functions that they share."""
     stacks, main = observed.stacks, observed.threads.process
-    is_worker = ~observed.is_caller & ~observed.may_serve_python
+    is_pool_thread = ~observed.is_caller & ~observed.may_serve_python
     is_working = spans.state == State.RUNNING
-    work = np.flatnonzero(is_working & is_worker[spans.thread])
+    work = np.flatnonzero(is_working & is_pool_thread[spans.thread])
     if not len(work):
         return
-    own = np.flatnonzero(is_working & np.isin(spans.thread, main[is_worker]))
+    own = np.flatnonzero(is_working & np.isin(spans.thread, main[is_pool_thread]))
     tree = stacks.tree
-    # Only the worker's outermost such function counts: deeper ones may be helpers that anyone calls.
+    # Only the pool thread's outermost such function counts: deeper ones may be helpers that anyone calls.
     on_main = np.intersect1d(tree.frame[tree.reached(spans.stack[own])], stacks.library_frames)
     job = tree.outermost(np.isin(tree.frame, on_main))[spans.stack[work]]
     jobs = np.unique(tree.frame[job[job != ROOT]])

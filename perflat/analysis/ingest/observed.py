@@ -40,11 +40,14 @@ class Observed:
         self.thread_at = ThreadFinder(self.threads, self.window).rows
         self.stacks = Stacks(recording, interpreter_frames)
         self.samples = self._read_samples()
-        # A pool's thread may call back into Python now and then, so the majority of its samples decides.
         known, count = self.samples.thread >= 0, len(self.threads)
         has_python = known & (self.stacks.python_part(self.samples.stack) != ROOT)
         python_samples = np.bincount(self.samples.thread[has_python], minlength=count)
         runs_python = 2 * python_samples > np.bincount(self.samples.thread[known], minlength=count)
+        # A pool's thread may spend most of its time in callbacks, but it waits for jobs outside Python.
+        waits_natively = known & ~has_python & (self.samples.source == Source.BLOCKED)
+        waits_natively &= (self.samples.reason == Reason.LOCK) & self.stacks.in_library(self.samples.stack)
+        runs_python[self.samples.thread[waits_natively]] = False
         # Threads that may ask a pool for work, as opposed to the pool's own.
         self.is_caller: Mask = runs_python | (self.threads.pid == self.threads.tid)
         in_python_process = np.isin(self.threads.process, self.threads.process[python_samples > 0])

@@ -3,12 +3,12 @@
 import numpy as np
 
 from perflat.analysis.core.columns import Ints, Mask
-from perflat.analysis.core.profile import Frame, FrameType, Kind
+from perflat.analysis.core.profile import Frame, Kind
 from perflat.analysis.core.tree import ROOT, StackTree
 from perflat.analysis.ingest import adapters
+from perflat.analysis.ingest.editing import StackEditor
 from perflat.analysis.ingest.frames import FrameTable, RecordedNodes, Role, marker, name_nodes
 from perflat.recording.file import Recording
-from perflat.recording.tables import Reason
 
 _PYTHON_ROLES = [Role.PYTHON, Role.PYTHON_FORKING, Role.PYTHON_PROBE]
 RUNNABLE = marker("[runnable]", "[runnable]")
@@ -17,66 +17,23 @@ NATIVE_CODE = marker("[native code]", "[native]")
 UNSAMPLED_KERNEL = marker("[kernel]", "[kernel]")
 
 
-def wait_marker(reason: int) -> Frame:
-    known = reason not in (Reason.NONE, Reason.OTHER)
-    return marker(f"[wait: {Reason(reason).name.lower()}]" if known else "[wait]", "[wait]")
-
-
-class Stacks:
-    """A growing tree. `shown`, `kind` and `location` are indexed by the recording's node ids."""
+class Stacks(StackEditor):
+    """`shown`, `kind` and `location` are indexed by the recording's node ids."""
 
     def __init__(self, recording: Recording, interpreter_frames: bool) -> None:
-        self._table = FrameTable()
-        nodes = name_nodes(recording, self._table)
+        table = FrameTable()
+        nodes = name_nodes(recording, table)
         self.location = nodes.location
         self.kind = _kinds(nodes)
-        self.tree, self.shown = _simplified(nodes, self.frames, interpreter_frames)
+        tree, self.shown = _simplified(nodes, table.frames, interpreter_frames)
+        super().__init__(tree, table.frames)
         # Only these say anything of which library a thread works for.
         self.library_frames = np.unique(nodes.tree.frame[nodes.role == Role.LIBRARY])
-        self._python_part: Ints = np.zeros(0, np.int32)
-
-    @property
-    def frames(self) -> list[Frame]:
-        return self._table.frames
-
-    def python_nodes(self) -> Mask:
-        return self.tree.per_node(np.array([frame.type == FrameType.PYTHON for frame in self.frames], bool))
-
-    def python_part(self, stacks: Ints) -> Ints:
-        """Each stack down to its innermost Python frame. ROOT where it has none."""
-        if stacks.max(initial=0) >= len(self._python_part):
-            self._python_part = self.tree.innermost(self.python_nodes())
-        return self._python_part[stacks]
 
     def in_library(self, stacks: Ints) -> Mask:
         """Whether each stack has entered a library since its innermost Python frame."""
         is_library = np.isin(self.tree.frame, self.library_frames)
         return is_library[self.tree.innermost(is_library | self.python_nodes())[stacks]]
-
-    def with_frame(self, stacks: Ints, frame: Frame) -> Ints:
-        self.tree, result = self.tree.extended(stacks, np.full(len(stacks), self._table.number(frame)))
-        return result
-
-    def with_wait(self, stacks: Ints, reasons: Ints) -> Ints:
-        numbers = np.array([self._table.number(wait_marker(reason)) for reason in Reason])
-        self.tree, result = self.tree.extended(stacks, numbers[reasons])
-        return result
-
-    def beneath(self, outer: Ints, inner: Ints) -> Ints:
-        result = inner.copy()
-        nested = outer != ROOT
-        self.tree, result[nested] = self.tree.grafted(outer[nested], inner[nested])
-        return result
-
-    def finish(self, *columns: Ints) -> StackTree:
-        """Merge equal stacks and drop unused ones. The columns are renumbered in place."""
-        used = np.zeros(len(self.tree), bool)
-        for column in columns:
-            used[column] = True
-        tree, renumbered = self.tree.rebuilt(self.tree.reached(np.flatnonzero(used)))
-        for column in columns:
-            column[:] = renumbered[column]
-        return tree
 
 
 def _in_library_call(nodes: RecordedNodes) -> Mask:

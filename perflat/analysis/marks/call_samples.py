@@ -1,28 +1,50 @@
 """What the samples say about each call of a region or an operator."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from perflat.analysis.core.columns import Floats, Ints, lookup
+from perflat.analysis.core.columns import Floats, Ints, Mask, lookup
 from perflat.analysis.core.cutting import cut_at
 from perflat.analysis.core.intervals import Window, overlaps
-from perflat.analysis.core.profile import Kind, Profile, State
-from perflat.analysis.marks.nesting import Axis, Stretches, per_call
+from perflat.analysis.core.profile import Charges, Kind, Profile, Spans, State
+from perflat.analysis.dependencies.awaited import Awaited
+from perflat.analysis.marks.nesting import NO_CALL, Axis, Stretches, per_call
 
 
 class CpuTime(NamedTuple):
-    """Per call, without the calls inside it: of its thread and of the pools that worked for it."""
+    """Per call, without the calls inside it: of its thread, and of the pools and threads that it waited for."""
 
     total_seconds: Floats
     useful_seconds: Floats
     spin_seconds: Floats  # Also of the pool's idle threads, whose spin is in neither of the others.
 
 
+def enclosing_calls(profile: Profile, stretches: Stretches, table: Charges | Spans) -> Iterator[tuple[Ints, Ints]]:
+    """Yields rows and their innermost calls: on their owner's thread, then on each thread that waited for it."""
+    window = Window(profile.start_ns, profile.end_ns)
+    own = stretches.at(window.key(table.owner, table.instant_ns), is_waiting=table.kind == Kind.WAIT)
+    yield np.arange(len(table)), own
+    if len(stretches):
+        for rows, waiter in Awaited(profile.dependencies, profile.threads).waiters(table.owner, table.instant_ns):
+            yield rows, stretches.at(window.key(waiter, table.instant_ns[rows]), is_waiting=True)
+
+
 def calls_of_charges(profile: Profile, stretches: Stretches) -> Ints:
-    charges = profile.charges
-    position = Window(profile.start_ns, profile.end_ns).key(charges.owner, charges.instant_ns)
-    return stretches.at(position, is_waiting=charges.kind == Kind.WAIT)
+    """The nearest of each charge's enclosing calls."""
+    call = np.full(len(profile.charges), NO_CALL)
+    for rows, found in enclosing_calls(profile, stretches, profile.charges):
+        call[rows] = np.where(call[rows] == NO_CALL, found, call[rows])
+    return call
+
+
+def is_within(profile: Profile, stretches: Stretches, table: Charges | Spans, is_chosen: Mask) -> Mask:
+    within = np.zeros(len(table), bool)
+    for rows, call in enclosing_calls(profile, stretches, table):
+        within[rows] |= lookup(is_chosen, call, False)
+    return within
 
 
 def cut_at_edges(profile: Profile, axis: Axis, start: Ints, end: Ints) -> Profile:
@@ -48,6 +70,12 @@ def cpu_time(profile: Profile, stretches: Stretches, count: int) -> CpuTime:
     call = stretches.at(window.key(spans.owner, spans.instant_ns))
     helped_seconds = per_call(call, spans.cpu_seconds * is_helping, count)
     own_spin_seconds = per_call(call, spans.cpu_seconds * is_spin, count)
+
+    is_idle = is_spin & ~is_helping & profile.dependencies.is_pool_thread[spans.thread]
+    for rows, waiting_call in islice(enclosing_calls(profile, stretches, spans), 1, None):
+        awaited_seconds = spans.cpu_seconds[rows] * ~is_idle[rows]
+        helped_seconds += per_call(waiting_call, awaited_seconds, count)
+        own_spin_seconds += per_call(waiting_call, awaited_seconds * is_spin[rows], count)
 
     last_help = np.maximum.accumulate(np.where(is_helping, np.arange(len(spans)), -1))
     idle = np.flatnonzero(is_spin & ~is_helping & (lookup(spans.thread, last_help, -1) == spans.thread))

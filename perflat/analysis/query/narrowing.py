@@ -8,11 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from perflat.analysis.core.columns import Ints, ratio, sum_by
+from perflat.analysis.core.columns import Ints, Mask, lookup, ratio, sum_by
 from perflat.analysis.core.cutting import Rows, pieces_of
-from perflat.analysis.core.intervals import Coverage, Window, differs_from_previous, overlaps
+from perflat.analysis.core.intervals import Coverage, Window, differs_from_previous, overlaps, without_seams
 from perflat.analysis.core.profile import Charges, Kind, Profile, Scope, Spans, State
-from perflat.analysis.marks.nesting import Stretches
+from perflat.analysis.core.waits import Legs
+from perflat.analysis.dependencies.walk import walk
+from perflat.analysis.marks.call_samples import cut_at_edges, is_within
+from perflat.analysis.marks.nesting import Axis, Stretches
+from perflat.analysis.weights.critical import along
 from perflat.recording.tables import Source
 
 
@@ -38,6 +42,10 @@ def narrow_to_times(profile: Profile, start_ns: Ints, end_ns: Ints) -> Profile:
     part = narrowed(profile, charges, _clipped(profile.timeline, start_ns, end_ns))
     if profile.scope is None:  # Under perf's rule, latency falls short of it.
         part.scope = Scope(profile, float((end_ns - start_ns).sum() / 1e9))
+    found = overlaps(profile.path.start_ns, profile.path.end_ns, start_ns, end_ns)
+    part.path = replace(profile.path.take(found.query), start_ns=found.start, end_ns=found.end)
+    if profile.scope is None and profile.model == "wall":
+        part = along(part, part.path)
     return replace(part, start_ns=int(start_ns[0]), end_ns=int(end_ns[-1]))
 
 
@@ -67,15 +75,38 @@ def _balance(charges: Charges, every: Charges, start_ns: Ints, end_ns: Ints) -> 
     charges.latency_seconds = weight * scale[in_range]
 
 
-def spans_within(profile: Profile, stretches: Stretches, calls: Ints) -> Spans:
-    """What the calls' threads, and the pools that worked for them, did within them.
+def narrow_to_calls(profile: Profile, axis: Axis, stretches: Stretches, is_chosen: Mask) -> Profile:
+    """Each call has a critical path of its own, which may lead through work that it was not waiting for just then."""
+    has_own_paths = profile.model == "wall" and profile.scope is None
+    part = along(profile, _paths(profile, axis, stretches, is_chosen)) if has_own_paths else profile
+    part = cut_at_edges(part, axis, stretches.start, stretches.end)
+    within = is_within(part, stretches, part.charges, is_chosen)
+    is_kept = within | (part.charges.critical_seconds > 0) & has_own_paths
+    charges = part.charges.take(is_kept)
+    charges.latency_seconds *= within[is_kept]
+    charges.cpu_seconds *= within[is_kept]
+    part = narrowed(part, charges, _spans_within(part, stretches, is_chosen))
+    if has_own_paths:
+        part.scope = Scope(profile, float(charges.critical_seconds.sum()))
+    return part
+
+
+def _paths(profile: Profile, axis: Axis, stretches: Stretches, is_chosen: Mask) -> Legs:
+    chosen = stretches.take(lookup(is_chosen, stretches.call, False) | lookup(is_chosen, stretches.waiting_call, False))
+    start, end = without_seams(chosen.start, chosen.end)
+    thread = axis.thread_at(start)
+    start_ns = start % axis.window.stride + axis.window.start_ns
+    is_known = thread < len(profile.threads)
+    return walk(profile.dependencies.waits, thread[is_known], start_ns[is_known], (start_ns + end - start)[is_known])
+
+
+def _spans_within(profile: Profile, stretches: Stretches, is_chosen: Mask) -> Spans:
+    """What the calls' threads, and the pools and threads that worked for them, did within them.
 
     As with charges, a span on a CPU belongs where its sample was taken, and any other is cut at the calls' edges.
     """
     timeline, window = profile.timeline, Window(profile.start_ns, profile.end_ns)
-    on_cpu = np.flatnonzero(timeline.state <= State.SPINNING)
-    sampled_in = stretches.at(window.key(timeline.owner[on_cpu], timeline.instant_ns[on_cpu]))
-    on_cpu = on_cpu[np.isin(sampled_in, calls)]
+    on_cpu = np.flatnonzero((timeline.state <= State.SPINNING) & is_within(profile, stretches, timeline, is_chosen))
 
     off_cpu = np.flatnonzero(timeline.state > State.SPINNING)
     # A pool thread that loses its CPU in the middle of a job still works for that caller.
@@ -84,7 +115,9 @@ def spans_within(profile: Profile, stretches: Stretches, calls: Ints) -> Spans:
     start, end = (window.key(owner, edge[off_cpu]) for edge in (timeline.start_ns, timeline.end_ns))
     cut = overlaps(start, end, stretches.start, stretches.end)
     is_wait = timeline.kind[off_cpu[cut.query]] == Kind.WAIT
-    is_kept = np.isin(np.where(is_wait, stretches.waiting_call[cut.target], stretches.call[cut.target]), calls)
+    is_kept = lookup(
+        is_chosen, np.where(is_wait, stretches.waiting_call[cut.target], stretches.call[cut.target]), False
+    )
     offset = (timeline.start_ns[off_cpu] - start)[cut.query]
     pieces = pieces_of(timeline, off_cpu[cut.query], cut.start + offset, cut.end + offset).take(is_kept)
 

@@ -11,7 +11,7 @@ from perflat.analysis.marks.call_samples import calls_of_charges, cpu_time, cut_
 from perflat.analysis.marks.nesting import NO_CALL, Nest, per_call
 from perflat.analysis.marks.operator_calls import read_operators
 from perflat.analysis.marks.region_calls import RegionCalls, read_regions
-from perflat.analysis.query.narrowing import narrowed, spans_within
+from perflat.analysis.query.narrowing import narrow_to_calls
 from perflat.analysis.query.vectors import vector_work
 from perflat.errors import PerflatError
 
@@ -41,9 +41,7 @@ def narrow_to_region(profile: Profile, name: str, skip_calls: int = 0) -> Profil
     """The profile of a region's calls, with the regions inside them."""
     regions = read_regions(profile)
     is_inside = regions.nest.inside(chosen_calls(regions, name, skip_calls))
-    cut = cut_at_edges(profile, regions.axis, regions.stretches.start, regions.stretches.end)
-    charges = cut.charges.take(lookup(is_inside, calls_of_charges(cut, regions.stretches), False))
-    return narrowed(profile, charges, spans_within(profile, regions.stretches, np.flatnonzero(is_inside)))
+    return narrow_to_calls(profile, regions.axis, regions.stretches, is_inside)
 
 
 def region_calls(profile: Profile, name: str, skip_calls: int = 0) -> int:

@@ -154,6 +154,8 @@ def _charges(followed: RequestProfile, shares: Shares) -> Charges:
         sample=lookup(spans.sample, stacks.span, -1),
         cpu=lookup(spans.cpu, pieces.span, -1),
         parallelism=(pieces.part == Part.RUNNING).astype(np.int16),
+        team_call=np.full(len(pieces), -1, np.int32),
         latency_seconds=shares.seconds,
+        critical_seconds=shares.seconds,
         cpu_seconds=shares.seconds * cpu_share * on_cpu,
     )

@@ -8,8 +8,9 @@ from perflat.analysis.core.columns import Columns, Floats, Ints, Mask, group_row
 from perflat.analysis.core.intervals import nearest_in_group
 from perflat.analysis.core.profile import Frame, FrameType, Kind, Profile
 from perflat.analysis.core.tree import ROOT, StackTree
+from perflat.analysis.ingest.editing import renumber_stacks, wait_marker
 from perflat.analysis.ingest.frames import FrameTable, marker
-from perflat.analysis.ingest.stacks import RUNNABLE, UNSAMPLED, wait_marker
+from perflat.analysis.ingest.stacks import RUNNABLE, UNSAMPLED
 from perflat.analysis.requests.paths import Legs, Paths
 from perflat.analysis.requests.pieces import Part, Pieces
 from perflat.analysis.requests.walk import Leg
@@ -60,13 +61,7 @@ def attach_stacks(profile: Profile, paths: Paths, pieces: Pieces) -> tuple[Profi
     tree, stack[unread] = tree.extended(stack[unread], markers[legs.leg[pieces.leg], pieces.part][unread])
 
     tree, renumbered = tree.rebuilt(np.ones(len(tree), bool))
-    extended = replace(
-        profile,
-        frames=frames.frames,
-        tree=tree,
-        timeline=replace(spans, stack=renumbered[spans.stack]),
-        charges=replace(profile.charges, stack=renumbered[profile.charges.stack]),
-    )
+    extended = renumber_stacks(replace(profile, frames=frames.frames, tree=tree), renumbered)
     kind = np.where(unread, _KIND_OF_PART[pieces.part], lookup(spans.kind, span, 0))
     weight = _pool_weights(profile, pieces, group, is_own)
     return extended, PieceStacks(renumbered[stack], kind, span, needs_pool, weight)

@@ -2,12 +2,12 @@
 
 from perflat.analysis.core.profile import Charges, Spans
 from perflat.analysis.ingest import adapters
-from perflat.analysis.ingest.observed import Observed
+from perflat.analysis.ingest.editing import StackEditor
 
 
-def without_adapters(observed: Observed, timeline: Spans, charges: Charges) -> Charges:
+def without_adapters(stacks: StackEditor, timeline: Spans, charges: Charges) -> Charges:
     """Their spans stay on the timeline, and lose their CPU time, as those in which the helper ran do."""
-    tree, frames = observed.stacks.tree, observed.stacks.frames
+    tree, frames = stacks.tree, stacks.frames
     is_work = adapters.beneath(adapters.ENTRIES, tree, frames)
     is_periodic = adapters.beneath(adapters.PERIODIC_THREAD, tree, frames)
     if not (is_work | is_periodic).any():

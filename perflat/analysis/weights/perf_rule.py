@@ -45,6 +45,8 @@ def weigh_as_perf(observed: Observed, spin: SpinVerdict, timeline: Spans) -> Cha
         sample=rows,
         cpu=samples.cpu[rows],
         parallelism=parallelism,
+        team_call=np.full(len(rows), -1, np.int32),
+        critical_seconds=np.zeros(len(rows)),
         latency_seconds=period_ns / 1e9 / parallelism,
         cpu_seconds=period_ns / 1e9,
     )

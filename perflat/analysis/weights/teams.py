@@ -13,16 +13,20 @@ from perflat.analysis.core.intervals import Coverage, differs_from_previous, wit
 from perflat.analysis.core.occupancy import Occupancy
 from perflat.analysis.core.profile import Charges, Kind, Spans, State
 from perflat.analysis.core.tree import ROOT
+from perflat.analysis.core.waits import TeamSpans
+from perflat.analysis.dependencies.choice import POOL_THREAD
 from perflat.analysis.ingest.observed import Observed
-from perflat.analysis.weights.idle import SPIN_WAIT, idle_charges
+from perflat.analysis.weights.waiting import SPIN_WAIT, idle_charges
 
 # Where the totals had to be moved by more than this, the instant-by-instant counts are noise.
 _TRUSTED_CORRECTION = 0.05
 _BLUR_PERIODS = 3
 
 
-def settle_teams(observed: Observed, timeline: Spans, occupancy: Occupancy, work: Charges, idle: Charges) -> Charges:
-    """Corrects `work` and `idle` in place. Returns charges for the waits that had passed for work."""
+def settle_teams(
+    observed: Observed, timeline: Spans, occupancy: Occupancy, work: Charges, idle: Charges
+) -> tuple[Charges, TeamSpans]:
+    """Corrects `work` and `idle` in place. Returns charges for the waits that had passed for work, and the teams."""
     has_team = np.zeros(len(observed.threads), bool)
     has_team[work.owner[(work.owner != work.thread) & (work.kind != Kind.SPIN)]] = True
     calling = np.flatnonzero(has_team[timeline.thread])
@@ -53,17 +57,34 @@ def settle_teams(observed: Observed, timeline: Spans, occupancy: Occupancy, work
     seconds = (work.end_ns[members] - work.start_ns[members]) / 1e9
     by_pool = sum_by(member_group, seconds * (work.thread[members] != work.owner[members]), count)
     worked_share = np.minimum(ratio(by_pool, while_waiting), 1)
+    work.team_call[members] = member_group
+    teams = TeamSpans(timeline.thread[calling], start_ns, end_ns, calling_group, worked_share[calling_group])
+    teams.working_share *= _seen_working_share(observed, teams, work, members, idle.take(blurred))
+    teams.working_share[is_working] = 1
     idle.latency_seconds[blurred] *= 1 - worked_share[blurred_group]
     _raise_level(work, idle.take(blurred[worked_share[blurred_group] > 0.5]))
     _share_out(work, members, member_group, while_working + while_waiting * worked_share, int(occupancy.level.max()))
 
     unearned = earned * ~is_working * (1 - worked_share[calling_group])
-    return _waits(observed, timeline.take(calling[unearned > 1e-12]), unearned[unearned > 1e-12])
+    return _waits(observed, timeline.take(calling[unearned > 1e-12]), unearned[unearned > 1e-12]), teams
+
+
+def _seen_working_share(observed: Observed, teams: TeamSpans, work: Charges, members: Ints, blurred: Charges) -> Floats:
+    """For how much of each of its callers' spans a pool was seen at work, or was likely to be."""
+    window, helping = observed.window, members[work.thread[members] != work.owner[members]]
+    owner = np.append(work.owner[helping], blurred.owner)
+    start = window.key(owner, np.append(work.start_ns[helping], blurred.start_ns))
+    end = window.key(owner, np.append(work.end_ns[helping], blurred.end_ns))
+    own_start, own_end = window.key(teams.thread, teams.start_ns), window.key(teams.thread, teams.end_ns)
+    return ratio(Coverage(start, end).within(own_start, own_end), own_end - own_start)
 
 
 def _call_of(observed: Observed, stack: Ints, is_working: Mask | bool) -> Ints:
     """The stack that a team's total is kept for. Without Python, all that a team does together is one."""
-    python, tree = observed.stacks.python_part(stack), observed.stacks.tree
+    stacks, tree = observed.stacks, observed.stacks.tree
+    # A pool thread may call back into Python.
+    in_pool = tree.outermost(stacks.nodes_of(POOL_THREAD))[stack]
+    python = stacks.python_part(np.where(in_pool != ROOT, in_pool, stack))
     if not len(observed.team_frames):
         return python
     is_serial = (tree.innermost(np.isin(tree.frame, observed.team_frames)) == ROOT)[stack] & is_working
@@ -79,8 +100,7 @@ def _is_blurred(observed: Observed, timeline: Spans, occupancy: Occupancy, idle:
     spun_ns = pool_spins.within(window.key(idle_in, idle.start_ns), window.key(idle_in, idle.end_ns))
     stretch = np.searchsorted(occupancy.edges_ns, idle.start_ns, "right") - 1
     is_brief = np.diff(occupancy.edges_ns)[stretch] < _BLUR_PERIODS * observed.period_ns
-    in_team = has_team[idle.owner] & ((idle.thread == idle.owner) | ~observed.is_caller[idle.thread])
-    blurred: Mask = in_team & (idle.kind == Kind.WAIT)
+    blurred: Mask = has_team[idle.thread] & (idle.kind == Kind.WAIT)
     return blurred & is_brief & (2 * spun_ns > idle.end_ns - idle.start_ns)
 
 

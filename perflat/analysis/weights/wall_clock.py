@@ -5,11 +5,14 @@ import numpy as np
 from perflat.analysis.core.columns import Ints
 from perflat.analysis.core.intervals import overlaps
 from perflat.analysis.core.occupancy import Occupancy
-from perflat.analysis.core.profile import Charges, Kind, Spans, State
+from perflat.analysis.core.profile import Charges, Kind, Profile, Spans, State
+from perflat.analysis.dependencies.beneath import put_beneath_waiters
 from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.ingest.stacks import UNSAMPLED
-from perflat.analysis.weights.idle import IdleTime, idle_charges
+from perflat.analysis.weights.critical import weigh_path
+from perflat.analysis.weights.idle import idle_time
 from perflat.analysis.weights.teams import settle_teams
+from perflat.analysis.weights.waiting import idle_charges
 from perflat.recording.capabilities import Capability
 
 # Cutting spans wherever the level changes can multiply them by the number of CPUs. Past this many extra
@@ -18,18 +21,21 @@ _MOST_CUTS = 1_000_000
 _NOTABLE_UNSEEN_SHARE = 0.02
 
 
-def weigh(observed: Observed, timeline: Spans) -> Charges:
+def weigh(observed: Observed, profile: Profile) -> None:
+    """Gives a profile that has its timeline and its path its charges."""
+    timeline = profile.timeline
     useful = timeline.state == State.RUNNING
     occupancy = Occupancy(observed.window, timeline.start_ns[useful], timeline.end_ns[useful])
-    work = _on_cpu_charges(timeline, occupancy)
-    idle = IdleTime(observed, timeline).charges(*occupancy.idle())
+    profile.charges = work = _on_cpu_charges(timeline, occupancy)
+    idle = idle_time(observed, profile, *occupancy.idle())
     parts = [idle]
     if (work.owner != work.thread).any():
-        parts.append(settle_teams(observed, timeline, occupancy, work, idle))
+        unearned, profile.teams = settle_teams(observed, timeline, occupancy, work, idle)
+        parts.append(unearned)
+    work.extend([*parts, weigh_path(observed.stacks, profile)])
+    put_beneath_waiters(observed.stacks, profile.dependencies, profile.threads, work)
     if Capability.THREAD_STATES in observed.capabilities:
-        parts.append(_unseen_cpu(observed, work))
-    work.extend(parts)
-    return work
+        work.extend([_unseen_cpu(observed, work)])
 
 
 def _unseen_cpu(observed: Observed, work: Charges) -> Charges:
@@ -69,6 +75,8 @@ def _on_cpu_charges(timeline: Spans, occupancy: Occupancy) -> Charges:
         sample=timeline.sample[rows],
         cpu=timeline.cpu[rows],
         parallelism=occupancy.level_at((start_ns + end_ns) // 2).astype(np.int16),
+        team_call=np.full(len(rows), -1, np.int32),
+        critical_seconds=np.zeros(len(rows)),
         latency_seconds=occupancy.share_ns(start_ns, end_ns) * (timeline.state[rows] == State.RUNNING) / 1e9,
         cpu_seconds=timeline.cpu_seconds[rows] * portion,
     )

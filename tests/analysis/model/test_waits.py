@@ -51,7 +51,11 @@ def test_a_child_goes_beneath_the_parent_that_waits_for_it(subject):
     run.blocked(200, 12, ["sleep!main"])
     profile = run.profile()
     assert stacks(profile) == exactly(
-        {"call_tool;[wait: child]": 20, "main": 1, "call_tool;[wait: child];main;[wait: child]": 79}
+        {
+            "call_tool;[wait: child]": 20,
+            "call_tool;[wait: child];main": 1,
+            "call_tool;[wait: child];main;[wait: child]": 79,
+        }
     )
     assert milliseconds(profile, "function,reason")["call_tool,child"] == exactly(99)
 
@@ -167,8 +171,9 @@ def test_missed_blocks_borrow_from_blocks_of_their_own_length():
 def test_waiting_for_a_result_while_the_worker_is_preempted():
     run = Synthetic(100)
     run.blocked(MAIN, 1, ["result"], Reason.LOCK)
-    run.run(run.thread(200, pid=200), 0, 20, ["crunch"], then=Switch.OUT_PREEMPTED)
-    run.run(200, 70, 80, ["crunch"])
+    run.run(run.thread(101), 0, 20, ["crunch"], then=Switch.OUT_PREEMPTED)
+    run.run(101, 70, 80, ["crunch"])
+    run.run(MAIN, 80, 100, ["carry_on"])
     assert stacks(run.profile()) == exactly(
-        {"crunch": 30, "result;[wait: lock];crunch;[runnable]": 50, "result;[wait: lock]": 20}
+        {"result;[wait: lock];crunch": 30, "result;[wait: lock];crunch;[runnable]": 50, "carry_on": 20}
     )

@@ -1,0 +1,44 @@
+"""Who held the GIL while another thread waited for it, and whether faster code there would have helped."""
+
+import numpy as np
+
+from perflat.analysis.core.columns import Ints, lookup
+from perflat.analysis.core.intervals import nearest_in_group
+from perflat.analysis.core.waits import SLIGHT_SHARE, Link, Waits
+from perflat.analysis.dependencies.busy_periods import BusyPeriods
+from perflat.analysis.ingest.observed import Observed
+from perflat.recording.tables import Reason, SampleFlag, Source
+
+
+def link_to_holders(observed: Observed, waits: Waits) -> None:
+    """Threads take turns at the GIL, as they would on one CPU.
+
+    So a holder delays the waiter by its own work only if that work ends first. One that outlasts the waiter
+    takes its turns however fast it is.
+    """
+    rows = np.flatnonzero(waits.reason == Reason.GIL)
+    if not len(rows):
+        return
+    holder = _holders(observed, waits.take(rows))
+    rows, holder = rows[holder >= 0], holder[holder >= 0]
+    is_break = (waits.reason != Reason.GIL) & (waits.end_ns - waits.start_ns > observed.period_ns)
+    periods = BusyPeriods(observed.window, observed.threads, waits, is_break)
+    _, own_end_ns = periods.around(waits.thread[rows], waits.start_ns[rows])
+    began_ns, end_ns = periods.around(holder, waits.start_ns[rows])
+    is_passing = own_end_ns - end_ns > SLIGHT_SHARE * (end_ns - began_ns)
+    waits.awaited[rows], waits.link[rows] = holder, np.where(is_passing, Link.GIL_PASSING, Link.GIL_LASTING)
+
+
+def _holders(observed: Observed, waits: Waits) -> Ints:
+    """The thread that was sampled with the GIL during each wait; else the one that ended it; else -1."""
+    samples, window, process = observed.samples, observed.window, observed.threads.process
+    holding = observed.rows_from(Source.TIMER, Source.MISSED, Source.POLLED)
+    holding = holding[samples.flags[holding] & SampleFlag.HOLDS_GIL != 0]
+    position = window.key(process[samples.thread[holding]], samples.time_ns[holding])
+    order = np.argsort(position, kind="stable")
+    holding, within = holding[order], process[waits.thread]
+    middle = window.key(within, (waits.start_ns + waits.end_ns) // 2)
+    nearest = lookup(holding, nearest_in_group(process[samples.thread[holding]], position[order], within, middle), -1)
+    holder, time_ns = lookup(samples.thread, nearest, -1), lookup(samples.time_ns, nearest, 0)
+    is_during = (waits.start_ns <= time_ns) & (time_ns <= waits.end_ns) & (holder != waits.thread)
+    return np.where(is_during, holder, waits.waker)

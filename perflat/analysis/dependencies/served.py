@@ -1,0 +1,40 @@
+"""Tells the waits in which a caller's pool does the call's work from those for work that it dispatched earlier."""
+
+import numpy as np
+
+from perflat.analysis.core.columns import lookup
+from perflat.analysis.core.intervals import Coverage, without_overlap, without_seams
+from perflat.analysis.core.profile import Spans, State
+from perflat.analysis.core.waits import Link, Waits
+from perflat.analysis.ingest.observed import Observed
+
+# A pool's work is known only at its samples, so its edges are blurred by this many periods.
+_BLUR_PERIODS = 3
+
+
+def link_pool_waits(observed: Observed, timeline: Spans, waits: Waits) -> None:
+    window, is_working = observed.window, timeline.state == State.RUNNING
+    helping = np.flatnonzero(is_working & (timeline.owner != timeline.thread))
+    for_pool = (waits.link == Link.HANDED_OVER) & ~lookup(observed.is_caller, waits.awaited, True)
+    rows = np.flatnonzero((for_pool | (waits.link == Link.IN_DOUBT)) & observed.is_caller[waits.thread])
+    if not len(helping) or not len(rows):
+        return
+    owner, thread = timeline.owner[helping], waits.thread[rows]
+    helped = Coverage(window.key(owner, timeline.start_ns[helping]), window.key(owner, timeline.end_ns[helping]))
+    start, end = window.key(thread, waits.start_ns[rows]), window.key(thread, waits.end_ns[rows])
+    is_served = 2 * helped.within(start, end) > end - start
+
+    last_owner = np.full(len(observed.threads), -1)
+    last_owner[timeline.thread[helping]] = owner
+    alone = np.flatnonzero(is_working & (timeline.owner == timeline.thread) & (last_owner[timeline.thread] >= 0))
+    blur_ns, owner = _BLUR_PERIODS * observed.period_ns, last_owner[timeline.thread[alone]]
+    _, began, ended = without_overlap(
+        window.key(owner, timeline.start_ns[alone]), window.key(owner, timeline.end_ns[alone] + blur_ns)
+    )
+    began, ended = without_seams(began, ended)
+    stretch = np.searchsorted(began, start, "right") - 1
+    earlier_ns = start - lookup(began, stretch, 0)
+    is_early = is_served & (lookup(ended, stretch, -1) >= start) & (earlier_ns > blur_ns)
+    is_early &= (end - start > observed.period_ns) & for_pool[rows]
+    waits.dispatched_ns[rows[is_early]] -= earlier_ns[is_early]
+    waits.link[rows[is_served & ~is_early]] = Link.SERVED

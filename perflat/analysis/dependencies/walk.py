@@ -1,0 +1,171 @@
+"""The backward walk: from the end of a run, a call or a request, to whatever made each thread on the way ready.
+
+A strict walk never comes back from a thread that did not wait. One lock that a bystander held for a moment, or
+the join after it was told to stop, would put the bystander's whole life on the path, though speeding it up could
+save that moment at most. So the path stays with the awaited thread only for as long as the waiter's own waits at
+that site are more than a slight share of the time. A near tie goes to the waiter.
+"""
+
+from array import array
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+
+from perflat.analysis.core.columns import Ints
+from perflat.analysis.core.intervals import differs_from_previous
+from perflat.analysis.core.waits import SLIGHT_SHARE, Dependencies, Legs, Link, Waits
+
+_STOPS = [Link.IN_DOUBT, Link.HANDED_OVER, Link.BIRTH, Link.GIL_PASSING]
+_IN_DOUBT, _BIRTH = int(Link.IN_DOUBT), int(Link.BIRTH)
+# These two bounds only keep a damaged recording from looping.
+_MOST_HOPS_AT_ONE_INSTANT = 256
+_MOST_VISITS_PER_WAIT = 32
+
+
+class _Waiter(NamedTuple):
+    thread: int
+    row: int
+    first_to_give_up: int  # Of this waiter and those that wait for it, the place of the one with the latest horizon.
+
+
+def path_of_run(dependencies: Dependencies) -> Legs:
+    window = dependencies.window
+    ends = np.array([[dependencies.main_thread], [window.start_ns], [window.end_ns]])
+    return walk(dependencies.waits, *ends)
+
+
+def walk(waits: Waits, thread: Ints, start_ns: Ints, end_ns: Ints) -> Legs:
+    """A path for each stretch of time that ends in the given thread."""
+    stops = waits.take(np.isin(waits.link, _STOPS))
+    legs = Legs(np.arange(len(thread)), thread.astype(np.int64), start_ns, end_ns)
+    if not len(stops) or not len(legs):
+        return legs
+    # Most calls of a region wait for no other thread.
+    origin_ns = min(stops.start_ns.min(), start_ns.min())
+    stride = max(stops.end_ns.max(), end_ns.max()) - origin_ns + 1
+    begun = stops.thread.astype(np.int64) * stride + (stops.start_ns - origin_ns)
+    last = np.searchsorted(begun, legs.thread * stride + (end_ns - origin_ns)) - 1
+    has_stop = (last >= 0) & (stops.thread[last] == thread) & (stops.woken_ns[last] > start_ns)
+    if not has_stop.any():
+        return legs
+    walker, found = _Walker(stops), array("q")
+    for path in np.flatnonzero(has_stop).tolist():
+        walker.follow(found, path, int(thread[path]), int(start_ns[path]), int(end_ns[path]))
+    return Legs.concatenate([legs.take(~has_stop), Legs(*np.frombuffer(found, np.int64).reshape(-1, 4).T)])
+
+
+def _limits(stops: Waits) -> tuple[Ints, Ints]:
+    """For each wait: how far back the waiter's slack supports a path elsewhere, and where that slack begins.
+
+    The surplus is the waiter's time in waits at one site, less a slight share of all time. Going back from a
+    wait, the horizon is where it turns negative, and the slack begins where it was largest.
+    """
+    horizon_ns, slack_from_ns = stops.start_ns.copy(), stops.start_ns.copy()
+    rows = np.flatnonzero(stops.link == Link.HANDED_OVER)
+    rows = rows[np.argsort(stops.site[rows], kind="stable")]
+    start_ns, length_ns = stops.start_ns[rows], np.maximum(stops.woken_ns[rows] - stops.start_ns[rows], 0)
+    at_start = np.cumsum(length_ns) - length_ns - SLIGHT_SHARE * (start_ns - start_ns[:1].sum())
+    at_end = at_start + length_ns * (1 - SLIGHT_SHARE)
+    earliest, lowest = array("q"), array("q")
+    peaks: list[int] = []
+    starts, ends = memoryview(at_start), memoryview(at_end)
+    for row, is_first in enumerate(differs_from_previous(stops.site[rows]).tolist()):
+        if is_first:
+            peaks.clear()
+        first = low = row
+        while peaks and ends[peaks[-1]] <= ends[row]:
+            peak = peaks.pop()
+            first = earliest[peak]
+            if starts[lowest[peak]] < starts[low]:
+                low = lowest[peak]
+        peaks.append(row)
+        earliest.append(first)
+        lowest.append(low)
+    first_rows = np.array(earliest, np.int64)
+    horizon_ns[rows] = start_ns[first_rows] - ((at_end - at_start[first_rows]) / SLIGHT_SHARE).astype(np.int64)
+    slack_from_ns[rows] = start_ns[np.array(lowest, np.int64)]
+    return horizon_ns, slack_from_ns
+
+
+class _Walker:
+    """The columns are memory views, which Python indexes quickly and which copy nothing."""
+
+    def __init__(self, stops: Waits) -> None:
+        count = int(max(stops.thread.max(), stops.awaited.max())) + 1
+        self._first = np.searchsorted(stops.thread, np.arange(count + 1)).tolist()
+        self._start, self._woken = stops.start_ns.data, stops.woken_ns.data
+        self._awaited, self._link, self._is_own = stops.awaited.data, stops.link.data, stops.is_own.data
+        self._horizon, self._slack_from = (column.data for column in _limits(stops))
+
+    def _last_before(self, thread: int, time_ns: int) -> int:
+        return bisect_left(self._start, time_ns, self._first[thread], self._first[thread + 1]) - 1
+
+    def follow(self, legs: "array[int]", path: int, thread: int, begin_ns: int, now_ns: int) -> None:
+        """Appends (path, thread, start, end) for each leg, the latest first."""
+        start, woken, horizon, first = self._start, self._woken, self._horizon, self._first
+        waiters: list[_Waiter] = []
+        places: dict[int, int] = {}
+        row, stalled, visits_left = self._last_before(thread, now_ns), 0, _MOST_VISITS_PER_WAIT * len(start)
+
+        def go_back_to(time_ns: int) -> None:
+            nonlocal now_ns, stalled
+            if time_ns < now_ns:
+                legs.extend((path, thread, time_ns, now_ns))
+                now_ns, stalled = time_ns, 0
+
+        def return_to(place: int) -> None:
+            nonlocal thread, row
+            thread = waiters[place].thread
+            row = min(waiters[place].row - 1, self._last_before(thread, now_ns))
+            while len(waiters) > place:
+                del places[waiters.pop().thread]
+
+        while now_ns > begin_ns:
+            visits_left -= 1
+            stop_ns = max(woken[row], begin_ns) if row >= first[thread] else begin_ns
+            if waiters and horizon[waiters[place := waiters[-1].first_to_give_up].row] > stop_ns:
+                back_ns = max(self._slack_from[waiters[place].row], begin_ns)
+                go_back_to(back_ns)
+                while back_ns > now_ns and visits_left > 0 and legs and legs[-4] == path:
+                    now_ns = legs[-2] = min(back_ns, legs[-1])
+                    if now_ns == legs[-1]:
+                        del legs[-4:]
+                return_to(place)
+                continue
+            go_back_to(stop_ns)
+            if now_ns <= begin_ns:
+                break
+            stalled += 1
+            link, awaited = self._link[row], self._awaited[row]
+            known = places.get(awaited)
+            is_waiting_itself = known is not None and link != _BIRTH and now_ns > start[waiters[known].row]
+            if stalled > _MOST_HOPS_AT_ONE_INSTANT:
+                row -= 1
+            elif link == _IN_DOUBT or is_waiting_itself:
+                if (time_ns := self._time_to_give_back(waiters, row, now_ns)) is None:
+                    row -= 1
+                else:
+                    go_back_to(max(time_ns, begin_ns))
+                    return_to(len(waiters) - 1)
+            elif known is not None:
+                return_to(known)
+            else:
+                if link != _BIRTH:
+                    place = waiters[-1].first_to_give_up if waiters else 0
+                    if not waiters or horizon[row] > horizon[waiters[place].row]:
+                        place = len(waiters)
+                    places[thread] = len(waiters)
+                    waiters.append(_Waiter(thread, row, place))
+                thread, row = awaited, self._last_before(awaited, now_ns)
+
+    def _time_to_give_back(self, waiters: list[_Waiter], row: int, now_ns: int) -> int | None:
+        """When a wait of doubtful cause leaves the path with the thread that waits for this one, if it does."""
+        if not waiters:
+            return None
+        since_ns, until_ns = self._start[waiters[-1].row], self._woken[waiters[-1].row]
+        if now_ns - self._start[row] <= SLIGHT_SHARE * (until_ns - since_ns):
+            return None
+        if not self._is_own[row]:
+            return now_ns
+        return since_ns if self._start[row] < since_ns else None
