@@ -4,22 +4,28 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <unistd.h>
 
 #define ATTEMPTS 100 // The target may still be adding files.
 
-void sweep_folder(const char *path) {
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+static void sweep_at(int parent_fd, const char *name, bool with_subfolders) {
+    int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     DIR *folder = fd < 0 ? NULL : fdopendir(fd);
     if (!folder)
         return;
-    for (int attempt = 0; attempt < ATTEMPTS && rmdir(path) != 0 && errno == ENOTEMPTY; attempt++) {
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        if (unlinkat(parent_fd, name, AT_REMOVEDIR) == 0 || errno != ENOTEMPTY)
+            break;
         rewinddir(folder);
         for (struct dirent *entry; (entry = readdir(folder));)
-            unlinkat(fd, entry->d_name, 0);
+            if (unlinkat(fd, entry->d_name, 0) != 0 && with_subfolders && entry->d_name[0] != '.')
+                sweep_at(fd, entry->d_name, false);
     }
     closedir(folder);
 }
+
+void sweep_folder(const char *path) { sweep_at(AT_FDCWD, path, true); }
 
 int sweep_main(int argc, char **argv) {
     sigset_t all_signals;

@@ -1,7 +1,7 @@
 // Removes the front end's temporary folders when it is killed and cannot.
 #pragma once
 
-// Removes a folder that holds no folders.
+// Removes a folder, its files, and its subfolders' files. It follows no link.
 void sweep_folder(const char *path);
 
 // perflat-helper sweep FOLDER

@@ -70,9 +70,9 @@ class _OwnProcess:
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             self._path = os.path.join(folder, "perflat.data")
             spool = cleanup.enter_context(Spool(listens=False))
-            self._attachment = Attachment(
-                [os.getpid()], RecordOptions(self._path, self._period_ns, self._backend), spool
-            )
+            folders = (folder, os.path.dirname(spool.folder)) if spool.folder else (folder,)
+            options = RecordOptions(self._path, self._period_ns, self._backend, temporary_folders=folders)
+            self._attachment = Attachment([os.getpid()], options, spool)
             self._probes = cleanup.enter_context(ExitStack())
             self._probes.callback(self._attachment.stop)
             self._switch_probes_on(spool)

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from perflat.record.helper import HELPER_PATH, cannot_run_helper
 
@@ -28,17 +28,23 @@ def own_children() -> set[int]:
     return {child.pid for child in psutil.Process().children()}
 
 
-def survivors_warning(pids: Collection[int]) -> str | None:
-    """Names those of the target's descendants that go on after it."""
+def survivors_warning(list_pids: Callable[[], set[int]]) -> str | None:
+    """Names the target's descendants that go on after it. They are listed anew, as a daemon forks twice."""
     import psutil
 
     from perflat.record.hosts.attaching import has_exited
 
     def running() -> Iterator[str]:
-        for pid in sorted(pids):
-            with contextlib.suppress(psutil.Error):
-                if not has_exited(pid):
-                    yield f"{psutil.Process(pid).name()} (pid {pid})"
+        seen: set[int] = set()
+        # One that has exited since the listing may have left a child.
+        while time.monotonic() < deadline + _GRACE_SECONDS or not seen:
+            if not (pids := list_pids() - seen):
+                return
+            seen |= pids
+            for pid in sorted(pids):
+                with contextlib.suppress(psutil.Error):
+                    if not has_exited(pid):
+                        yield f"{psutil.Process(pid).name()} (pid {pid})"
 
     deadline = time.monotonic() + _GRACE_SECONDS
     while (names := list(running())) and time.monotonic() < deadline:

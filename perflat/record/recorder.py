@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -153,8 +153,8 @@ class Recorder:
         """Whether that is what ended the recording."""
         return self.helper.messages.get("finished", [])[1:] == ["1"]
 
-    def warn_of_survivors(self, pids: Collection[int]) -> None:
-        if pids and (sentence := leftovers.survivors_warning(pids)):
+    def warn_of_survivors(self, list_pids: Callable[[], set[int]]) -> None:
+        if sentence := leftovers.survivors_warning(list_pids):
             self.warn(sentence)
 
     def remove_onednn_maps(self) -> None:
@@ -225,7 +225,8 @@ class Recorder:
         tasks = recording.table(TASKS)
         self._recorded_pids = set(tasks["pid"].tolist())
         if self._is_attached and self.target_ended:
-            self.warn_of_survivors(self._recorded_pids - set(tasks["tid"][tasks["event"] == TaskEvent.EXIT].tolist()))
+            ended = set(tasks["tid"][tasks["event"] == TaskEvent.EXIT].tolist())
+            self.warn_of_survivors(lambda: self._recorded_pids - ended)
         meta, sources = recording.meta, recording.table(SAMPLES)["source"]
         self.result.sample_count = int(sum((sources == source).sum() for source in (Source.TIMER, Source.POLLED)))
         self.result.wall_seconds = (meta.get("end_ns", 0) - meta.get("start_ns", 0)) / 1e9

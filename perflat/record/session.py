@@ -1,15 +1,17 @@
 """The two ways to make a recording: launch a command, or attach to running processes."""
 
 import contextlib
+import errno
 import os
+import shutil
 import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 
 from perflat.record import command as commands
+from perflat.record import leftovers
 from perflat.record.consent import consent_to
 from perflat.record.helper import STOP_RECORDING
-from perflat.record.hosts.permissions import check_attachable, command_line
 from perflat.record.recorder import Recorder, RecordOptions, RecordResult
 from perflat.record.spool import Spool
 
@@ -64,7 +66,11 @@ def record_command(
     If the recording ends first, the file is finished at once, and `on_early_end` is told.
     """
     launch = _Launch()
+    unrelated_pids = leftovers.own_children()  # The jobs of a shell that ran `exec perflat`.
     with Spool(options.ops) as spool, contextlib.ExitStack() as cleanup:
+        unrelated_pids |= cleanup.enter_context(
+            leftovers.swept_if_killed(spool.folder and os.path.dirname(spool.folder))
+        )
         with (
             commands.catching_signals(commands.FORWARDED_SIGNALS, launch.forward),
             commands.adopting_orphans(),
@@ -74,7 +80,7 @@ def record_command(
             recorder.begin(command, os.getpid())
             cleanup.callback(recorder.close)
             launch.follow(recorder)
-            ended_early = recorder.helper.messages.get("finished", [])[1:] != ["1"]
+            ended_early = not recorder.target_ended
             try:
                 if ended_early:
                     recorder.finish()
@@ -82,8 +88,12 @@ def record_command(
                         on_early_end(recorder.result)
             finally:
                 launch.reap(recorder, covers_whole_run=not ended_early and not options.delay_seconds)
+            if not ended_early:
+                recorder.warn_of_survivors(lambda: leftovers.own_children() - unrelated_pids)
         if not ended_early:
             recorder.finish()
+        if commands.ONEDNN_VARIABLE not in os.environ:
+            recorder.remove_onednn_maps()
     return recorder.result
 
 
@@ -94,6 +104,8 @@ class Attachment:
     """
 
     def __init__(self, pids: Sequence[int], options: RecordOptions, spool: Spool | None = None) -> None:
+        from perflat.record.hosts.attaching import check_attachable, command_line  # A launch need not wait for psutil.
+
         warnings = [warning for pid in pids for warning in check_attachable(pid)]
         self._is_own_process = os.getpid() in pids
         self._recorder = Recorder(options, list(map(str, pids)), spool, environment=None)
@@ -129,6 +141,9 @@ def record_processes(
     timer_command: Sequence[str] = (),
 ) -> RecordResult:
     """Attach until the processes, the duration or `timer_command` end, or we are interrupted."""
+    if timer_command and not shutil.which(timer_command[0]):  # Before the earlier recording is moved.
+        is_file = os.sep in timer_command[0] and os.path.exists(timer_command[0])
+        raise commands.exec_refusal(timer_command[0], errno.EACCES if is_file else errno.ENOENT)
     interruptions: list[int] = []
     with commands.catching_signals(_STOP_SIGNALS, interruptions.append):
         attachment = Attachment(pids, options)

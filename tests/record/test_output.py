@@ -68,6 +68,7 @@ def test_only_a_run_that_failed_at_once_gives_way_to_an_older_one(tmp_path, seco
     assert names(tmp_path) == ["fourth", kept]
 
 
+@pytest.mark.heavy
 def test_mistyped_commands_do_not_cost_the_good_recording(perflat):
     for script in ("true", "exit 2", "exit 2"):
         perflat.run("record", "--", "sh", "-c", script, check=False)

@@ -4,8 +4,7 @@ import errno
 import os
 from typing import NamedTuple
 
-from perflat.errors import PerflatError
-from perflat.record.hosts.host import in_container, read_text, status_field, sysctl
+from perflat.record.hosts.host import in_container, status_field, sysctl
 
 _SECCOMP_FILTER_MODE = "2"
 _CAP_SYS_PTRACE = 19
@@ -71,51 +70,3 @@ def memory_obstacle() -> Obstacle:
     if scope:
         return Obstacle(f"kernel.yama.ptrace_scope is {scope}", "sudo sysctl kernel.yama.ptrace_scope=0")
     return Obstacle("the process is not dumpable, or a security policy protects it", "sudo perflat record ...")
-
-
-def check_attachable(pid: int) -> list[str]:
-    """Refuse a process that cannot be recorded. Returns warnings about one that can be only in part."""
-    owner_pid = status_field("Tgid", pid)
-    if not owner_pid and not _exists(pid):
-        raise PerflatError(f"Cannot attach: there is no such process as {pid}. List yours with `ps x`.")
-    if owner_pid and int(owner_pid) != pid:
-        raise PerflatError(f"Cannot attach: {pid} is a thread of process {owner_pid}. Use -p {owner_pid}.")
-    if status_field("State", pid).startswith("Z") and status_field("Threads", pid) == "1":
-        raise PerflatError(f"Cannot attach: process {pid} has already exited. List yours with `ps x`.")
-    try:
-        os.readlink(f"/proc/{pid}/ns/pid")  # The check that perf_event_open makes, too.
-    except OSError:
-        raise PerflatError(f"Cannot attach to process {pid}: permission denied. {_denial_advice(pid)}") from None
-    try:
-        with open(f"/proc/{pid}/syscall", "rb") as file:  # The stricter check that reading memory gets.
-            file.read()
-    except PermissionError:
-        cause, command = memory_obstacle()
-        advice = f" To get them: {command}" if command else ""
-        return [f"Python frames and the causes of waits are missing: {cause}.{advice}"]
-    except OSError:
-        pass  # It has just ended, or this kernel has no such file.
-    return []
-
-
-def command_line(pid: int) -> list[str]:
-    return read_text(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
-
-
-def _exists(pid: int) -> bool:
-    """/proc may be mounted so that it hides other users' processes."""
-    try:
-        os.kill(pid, 0)
-    except PermissionError:
-        return True
-    except (OSError, OverflowError):
-        return False
-    return True
-
-
-def _denial_advice(pid: int) -> str:
-    if os.geteuid() == 0 and not may_trace_anyone():
-        return "Root here lacks CAP_SYS_PTRACE. Start the container with: docker run --cap-add SYS_PTRACE ..."
-    is_ours = status_field("Uid", pid).split()[:1] == [str(os.geteuid())]
-    cause = "It has privileges that you lack, or is not dumpable" if is_ours else "It belongs to another user"
-    return f"{cause}. Run: sudo perflat record -p {pid}"
