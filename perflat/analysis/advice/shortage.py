@@ -36,7 +36,7 @@ def _lost_seconds(profile: Profile) -> float:
     So many threads that each lose a little lose a little in all, and one that holds nothing up loses nothing.
     """
     charges, timeline, count = profile.charges, profile.timeline, len(profile.threads)
-    is_stall = charges.kind == Kind.RUNNABLE
+    is_stall = (charges.kind == Kind.RUNNABLE) & (charges.latency_seconds > 0)
     ready = np.flatnonzero(timeline.state == State.RUNNABLE)
     was_spinning = (timeline.state[ready - 1] == State.SPINNING) & ~differs_from_previous(timeline.thread)[ready]
     ready = ready[~was_spinning]
