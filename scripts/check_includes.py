@@ -13,6 +13,7 @@ LAYERS = [
     ["sources/perf", "sources/poll"],
     ["sources"],
     ["stacks"],
+    ["waits"],
     ["target"],
     ["output"],
     ["cpython"],

@@ -1,7 +1,7 @@
 #include "stacks/blocked.h"
 
 #include "base/totals.h"
-#include "stacks/wait_reason.h"
+#include "waits/wait.h"
 
 struct block_reading read_block(struct sampler *sampler, struct thread *thread, const struct blocked_call *call,
                                 uint64_t time_ns) {
@@ -27,8 +27,14 @@ struct block_reading read_block(struct sampler *sampler, struct thread *thread, 
     struct wait wait = classify_wait(thread, process, call);
     reading.sample.reason = wait.reason;
     reading.sample.subject = wait.subject;
+    reading.object = (struct wait_object_record){time_ns, wait.timeout_ns, wait.futex, raw.tid, wait.peers, wait.flags};
     reading.end_ns = now_ns();
     return reading;
+}
+
+void keep_block(struct sampler *sampler, const struct block_reading *reading) {
+    batch_add(sampler->batch, TABLE_SAMPLES, &reading->sample, 1);
+    batch_add(sampler->batch, TABLE_WAIT_OBJECTS, &reading->object, 1);
 }
 
 void finish_block(struct sampler *sampler, struct block_reading *reading, uint64_t resumed_ns) {

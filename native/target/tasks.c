@@ -17,6 +17,7 @@ struct task_table {
 static struct task_table threads, processes;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static fork_observer *observe_fork;
+static _Atomic uint64_t process_changes;
 
 static void *table_find(struct task_table *table, uint32_t id, uint64_t time_ns) {
     struct task_link *oldest = NULL;
@@ -95,14 +96,17 @@ static void destroy_thread(void *thread) {
 
 static void join_process(struct thread *thread, struct process *process) {
     LIST_INSERT_HEAD(&process->threads, thread, siblings);
-    process->thread_count++;
+    if (process->thread_count++ == 0)
+        process_changes++;
 }
 
 static void leave_process(struct thread *thread) {
     struct process *process = live_process(thread->pid);
     LIST_REMOVE(thread, siblings);
-    if (--process->thread_count == 0)
+    if (--process->thread_count == 0) {
         buffer_append(&processes.just_ended, &process, sizeof process);
+        process_changes++;
+    }
 }
 
 static void end_thread(struct thread *thread, uint64_t time_ns) {
@@ -188,6 +192,8 @@ void tasks_map(uint32_t pid, const struct mapped_file *file, uint64_t time_ns) {
         address_space_map(&process->space, file, time_ns);
     pthread_mutex_unlock(&lock);
 }
+
+uint64_t tasks_process_changes(void) { return process_changes; }
 
 void tasks_list_processes(struct buffer *pids) {
     for (size_t bucket = 0; bucket < BUCKETS; bucket++)

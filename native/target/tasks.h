@@ -36,12 +36,6 @@ struct thread {
     // For the scanning thread only.
     struct thread_files files;
     uint64_t schedstat_ns;
-    struct {
-        int fd;
-        uint64_t until_ns;
-        uint32_t subject;
-        uint8_t reason;
-    } last_epoll;
 
     _Alignas(8) char source_state[THREAD_STATE_BYTES];
 };
@@ -55,6 +49,7 @@ struct process {
     _Atomic uint32_t callers[RECENT_CALLERS]; // Threads that had Python frames lately.
     struct task_stat first_stat;               // What /proc first said of this program. Zeros if it was not asked.
     _Atomic bool met_unknown_code;            // Unwinding has failed, so mappings may be missing.
+    bool has_descriptor_listing;              // For the scanning thread only.
 
     _Alignas(8) char source_state[PROCESS_STATE_BYTES];
 };
@@ -86,6 +81,8 @@ void tasks_rename(uint32_t pid, uint32_t tid, uint64_t time_ns, const char *name
 void tasks_exit(uint32_t tid, uint64_t time_ns);
 void tasks_map(uint32_t pid, const struct mapped_file *file, uint64_t time_ns);
 
+// Grows whenever a process starts, calls exec or ends.
+uint64_t tasks_process_changes(void);
 // Appends the pid of each live process, as a uint32_t.
 void tasks_list_processes(struct buffer *pids);
 // Appends a task_id for each live thread.

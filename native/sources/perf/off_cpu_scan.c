@@ -70,10 +70,12 @@ static bool visit(struct thread *thread) {
     struct schedstat schedstat;
     struct blocked_call call;
     totals.scan_reads++;
-    if (time_ns - thread->schedstat_ns >= SCHEDSTAT_INTERVAL_NS && proc_schedstat(&thread->files, &schedstat))
+    bool is_unread = blocked_ns > state->switched_in_ns && blocked_ns != state->read_block_ns;
+    // Totals on both sides of a wait say how long before its end the thread was woken.
+    if ((is_unread || time_ns - thread->schedstat_ns >= SCHEDSTAT_INTERVAL_NS) &&
+        proc_schedstat(&thread->files, &schedstat))
         sampler_add_schedstat(&scanner.sampler, thread, &schedstat, time_ns);
-    if (blocked_ns <= state->switched_in_ns || blocked_ns == state->read_block_ns ||
-        proc_activity(&thread->files, &call) != ACTIVITY_BLOCKED)
+    if (!is_unread || proc_activity(&thread->files, &call) != ACTIVITY_BLOCKED)
         return true;
     BUFFER_EACH(struct block_reading, earlier, &scanner.awaiting)
         if (earlier->sample.tid == thread->link.id)
@@ -124,7 +126,7 @@ static void prove_readings(void) {
             discard_block(&scanner.sampler, reading);
             continue;
         }
-        batch_add(scanner.sampler.batch, TABLE_SAMPLES, &reading->sample, 1);
+        keep_block(&scanner.sampler, reading);
         if (reading->await)
             buffer_append(&scanner.awaiting, reading, sizeof *reading);
     }

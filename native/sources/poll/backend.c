@@ -60,7 +60,7 @@ static void sample_blocked(struct polled_thread *polled, struct thread *thread, 
     polled->blocked = proc_schedstat(&thread->files, &after) && after.turns == polled->schedstat.turns;
     if (!polled->blocked)
         polled->block.sample.flags |= SAMPLE_LATE;
-    batch_add(sampler.batch, TABLE_SAMPLES, &polled->block.sample, 1);
+    keep_block(&sampler, &polled->block);
     if (!polled->blocked)
         discard_block(&sampler, &polled->block);
 }
