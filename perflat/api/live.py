@@ -53,6 +53,7 @@ def profile(
 
 class _OwnProcess:
     _running_in: int | None = None  # The process that has a profile running. A forked child has none.
+    _attached: Attachment | None = None
     _lock = threading.Lock()
 
     def __init__(self, period_ns: int, backend: str, adapters: Collection | None) -> None:
@@ -73,6 +74,8 @@ class _OwnProcess:
             folders = (folder, os.path.dirname(spool.folder)) if spool.folder else (folder,)
             options = RecordOptions(self._path, self._period_ns, self._backend, temporary_folders=folders)
             self._attachment = Attachment([os.getpid()], options, spool)
+            _OwnProcess._attached = self._attachment
+            cleanup.callback(setattr, _OwnProcess, "_attached", None)
             self._probes = cleanup.enter_context(ExitStack())
             self._probes.callback(self._attachment.stop)
             self._switch_probes_on(spool)
@@ -107,6 +110,16 @@ class _OwnProcess:
         """A profile that is never stopped leaves no files behind."""
         if self._pid == os.getpid():
             self._cleanup.close()
+
+
+def _leave_parents_recording() -> None:
+    """Else the child would close our descriptors at its exit, when their numbers may be its own."""
+    attachment, _OwnProcess._attached = _OwnProcess._attached, None
+    if attachment is not None:
+        attachment.abandon()
+
+
+os.register_at_fork(after_in_child=_leave_parents_recording)
 
 
 def _use_spool(folder: str | None) -> None:

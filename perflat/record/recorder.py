@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from perflat.errors import PerflatError
 from perflat.record import leftovers
 from perflat.record.command import exec_refusal
-from perflat.record.helper import BEGIN, STOP_RECORDING, Helper
+from perflat.record.helper import BEGIN, STOP_RECORDING, HeldDescriptor, Helper
 from perflat.record.hosts.host import CpuQuota, busy_seconds, host_facts
 from perflat.record.hosts.permissions import perf_obstacle
 from perflat.record.output import Output, expand_output_name, job_rank
@@ -81,6 +81,8 @@ class Recorder:
         self._started_at = time.time()
         self._is_attached = environment is None
         self._output = Output(self.result.path, options.force)
+        self._output_descriptor = HeldDescriptor(self._output.fd)
+        self._why_helper_left = "the helper was killed"
         times_ns = [options.period_ns, options.delay_seconds * 1e9, (options.duration_seconds or 0) * 1e9]
         arguments = [options.backend, *(str(round(time_ns)) for time_ns in times_ns)]
         arguments += ["attach" if environment is None else "launch", *target]
@@ -162,6 +164,21 @@ class Recorder:
         if not self._write_error:
             leftovers.remove_onednn_maps({self.root_pid, *self._recorded_pids}, int(self._started_at))
 
+    def disown_closed_descriptors(self) -> None:
+        """The helper stops when its socket is closed, so the recording ends there."""
+        if not self._output_descriptor.is_ours():
+            self._output.fd = os.open(self.result.path, os.O_RDWR | os.O_APPEND)
+            self._output_descriptor = HeldDescriptor(self._output.fd)
+        if not self.helper.socket_descriptor.is_ours():
+            self.helper.release_socket()
+            self.helper.process.wait()
+            self._why_helper_left = "the program closed perflat's descriptors. Begin to profile after it does that"
+
+    def abandon(self) -> None:
+        self.helper.release_socket()
+        if self._output_descriptor.is_ours():
+            os.close(self._output.fd)
+
     def add_meta(self, document: Mapping[str, object]) -> None:
         with self._appending():
             chunks.append_document(self._output.fd, chunks.META_TAG, document)
@@ -215,7 +232,7 @@ class Recorder:
             cause = "the disk did not keep up" if error == errno.ENOBUFS else os.strerror(error)
             self.warn(f"Recording stopped early: {cause}. What came before is kept. Make room, or use -o.")
         else:
-            self.warn("Recording stopped early, because the helper was killed. What came before is kept.")
+            self.warn(f"Recording stopped early, because {self._why_helper_left}. What came before is kept.")
 
     def _add_names(self) -> None:
         from perflat.recording.tables import SAMPLES, TASKS, Source, TaskEvent

@@ -123,8 +123,13 @@ class Attachment:
         """Returns at once. A signal handler or another thread may call it."""
         self._recorder.helper.send(STOP_RECORDING)
 
+    def abandon(self) -> None:
+        """For a forked child, which must leave the recording to its parent."""
+        self._recorder.abandon()
+
     def stop(self) -> RecordResult:
         """Finish the file."""
+        self._recorder.disown_closed_descriptors()
         try:
             self.request_stop()
             self.wait()

@@ -56,6 +56,28 @@ def test_marks_keep_no_descriptor(perflat_as_each_user):
     assert by(perflat.json("regions")["rows"], "region")["work"]["calls"] == 4000
 
 
+def test_a_profile_never_uses_a_descriptor_that_the_program_closed(perflat):
+    source = """
+    import gc
+    with perflat.profile() as prof:
+        if os.fork() == 0:
+            files = become_a_daemon()
+            prof.stop()
+            del prof
+            gc.collect()
+            sign(files)
+            os._exit(0)
+        assert os.wait()[1] == 0
+        files = become_a_daemon()
+    print(prof.warnings)
+    del prof
+    gc.collect()
+    sign(files)
+    """
+    assert "closed perflat's descriptors" in run(perflat, REUSES_DESCRIPTORS + source)
+    assert_signed(perflat)
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize(
     "patch", ["from gevent.monkey import patch_all", "from eventlet import monkey_patch as patch_all"]
