@@ -2,6 +2,9 @@
 
 import psutil
 
+from perflat.analysis.core.profile import Kind
+from perflat.loading import load_profile
+
 
 class StealMeter:
     """What a hypervisor takes from the busy CPUs from now on, as the kernel counts it."""
@@ -36,10 +39,20 @@ def assert_near_cpu_time(seconds, clocks, rel):
     assert (1 - rel) * min(clocks) <= seconds <= (1 + rel) * max(clocks)
 
 
+def observed_cpu_seconds(profile):
+    """Without the charge that makes up the difference to getrusage, so that this can be held against it."""
+    charges = profile.charges
+    return charges.cpu_seconds[(charges.kind != Kind.UNKNOWN) | (charges.instant_ns < profile.end_ns)].sum()
+
+
 def assert_matches_stopwatch(perflat, truth, points=3):
     """Check the folder's recording, and both invariants with it."""
     errors = errors_in_points(perflat.json("report", "--children", "--sort", "function")["rows"], truth)
     assert max(map(abs, errors.values())) <= points, errors
     report = perflat.json("report", "--sort", "kind")
-    for field, total in (("latency_seconds", "wall_seconds"), ("cpu_seconds", "cpu_seconds")):
-        assert abs(sum(row[field] for row in report["rows"]) - report[total]) <= 1e-6 * report[total]
+    assert abs(sum(row["latency_seconds"] for row in report["rows"]) / report["wall_seconds"] - 1) <= 1e-6
+    profile = load_profile(perflat.folder / "perflat.data")
+    seconds, counted_seconds = observed_cpu_seconds(profile), profile.recording.meta["rusage_cpu_seconds"]
+    # getrusage also has the exec and the end of each exit. It lacks children that nobody waited for.
+    assert seconds >= 0.85 * counted_seconds - 0.05
+    assert seconds <= 1.05 * counted_seconds + 0.02 or len(set(profile.threads.pid)) > 1

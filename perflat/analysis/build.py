@@ -18,6 +18,7 @@ from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.ingest.programs import read_interpreters, read_mapped_files
 from perflat.analysis.spin.verdict import SpinVerdict
 from perflat.analysis.timeline.assembly import build_timeline
+from perflat.analysis.timeline.thread_clocks import host_stolen_seconds
 from perflat.analysis.weights.overhead import without_adapters
 from perflat.analysis.weights.perf_rule import weigh_as_perf
 from perflat.analysis.weights.wall_clock import weigh
@@ -75,6 +76,7 @@ def build_profile(
         interpreters=read_interpreters(recording),
         probes=ProbeRecords(recording),
         sample_count=observed.count_of(*([Source.TIMER, Source.MISSED] if has_addresses else [Source.POLLED])),
+        host_stolen_seconds=host_stolen_seconds(observed, timeline),
         model=model,
         notes=list(recording.warnings),
         find_caveats=caveats,

@@ -41,6 +41,7 @@ class Selection:
             "cpu_seconds": self.totals.cpu_seconds,
             "spin_seconds": self.totals.spin_seconds,
             "overhead_seconds": sum(profile.overhead_seconds for profile in profiles),
+            "stolen_seconds": sum(profile.stolen_seconds for profile in profiles),
             "samples": sum(profile.sample_count for profile in profiles),
             "margin_points": self.margin_points,
             "lost_samples": self.meta_total("lost_samples"),

@@ -16,6 +16,7 @@
 #define MAX_CREDIT_NS (20 * (int64_t)MILLISECOND_NS)
 #define MAX_READ_NS MILLISECOND_NS // In one scan, since it keeps a target thread off its CPU.
 #define FREE_READS 2                // In one scan, whatever the credit.
+#define RUNNING_CLOCK_INTERVAL_NS (50 * MILLISECOND_NS)
 #define RECOVERY_INTERVAL_NS (200 * MILLISECOND_NS)
 
 static struct {
@@ -40,12 +41,23 @@ void off_cpu_scan_add_sleeper(struct thread *thread, uint64_t time_ns) {
         buffer_append(&scanner.queue, &thread->link.id, sizeof thread->link.id);
 }
 
+// A thread that never blocks is never visited. Its CPU clock is what shows the time that a hypervisor stole from it.
+static void read_running_clock(uint32_t tid, uint64_t time_ns) {
+    struct thread *thread = tid ? tasks_find_thread(tid) : NULL;
+    struct schedstat schedstat;
+    if (!thread || thread->exited || time_ns < thread->schedstat_ns + RUNNING_CLOCK_INTERVAL_NS)
+        return;
+    if (task_age_ns(&thread->link, time_ns) >= RUNNING_CLOCK_INTERVAL_NS && proc_schedstat(&thread->files, &schedstat))
+        sampler_add_schedstat(&scanner.sampler, thread, &schedstat, now_ns());
+}
+
 static void drain_switches(uint64_t time_ns) {
     EACH_READER(reader, scanner.readers) {
         struct occupant occupant = switch_log_drain(reader->log);
         switch_log_take_blocked(reader->log, &scanner.queue);
         wake_log_drain(reader->wake_ups);
         cpu_reader_check(reader, &occupant, time_ns);
+        read_running_clock(occupant.tid, time_ns);
     }
 }
 

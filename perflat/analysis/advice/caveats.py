@@ -10,7 +10,7 @@ import numpy as np
 
 from perflat.analysis.advice.late_reads import largest_excess
 from perflat.analysis.advice.margin import SMALLEST_NOTABLE_SHARE, notable_share
-from perflat.analysis.advice.shortage import find_shortage
+from perflat.analysis.advice.shortage import AGAINST_STEAL, find_shortage
 from perflat.analysis.core.columns import Mask
 from perflat.analysis.core.intervals import without_overlap
 from perflat.analysis.core.profile import Kind, Profile, State
@@ -18,6 +18,8 @@ from perflat.recording.capabilities import Capability
 from perflat.recording.tables import InterpreterStatus
 
 _LEAST_UNKNOWN_SHARE = 0.05  # It has a row of its own, so less misleads nobody.
+_LEAST_STOLEN_SHARE = 0.05  # The loss is spread over the rows, so each moves by less.
+_RUSAGE_SLACK_SHARE, _RUSAGE_SLACK_SECONDS = 0.05, 0.02
 
 
 def caveats(profile: Profile) -> list[str]:
@@ -33,7 +35,7 @@ def caveats(profile: Profile) -> list[str]:
             "The recording was interrupted, so it lacks the end of the run. "
             "To end one early, press Ctrl-C or give --duration."
         )
-    found += _unobserved(profile)
+    found += [*_unobserved(profile), *_steal(profile), *_beyond_rusage(profile)]
     if shortage := find_shortage(profile):
         found.append(shortage.warning())
     return found
@@ -90,6 +92,27 @@ def _unobserved(profile: Profile) -> Iterator[str]:
         yield (
             f"{unknown_share:.0%} of the wall clock has no sample of its own, as in threads that live for less than "
             "a period. It is counted as kind `unknown`. A higher -F may show more."
+        )
+
+
+def _steal(profile: Profile) -> Iterator[str]:
+    share = profile.stolen_seconds / max(profile.stolen_seconds + profile.timeline.cpu_seconds.sum(), 1e-12)
+    if share * _share(profile, profile.charges.cpu_seconds > 0) > max(notable_share(profile), _LEAST_STOLEN_SHARE):
+        yield (
+            f"The hypervisor gave the CPUs to other machines for {share:.0%} of the time that threads ran (stolen). "
+            f"That is in the latency of running code, and not in its CPU time. {AGAINST_STEAL}."
+        )
+
+
+def _beyond_rusage(profile: Profile) -> Iterator[str]:
+    """getrusage leaves out children that nobody waited for, so it bounds only a single process."""
+    counted_seconds, seconds = profile.recording.meta.get("rusage_cpu_seconds"), profile.charges.cpu_seconds.sum()
+    if not counted_seconds or profile.scope or profile.model != "wall" or np.ptp(profile.threads.pid):
+        return
+    if seconds > counted_seconds * (1 + _RUSAGE_SLACK_SHARE) + _RUSAGE_SLACK_SECONDS:
+        yield (
+            f"Threads were on a CPU for {seconds:.2f} s, but getrusage counted {counted_seconds:.2f} s. The rest went "
+            "to interrupts or to a hypervisor, and is spread over the rows. Measure again on a quiet machine."
         )
 
 

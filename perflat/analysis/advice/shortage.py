@@ -11,6 +11,7 @@ from perflat.analysis.core.occupancy import Occupancy
 from perflat.analysis.core.profile import Kind, Profile, Spans, State
 
 _LEAST_SHARE = 0.05  # The loss is spread over the rows, so each moves by less.
+AGAINST_STEAL = "Measure again later, or on dedicated CPUs"
 
 
 class Shortage(NamedTuple):
@@ -71,9 +72,12 @@ def _cause(profile: Profile) -> tuple[str, str]:
     # The program may have pinned itself to fewer CPUs than it was started with.
     cpus = _cpus_in_use(whole.timeline) or int(meta.get("usable_cpus") or running.level.max())
     # Or another program may have crowded it on to them. Only the host's totals tell the two apart.
-    on_cpu_ns = float((np.diff(running.edges_ns) * running.level).sum())
+    on_cpu_ns = float((np.diff(running.edges_ns) * running.level).sum()) - whole.stolen_seconds * 1e9
     by_others_ns = meta.get("host_busy_seconds", 0) * 1e9 - on_cpu_ns
     is_crowded = cpus < meta.get("usable_cpus", 0) and by_others_ns > all_starved_ns / 2
+    # What it stole while no thread of ours was on a CPU kept them from getting on to one.
+    if (whole.host_stolen_seconds - whole.stolen_seconds) * 1e9 > all_starved_ns / 2:
+        return "the hypervisor gave the CPUs to other machines", AGAINST_STEAL
     if not is_crowded and starved_ns[own_cpus >= cpus].sum() > starved_ns.sum() * 0.75:
         return (
             f"there were more busy threads than the {cpus} CPU{'s' * (cpus > 1)} that they ran on",

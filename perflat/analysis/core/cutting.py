@@ -19,6 +19,8 @@ def pieces_of(table: Rows, rows: Ints, start_ns: Ints, end_ns: Ints) -> Rows:
     if isinstance(pieces, Charges):
         pieces.latency_seconds = pieces.latency_seconds * portion
         pieces.critical_seconds = pieces.critical_seconds * portion
+    else:
+        pieces.stolen_seconds = pieces.stolen_seconds * portion
     return pieces
 
 

@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from perflat.analysis.core.columns import Columns, Floats, Ints, Mask
 from perflat.analysis.core.probe_records import ProbeRecords
@@ -94,6 +97,7 @@ class Spans(Columns):
     instant_ns: Ints  # When that sample was taken; for a span without its own, its middle.
     cpu: Ints  # The CPU's number, or -1.
     cpu_seconds: Floats
+    stolen_seconds: NDArray[np.floating[Any]]  # For which a hypervisor had the CPU. It is no part of `cpu_seconds`.
 
 
 @dataclass
@@ -173,6 +177,7 @@ class Profile:
     interpreters: list[Interpreter]
     probes: ProbeRecords
     sample_count: int
+    host_stolen_seconds: float  # What the run's CPUs lost to a hypervisor, whoever was on them.
     model: str  # "wall" or "perf".
     notes: list[str]  # The warnings that hold for every part of the run.
     find_caveats: Callable[["Profile"], list[str]]  # Gives the others. It is of a later stage.
@@ -188,12 +193,16 @@ class Profile:
         return self.scope.wall_seconds if self.scope else (self.end_ns - self.start_ns) / 1e9
 
     @property
+    def stolen_seconds(self) -> float:
+        return float(self.timeline.stolen_seconds.sum(dtype=np.float64))
+
+    @property
     def overhead_seconds(self) -> float:
         if Capability.SWITCHES not in self.capabilities:
             return 0.0
         timeline = self.timeline
         on_cpu_ns = (timeline.end_ns - timeline.start_ns)[timeline.state <= State.SPINNING].sum()
-        return max(round(float(on_cpu_ns / 1e9 - timeline.cpu_seconds.sum()), 9), 0.0)
+        return max(round(float(on_cpu_ns / 1e9 - timeline.cpu_seconds.sum()) - self.stolen_seconds, 9), 0.0)
 
     @cached_property
     def warnings(self) -> list[str]:

@@ -1,10 +1,10 @@
-"""What the scheduler counted for each thread, and when the helper displaced one."""
+"""What the scheduler counted for each thread, when the helper displaced one, and what a hypervisor stole."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from perflat.analysis.core.columns import Columns, Ints
+from perflat.analysis.core.columns import Columns, Floats, Ints, ratio
 from perflat.analysis.core.intervals import differs_from_previous
 from perflat.analysis.ingest.observed import Observed
 from perflat.recording import tables
@@ -15,6 +15,7 @@ class Schedstats(Columns):
     """How much a thread's totals grew since its last reading. Sorted by thread and then time."""
 
     thread: Ints
+    since_ns: Ints  # That reading, or the thread's birth. `time_ns` where neither lies within the recorded time.
     time_ns: Ints
     run_ns: Ints
     queued_ns: Ints
@@ -25,6 +26,16 @@ class Displacements(Columns):
     thread: Ints  # Or -1.
     time_ns: Ints
     duration_ns: Ints
+
+
+@dataclass
+class Steals(Columns):
+    """Within the recorded time, sorted by CPU and then time."""
+
+    cpu: Ints
+    start_ns: Ints
+    end_ns: Ints
+    stolen_ns: Floats
 
 
 def read_schedstats(observed: Observed) -> Schedstats:
@@ -43,10 +54,21 @@ def read_schedstats(observed: Observed) -> Schedstats:
         grown: Ints = np.maximum(np.where(first, total * from_birth, total - np.roll(total, 1)), 0)
         return grown * (time_ns > start_ns)
 
-    return Schedstats(thread, time_ns, growth("run_ns"), growth("queued_ns"))
+    since_ns = np.where(first, np.where(from_birth, threads.start_ns[thread], time_ns), np.roll(time_ns, 1))
+    since_ns = np.where(since_ns < start_ns, time_ns, since_ns)
+    return Schedstats(thread, since_ns, time_ns, growth("run_ns"), growth("queued_ns"))
 
 
 def read_displacements(observed: Observed) -> Displacements:
     records = observed.recording.table(tables.DISPLACEMENTS)
     time_ns = records["time_ns"].astype(np.int64)
     return Displacements(observed.thread_at(records["tid"], time_ns), time_ns, records["duration_ns"])
+
+
+def read_steals(observed: Observed) -> Steals:
+    records = observed.recording.table(tables.STEALS)
+    records = records[np.lexsort((records["start_ns"], records["cpu"]))]
+    start_ns, end_ns = observed.window.clip(records["start_ns"]), observed.window.clip(records["end_ns"])
+    inside = ratio(end_ns - start_ns, records["end_ns"].astype(np.float64) - records["start_ns"])
+    steals = Steals(records["cpu"].astype(np.int32), start_ns, end_ns, records["stolen_ns"] * inside)
+    return steals.take(end_ns > start_ns)

@@ -9,6 +9,7 @@ from perflat.analysis.timeline.blocked import off_cpu_spans
 from perflat.analysis.timeline.polled import polled_spans
 from perflat.analysis.timeline.running import CpuAxis, running_spans
 from perflat.analysis.timeline.switches import find_on_cpu_intervals
+from perflat.analysis.timeline.thread_clocks import separate_steal
 from perflat.recording.capabilities import Capability
 from perflat.recording.tables import Source
 
@@ -17,6 +18,7 @@ def build_timeline(observed: Observed, spin: SpinVerdict) -> Spans:
     is_polled = Capability.THREAD_STATES in observed.capabilities
     timeline = polled_spans(observed, spin) if is_polled else _switched_spans(observed, spin)
     timeline.reorder(np.argsort(observed.window.key(timeline.thread, timeline.start_ns), kind="stable"))
+    separate_steal(observed, timeline)
     return timeline
 
 

@@ -65,6 +65,7 @@ def off_cpu_spans(observed: Observed, axis: CpuAxis, running: Spans) -> Spans:
             instant_ns=(start_ns[rows] + end_ns[rows]) // 2,
             cpu=np.full(count, -1, np.int16),
             cpu_seconds=np.zeros(count),
+            stolen_seconds=np.zeros(count, np.float32),
         )
 
     waits, lost = is_blocked & (woken_ns > gaps.start_ns), gaps.began_with == Switch.LOST

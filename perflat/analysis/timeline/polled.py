@@ -58,6 +58,7 @@ def _spans(thread: Ints, start_ns: Ints, end_ns: Ints, sample: Ints, stack: Ints
         instant_ns=start_ns.copy(),
         cpu=np.full(count, -1, np.int16),
         cpu_seconds=np.zeros(count),
+        stolen_seconds=np.zeros(count, np.float32),
     )
 
 

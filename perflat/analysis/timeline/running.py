@@ -109,6 +109,7 @@ def running_spans(observed: Observed, spin: SpinVerdict, axis: CpuAxis, rows: In
         instant_ns=instant_ns,
         cpu=axis.intervals.cpu[interval],
         cpu_seconds=cpu_seconds,
+        stolen_seconds=np.zeros(len(cell), np.float32),
     )
 
 

@@ -5,20 +5,17 @@ import numpy as np
 from perflat.analysis.core.columns import Ints
 from perflat.analysis.core.intervals import overlaps
 from perflat.analysis.core.occupancy import Occupancy
-from perflat.analysis.core.profile import Charges, Kind, Profile, Spans, State
+from perflat.analysis.core.profile import Charges, Profile, Spans, State
 from perflat.analysis.dependencies.beneath import put_beneath_waiters
 from perflat.analysis.ingest.observed import Observed
-from perflat.analysis.ingest.stacks import UNSAMPLED
 from perflat.analysis.weights.critical import weigh_path
 from perflat.analysis.weights.idle import idle_time
 from perflat.analysis.weights.teams import settle_teams
-from perflat.analysis.weights.waiting import idle_charges
-from perflat.recording.capabilities import Capability
+from perflat.analysis.weights.unseen_cpu import context_switches, rest_of_rusage
 
 # Cutting spans wherever the level changes can multiply them by the number of CPUs. Past this many extra
 # rows, a span has the level of its middle. Its latency is exact either way.
 _MOST_CUTS = 1_000_000
-_NOTABLE_UNSEEN_SHARE = 0.02
 
 
 def weigh(observed: Observed, profile: Profile) -> None:
@@ -32,22 +29,10 @@ def weigh(observed: Observed, profile: Profile) -> None:
     if (work.owner != work.thread).any():
         unearned, profile.teams = settle_teams(observed, timeline, occupancy, work, idle)
         parts.append(unearned)
-    work.extend([*parts, weigh_path(observed.stacks, profile)])
+    work.extend([*parts, weigh_path(observed.stacks, profile), *context_switches(observed, timeline)])
     put_beneath_waiters(observed.stacks, profile.dependencies, profile.threads, work)
-    if Capability.THREAD_STATES in observed.capabilities:
-        work.extend([_unseen_cpu(observed, work)])
-
-
-def _unseen_cpu(observed: Observed, work: Charges) -> Charges:
-    """What the kernel counted for the command and polling missed: threads and processes that were too brief."""
-    window, total_seconds = observed.window, observed.recording.meta.get("rusage_cpu_seconds", 0)
-    seconds = np.array([total_seconds - work.cpu_seconds.sum()])
-    seconds = seconds[(seconds > _NOTABLE_UNSEEN_SHARE * total_seconds) & (window.end_ns > window.start_ns)]
-    first, count = np.zeros(len(seconds), np.int32), len(seconds)
-    stack, kind = observed.stacks.with_frame(first, UNSAMPLED), np.full(count, Kind.UNKNOWN, np.int8)
-    charges = idle_charges(first, np.full(count, window.start_ns), np.full(count, window.end_ns), stack, kind)
-    charges.latency_seconds, charges.cpu_seconds = np.zeros(count), seconds
-    return charges
+    if rest := rest_of_rusage(observed, work.cpu_seconds.sum()):
+        work.extend(rest)
 
 
 def _cut_at_levels(timeline: Spans, occupancy: Occupancy) -> tuple[Ints, Ints, Ints]:

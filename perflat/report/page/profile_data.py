@@ -73,6 +73,7 @@ def _subtitle(profile: Profile) -> str:
         f"{profile.backend} backend",
         "perf's own model" if profile.model == "perf" else "",
         f"{format_duration(profile.overhead_seconds)} taken by perflat" if profile.overhead_seconds else "",
+        f"{format_duration(profile.stolen_seconds)} stolen by the hypervisor" if profile.stolen_seconds else "",
         f"rank {meta['rank']}" if meta.get("rank") is not None else "",
         str(meta.get("host", "")),
         str(meta.get("started_at", "")).replace("T", " ")[:19],

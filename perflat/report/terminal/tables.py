@@ -19,6 +19,7 @@ from perflat.report.writing.output import (
     print_warnings,
 )
 
+_SHOWN_STOLEN_SHARE = 0.01
 _LONGEST_COMMAND = 160
 _NUMBERS_COLUMNS = 40
 _COLUMNS_PER_KEY = 13
@@ -58,6 +59,8 @@ def print_header(console: Console, selection: Selection) -> None:
     times = {"Wall": selection.wall_seconds, "CPU": totals.cpu_seconds, "Spin": totals.spin_seconds}
     if Capability.THREAD_STATES not in first.capabilities:
         times["Overhead"] = summary["overhead_seconds"]
+    if summary["stolen_seconds"] > _SHOWN_STOLEN_SHARE * totals.cpu_seconds:
+        times["Stolen"] = summary["stolen_seconds"]
     print_text(console, "   ".join(f"{name} {format_duration(seconds)}" for name, seconds in times.items()))
     lost = summary["lost_samples"] + summary["lost_switches"]
     where = " in the whole run" if lost and selection.scope else ""  # A lost sample has no time.
