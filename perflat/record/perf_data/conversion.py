@@ -47,7 +47,7 @@ def convert(file: BinaryIO, name: str, event: str | None, like_perf: bool) -> Re
     if totals.is_system_wide:
         _postpone_exits(recording)
     warnings = caveats(header, shown, totals, damaged_places, like_perf)
-    meta = _meta(header, shown[0], recording, written_ns)
+    meta = _meta(header, shown[0], recording, written_ns, totals.is_system_wide)
     recording.add_document(
         chunks.META_TAG, meta | {"warnings": warnings, "lost_samples": min(totals.lost_records, 1 << 61)}
     )
@@ -114,14 +114,15 @@ def _period_ns(event: Event, recording: Recording) -> int:
     return min(max(period_ns, 1), _MAX_PERIOD_NS)
 
 
-def _meta(header: Header, event: Event, recording: Recording, written_ns: int) -> dict[str, Any]:
+def _meta(header: Header, event: Event, recording: Recording, written_ns: int, is_system_wide: bool) -> dict[str, Any]:
     words = header.perf_command
+    is_of_command = "--" in words and not is_system_wide  # Otherwise a command only set the length.
     started_ns = max(written_ns - (recording.meta["end_ns"] - recording.meta["start_ns"]), 0)
     meta = {
         "origin": "perf.data",
         "backend": "perf",
         "complete": True,
-        "command": words[words.index("--") + 1 :] if "--" in words else ["perf", *words[1:]],
+        "command": words[words.index("--") + 1 :] if is_of_command else ["perf", *words[1:]],
         "host": header.host,
         "kernel": header.kernel,
         "machine": header.machine or platform.machine(),
