@@ -1,0 +1,1 @@
+"""The checks of `make accuracy`, each against something that perflat did not compute."""
