@@ -31,9 +31,10 @@ int sweep_main(int argc, char **argv) {
     sigset_t all_signals;
     sigfillset(&all_signals);
     sigprocmask(SIG_BLOCK, &all_signals, NULL);
-    char byte;
-    if (argc != 2 || read(STDIN_FILENO, &byte, 1) != 0)
+    if (argc != 2)
         return 2;
-    sweep_folder(argv[1]);
+    char byte;
+    if (fork() == 0 && read(STDIN_FILENO, &byte, 1) == 0)
+        sweep_folder(argv[1]);
     return 0;
 }

@@ -6,5 +6,6 @@ void sweep_folder(const char *path);
 
 // perflat-helper sweep FOLDER
 //
-// Waits for the end of standard input, and then removes the folder. `argv` starts at "sweep".
+// Returns at once. In the background it removes the folder if standard input ends before a byte comes.
+// `argv` starts at "sweep".
 int sweep_main(int argc, char **argv);

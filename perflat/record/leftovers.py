@@ -59,10 +59,10 @@ def survivors_warning(list_pids: Callable[[], set[int]]) -> str | None:
 
 
 @contextlib.contextmanager
-def swept_if_killed(folder: str | None) -> Iterator[set[int]]:
-    """Yields the id of a process that removes the folder if we die. Its own session spares it our group's fate."""
+def swept_if_killed(folder: str | None) -> Iterator[None]:
+    """Starts a process that removes the folder if we die. Its own session spares it our group's fate."""
     if folder is None:
-        yield set()
+        yield
         return
     try:
         sweeper = subprocess.Popen(
@@ -74,8 +74,11 @@ def swept_if_killed(folder: str | None) -> Iterator[set[int]]:
         )
     except OSError as error:
         raise cannot_run_helper(error) from None
-    with sweeper:
-        yield {sweeper.pid}
+    sweeper.wait()  # It goes on in the background, so the helper stays our only child.
+    try:
+        yield
+    finally:
+        sweeper.communicate(b"done")
 
 
 def remove_onednn_maps(pids: Collection[int], written_after: float) -> None:

@@ -66,11 +66,9 @@ def record_command(
     If the recording ends first, the file is finished at once, and `on_early_end` is told.
     """
     launch = _Launch()
-    unrelated_pids = leftovers.own_children()  # The jobs of a shell that ran `exec perflat`.
     with Spool(options.ops) as spool, contextlib.ExitStack() as cleanup:
-        unrelated_pids |= cleanup.enter_context(
-            leftovers.swept_if_killed(spool.folder and os.path.dirname(spool.folder))
-        )
+        cleanup.enter_context(leftovers.swept_if_killed(spool.folder and os.path.dirname(spool.folder)))
+        unrelated_pids = leftovers.own_children()  # The jobs of a shell that ran `exec perflat`.
         with (
             commands.catching_signals(commands.FORWARDED_SIGNALS, launch.forward),
             commands.adopting_orphans(),
