@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 @inputs_option
 @more_inputs_argument
 @click.option("--latency", is_flag=True, help="Sort by latency rather than by CPU time.")
+@click.option("--critical-path", is_flag=True, help="Sort by critical time: what held the run up.")
 @click.option(
     "-s", "--sort", metavar="KEYS",
     help="One row per value of these keys: comm, pid, tid, dso, symbol, srcline, cpu, parallelism, kind, reason, "
@@ -73,6 +74,7 @@ def command(**flags: Any) -> None:
     With no flags: findings, the split by kind, the top Python lines and the time at each level of parallelism.
     """
     from perflat.analysis.query.keys import checked_keys
+    from perflat.analysis.query.rows import Measure
     from perflat.loading import add_source_lines, load_profiles
     from perflat.report.selection import select
     from perflat.report.terminal.views import View, print_report, write_data
@@ -82,7 +84,11 @@ def command(**flags: Any) -> None:
     sort = split_list(flags["sort"])
     view = View(
         keys=checked_keys(sort),
-        by_latency=flags["latency"] or "latency" in sort,
+        order=Measure.CRITICAL
+        if flags["critical_path"] or "critical" in sort
+        else Measure.LATENCY
+        if flags["latency"] or "latency" in sort
+        else Measure.CPU,
         **{name: flags[name] for name in ("children", "hierarchy", "tree", "inverted", "threads", "percent_limit")},
     )
     if sum(map(bool, (view.keys or view.hierarchy, view.tree or view.inverted, view.threads))) > 1:

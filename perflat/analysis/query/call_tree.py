@@ -9,7 +9,7 @@ from perflat.analysis.core.columns import Ints, sum_by
 from perflat.analysis.core.profile import FrameType, Profile
 from perflat.analysis.core.sources import short_paths
 from perflat.analysis.core.tree import ROOT, StackTree
-from perflat.analysis.query.rows import WEIGHTS, weights_of, with_cores
+from perflat.analysis.query.rows import WEIGHTS, finished_rows, weights_of
 
 
 def call_tree(profiles: Sequence[Profile], inverted: bool) -> pd.DataFrame:
@@ -40,7 +40,7 @@ def call_tree(profiles: Sequence[Profile], inverted: bool) -> pd.DataFrame:
     for name in WEIGHTS:
         own = sum_by(stack, np.concatenate([weights_of(profile)[name] for profile in profiles]), len(tree))
         rows[name] = tree.subtree_sums(own)
-    return with_cores(rows[(rows["node"] != ROOT) & ((rows["latency_seconds"] > 0) | (rows["cpu_seconds"] > 0))])
+    return finished_rows(rows[rows["node"] != ROOT], profiles[0])
 
 
 def _inverted(tree: StackTree, stacks: Ints) -> tuple[StackTree, Ints]:

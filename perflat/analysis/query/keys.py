@@ -63,7 +63,7 @@ SORT_KEYS = tuple(dict.fromkeys([*STACK_KEYS, *_CHARGE_KEYS]))
 DEFAULT_KEYS = ("comm", "dso", "symbol")
 _PERF_SPELLINGS = {"sym": "symbol", "tgid": "pid"}
 # perf sorts by these columns when they are named among the keys.
-ORDER_KEYS = ("latency", "overhead")
+ORDER_KEYS = ("latency", "overhead", "critical")
 
 
 def charge_labels(profile: Profile, key: str) -> Labels:

@@ -1,6 +1,7 @@
 """Adds charges up into the rows of a report."""
 
 from collections.abc import Sequence
+from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -12,19 +13,34 @@ from perflat.analysis.core.tree import ROOT, StackTree
 from perflat.analysis.query.keys import charge_labels
 from perflat.analysis.query.stack_keys import PYTHON_KEYS, STACK_KEYS, python_nodes, stack_labels
 
-WEIGHTS = ("latency_seconds", "cpu_seconds", "spin_seconds")
+WEIGHTS = ("latency_seconds", "cpu_seconds", "spin_seconds", "critical_seconds")
+
+
+class Measure(StrEnum):
+    """Each is the name of a column."""
+
+    LATENCY = "latency_seconds"
+    CPU = "cpu_seconds"
+    CRITICAL = "critical_seconds"
 
 
 class Totals(NamedTuple):
     latency_seconds: float
     cpu_seconds: float
     spin_seconds: float
+    critical_seconds: float
+
+
+def has_critical_time(profile: Profile) -> bool:
+    """perf's rule knows nothing of waits."""
+    return profile.model == "wall"
 
 
 def weights_of(profile: Profile) -> dict[str, Floats]:
     charges = profile.charges
     spin_seconds = charges.cpu_seconds * (charges.kind == Kind.SPIN)
-    return dict(zip(WEIGHTS, (charges.latency_seconds, charges.cpu_seconds, spin_seconds), strict=True))
+    columns = charges.latency_seconds, charges.cpu_seconds, spin_seconds, charges.critical_seconds
+    return dict(zip(WEIGHTS, columns, strict=True))
 
 
 def totals_of(profiles: Sequence[Profile]) -> Totals:
@@ -36,15 +52,26 @@ def tabulate(profiles: Profile | Sequence[Profile], keys: Sequence[str], childre
     """A row for each combination of the keys' values, the largest latency first.
 
     The columns are the keys, WEIGHTS and `cores`. With `children`, a row includes all that its frames called,
-    and `self_latency_seconds` and `self_cpu_seconds` hold the rest.
+    and a `self_` column for each measure holds the rest.
     """
     profiles = [profiles] if isinstance(profiles, Profile) else profiles
     tables = [_inclusive(profile, keys) if children else _exclusive(profile, keys) for profile in profiles]
     rows = pd.concat(tables, ignore_index=True)
     if len(tables) > 1:
         rows = rows.groupby(list(keys), sort=False, as_index=False).sum()
-    rows = rows[(rows["latency_seconds"] > 0) | (rows["cpu_seconds"] > 0)]
-    return sorted_rows(with_cores(rows), by_latency=True)
+    return sorted_rows(finished_rows(rows, profiles[0]), Measure.LATENCY)
+
+
+def finished_rows(rows: pd.DataFrame, profile: Profile) -> pd.DataFrame:
+    """The rows that have any time, with their cores."""
+    return with_critical_last(with_cores(rows[(rows[list(Measure)] > 0).any(axis=1)]), profile)
+
+
+def with_critical_last(rows: pd.DataFrame, profile: Profile) -> pd.DataFrame:
+    """Readers of CSV may count columns. Critical time that a profile does not have is NaN, not 0."""
+    names = [name for name in rows.columns if name.endswith(Measure.CRITICAL)]
+    columns = {name: rows[name] if has_critical_time(profile) else np.nan for name in names}
+    return rows.drop(columns=names).assign(**columns)
 
 
 def with_cores(rows: pd.DataFrame) -> pd.DataFrame:
@@ -53,8 +80,8 @@ def with_cores(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(cores=ratio(useful_seconds, rows["latency_seconds"].to_numpy()))
 
 
-def sorted_rows(rows: pd.DataFrame, by_latency: bool) -> pd.DataFrame:
-    order = ["latency_seconds", "cpu_seconds"][:: 1 if by_latency else -1]
+def sorted_rows(rows: pd.DataFrame, first: Measure) -> pd.DataFrame:
+    order = [measure.value for measure in dict.fromkeys([first, Measure.LATENCY, Measure.CPU])]
     return rows.sort_values(order, ascending=False, kind="stable", ignore_index=True)
 
 
@@ -75,7 +102,7 @@ def _inclusive(profile: Profile, keys: Sequence[str]) -> pd.DataFrame:
     stack_keys = [key for key in keys if key in STACK_KEYS]
     if not stack_keys or not len(profile.charges):
         rows = _exclusive(profile, keys)
-        return rows.assign(self_latency_seconds=rows["latency_seconds"], self_cpu_seconds=rows["cpu_seconds"])
+        return rows.assign(**{f"self_{name}": rows[name] for name in Measure})
     others = {key: charge_labels(profile, key) for key in keys if key not in STACK_KEYS}
     forest, stack, original, charge = _tree_per_group(profile, [label.codes for label in others.values()])
     labels = {}
@@ -92,7 +119,7 @@ def _inclusive(profile: Profile, keys: Sequence[str]) -> pd.DataFrame:
     weights = {
         name: np.where(is_nothing, column, forest.subtree_sums(column) * is_first) for name, column in own.items()
     }
-    return _summed(labels, weights | {f"self_{name}": own[name] for name in WEIGHTS[:2]})
+    return _summed(labels, weights | {f"self_{name}": own[name] for name in Measure})
 
 
 def _tree_per_group(profile: Profile, columns: list[Ints]) -> tuple[StackTree, Ints, Ints, Ints]:

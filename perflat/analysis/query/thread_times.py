@@ -6,6 +6,7 @@ import pandas as pd
 from perflat.analysis.core.columns import Floats, sum_by
 from perflat.analysis.core.intervals import Coverage, Window
 from perflat.analysis.core.profile import Kind, Profile, State
+from perflat.analysis.query.rows import with_critical_last
 
 STATE_COLUMNS = ("running_seconds", "spinning_seconds", "gil_seconds", "waiting_seconds", "runnable_seconds")
 
@@ -45,6 +46,8 @@ def thread_rows(profile: Profile) -> pd.DataFrame:
                 for name, state in zip(STATE_COLUMNS, states, strict=True)
             },
             "imbalance_seconds": imbalance_seconds(profile),
+            "critical_seconds": sum_by(charges.thread, charges.critical_seconds, count),
         }
     )
-    return rows[np.bincount(timeline.thread, minlength=count) > 0]
+    is_listed = (np.bincount(timeline.thread, minlength=count) > 0) | (rows["critical_seconds"] > 0)
+    return with_critical_last(rows[is_listed], profile)

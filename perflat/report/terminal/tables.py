@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from rich.console import Console
 
-from perflat.analysis.query.rows import WEIGHTS, Totals, sorted_rows, with_cores
+from perflat.analysis.query.rows import WEIGHTS, Measure, Totals, sorted_rows, with_cores
 from perflat.recording.capabilities import Capability
 from perflat.report.selection import Selection
 from perflat.report.writing.output import (
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
     """How rows are ordered, and which are large enough to show."""
 
     totals: Totals
-    by_latency: bool
+    order: Measure
     percent_limit: float
 
     def shown(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -43,7 +43,7 @@ class Layout(NamedTuple):
         limit = self.percent_limit / 100
         large = rows["latency_seconds"] >= limit * max(self.totals.latency_seconds, 1e-12)
         large |= rows["cpu_seconds"] >= limit * max(self.totals.cpu_seconds, 1e-12)
-        return sorted_rows(rows[large], self.by_latency)
+        return sorted_rows(rows[large], self.order)
 
 
 def print_header(console: Console, selection: Selection) -> None:

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from perflat.analysis.query.call_tree import call_tree
 from perflat.analysis.query.keys import DEFAULT_KEYS
-from perflat.analysis.query.rows import sorted_rows, tabulate
+from perflat.analysis.query.rows import Measure, sorted_rows, tabulate
 from perflat.analysis.query.thread_times import thread_rows
 from perflat.report.selection import Selection
 from perflat.report.terminal.call_tree import print_call_tree
@@ -21,7 +21,7 @@ from perflat.report.writing.output import print_text, write_csv, write_json
 @dataclass(frozen=True)
 class View:
     keys: Sequence[str] = ()
-    by_latency: bool = True
+    order: Measure = Measure.LATENCY
     children: bool = False
     hierarchy: bool = False
     tree: bool = False
@@ -51,7 +51,7 @@ def report_rows(selection: Selection, view: View) -> pd.DataFrame:
         rows = call_tree(profiles, view.inverted)
     else:
         rows = tabulate(profiles, view.sort_keys, view.children)
-    return sorted_rows(rows, view.by_latency)
+    return sorted_rows(rows, view.order)
 
 
 def write_data(selection: Selection, view: View, output_format: str) -> None:
@@ -66,7 +66,7 @@ def write_data(selection: Selection, view: View, output_format: str) -> None:
 def print_report(console: Console, selection: Selection, view: View) -> None:
     default_limit = 0.5 if view.is_overview or view.tree or view.inverted else 0.1
     limit = default_limit if view.percent_limit is None else view.percent_limit
-    layout = Layout(selection.totals, view.by_latency, limit)
+    layout = Layout(selection.totals, view.order, limit)
     print_header(console, selection)
     if not any(len(profile.charges) for profile in selection.profiles):
         console.line()

@@ -54,7 +54,8 @@ def assert_latency_adds_up(profile):
     tree = call_tree([profile], inverted=True)
     assert tree["latency_seconds"][tree["parent"] == 0].sum() == pytest.approx(profile.wall_seconds)
     lives = ((profile.threads.end_ns - profile.threads.start_ns) / 1e9).tolist()
-    assert thread_rows(profile)[list(STATE_COLUMNS)].sum(axis=1).tolist() == pytest.approx([t for t in lives if t])
+    accounted = thread_rows(profile)[list(STATE_COLUMNS)].sum(axis=1)
+    assert accounted.reindex(range(len(lives)), fill_value=0).tolist() == pytest.approx(lives)
     assert len(findings(profile)) <= 3
 
 
