@@ -13,6 +13,7 @@
 #include "base/totals.h"
 #include "output/intern.h"
 #include "output/writer.h"
+#include "session/falling_rate.h"
 #include "session/launch.h"
 #include "session/steal.h"
 #include "session/supervisor.h"
@@ -20,11 +21,12 @@
 
 #define FLUSH_INTERVAL_NS (300 * MILLISECOND_NS)
 
-enum argument { CONTROL_FD = 1, OUTPUT_FD, BACKEND, PERIOD_NS, DELAY_NS, DURATION_NS, MODE, FIRST_TARGET };
+enum argument { CONTROL_FD = 1, OUTPUT_FD, BACKEND, PERIOD_NS, FULL_RATE_NS, DELAY_NS, DURATION_NS, MODE, FIRST_TARGET };
 
 static struct {
     int control_fd;
     uint64_t delay_ns, duration_ns, start_ns;
+    uint64_t full_rate_ns, wanted_period_ns;
     struct recording_plan plan;
     const struct backend *backend;
     struct supervisor supervisor;
@@ -73,6 +75,13 @@ static void begin(void) {
     flush(now_ns());
 }
 
+static void lower_rate(uint64_t time_ns) {
+    uint64_t age_ns = time_ns - MIN(time_ns, session.start_ns);
+    uint64_t period_ns = due_period_ns(session.plan.period_ns, session.full_rate_ns, age_ns);
+    if (period_ns > MAX(session.wanted_period_ns, session.plan.period_ns) && session.backend->set_period)
+        session.backend->set_period(session.wanted_period_ns = period_ns);
+}
+
 // Returns the time at which recording ended.
 static uint64_t record_until_end(void) {
     struct supervisor *supervisor = &session.supervisor;
@@ -90,6 +99,7 @@ static uint64_t record_until_end(void) {
             sampling_due_ns = NEVER_NS;
         }
         if (time_ns >= flush_due_ns) {
+            lower_rate(time_ns);
             session.backend->tidy();
             flush(time_ns);
             flush_due_ns = time_ns + FLUSH_INTERVAL_NS;
@@ -127,6 +137,7 @@ int record_main(int argc, char **argv) {
     if (read(control_fd, &go, 1) != 1)
         return 1;
 
+    session.full_rate_ns = number(argv[FULL_RATE_NS]);
     session.delay_ns = number(argv[DELAY_NS]);
     session.duration_ns = number(argv[DURATION_NS]);
     bool launched = strcmp(argv[MODE], "launch") == 0;

@@ -35,6 +35,8 @@ struct backend {
     void (*stop)(void);
     // A set of enum capability. It is settled once `prepare` has succeeded.
     unsigned (*capabilities)(void);
+    // Asks for a longer period. The source adds a row to RATES once that holds, which may be later or never.
+    void (*set_period)(uint64_t period_ns);
 };
 
 extern const struct backend perf_backend, poll_backend;

@@ -46,7 +46,7 @@ def profile(
         raise PerflatError(f"There is no backend {backend!r}. Choose from: {', '.join(_BACKENDS)}.")
     if frequency_hz is not None and not 1 <= frequency_hz <= _MAX_HZ:
         raise PerflatError(f"frequency_hz must be from 1 to {_MAX_HZ:,}, not {frequency_hz}.")
-    period_ns = RecordOptions.period_ns if frequency_hz is None else round(1e9 / frequency_hz)
+    period_ns = None if frequency_hz is None else round(1e9 / frequency_hz)
     adapters = Collection(record_shapes, profile_memory) if operators else None
     return Recorded(recorder=_OwnProcess(period_ns, backend, adapters))
 
@@ -56,7 +56,7 @@ class _OwnProcess:
     _attached: Attachment | None = None
     _lock = threading.Lock()
 
-    def __init__(self, period_ns: int, backend: str, adapters: Collection | None) -> None:
+    def __init__(self, period_ns: int | None, backend: str, adapters: Collection | None) -> None:
         self._period_ns, self._backend, self._adapters = period_ns, backend, adapters
         self._pid: int | None = None
 

@@ -53,7 +53,7 @@ _OPTIONS = [
     click.option(
         "-F", "--freq", "frequency_hz", type=Frequency(), metavar="HZ",
         help="Samples per second of each running thread, as in 999, 2k or max. A round rate can lock on to a loop.  "
-        "[default: 618]",
+        "[default: 618 for 15 s, then falling to 52]",
     ),
     click.option(
         "-c", "--count", "period_ns", type=click.IntRange(10**9 // MAX_HZ, 10**9), metavar="NS",

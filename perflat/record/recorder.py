@@ -24,6 +24,7 @@ if TYPE_CHECKING:  # numpy is imported only once the recording is over: its thre
     from perflat.recording.file import Recording
 
 DEFAULT_PERIOD_NS = 1_618_034  # The golden ratio in milliseconds, which locks on to no round-numbered loop.
+_FULL_RATE_SECONDS = 15
 _DRAIN_INTERVAL_SECONDS = 0.5
 
 # The helper's totals that call for a warning when they are not zero.
@@ -41,7 +42,7 @@ _TOTALS_WARNINGS = {
 @dataclass(frozen=True)
 class RecordOptions:
     output: str = "perflat.data"  # May hold {rank}, {host} and {pid}.
-    period_ns: int = DEFAULT_PERIOD_NS
+    period_ns: int | None = None  # Pins the rate. Without it, the rate falls as the recording grows.
     backend: str = "auto"
     delay_seconds: float = 0.0
     duration_seconds: float | None = None
@@ -60,6 +61,14 @@ class RecordResult:
     wall_seconds: float = 0.0
     size_bytes: int = 0
     warnings: list[str] = field(default_factory=list)  # They are in the recording too, if it had room.
+
+
+def _rate_arguments(options: RecordOptions) -> tuple[int, float]:
+    """The first period, and for how long it holds, in nanoseconds. 0 means for ever."""
+    if options.period_ns:
+        return options.period_ns, 0
+    # Tests and benchmarks set this, so that they need not wait for minutes.
+    return DEFAULT_PERIOD_NS, 1e9 * float(os.environ.get("PERFLAT_FULL_RATE_SECONDS", _FULL_RATE_SECONDS))
 
 
 class Recorder:
@@ -83,7 +92,7 @@ class Recorder:
         self._output = Output(self.result.path, options.force)
         self._output_descriptor = HeldDescriptor(self._output.fd)
         self._why_helper_left = "the helper was killed"
-        times_ns = [options.period_ns, options.delay_seconds * 1e9, (options.duration_seconds or 0) * 1e9]
+        times_ns = [*_rate_arguments(options), options.delay_seconds * 1e9, (options.duration_seconds or 0) * 1e9]
         arguments = [options.backend, *(str(round(time_ns)) for time_ns in times_ns)]
         arguments += ["attach" if environment is None else "launch", *target]
         if environment is None:

@@ -196,4 +196,4 @@ static unsigned capabilities(void) {
            (events.kernel_samples ? CAPABILITY_KERNEL_FRAMES : 0) | (events.follows_wake_ups ? CAPABILITY_WAKERS : 0);
 }
 
-const struct backend perf_backend = {"perf", prepare, start, start_sampling, tidy, stop, capabilities};
+const struct backend perf_backend = {"perf", prepare, start, start_sampling, tidy, stop, capabilities, NULL};

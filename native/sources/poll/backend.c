@@ -41,6 +41,7 @@ static struct buffer running_threads; // Of the last scan.
 static pthread_t poller;
 static struct wakeup stop_request;
 static _Atomic bool sampling;
+static _Atomic uint64_t period_ns;
 
 static void write_schedstat(struct polled_thread *polled, struct thread *thread) {
     if (!polled->schedstat_is_written)
@@ -191,7 +192,8 @@ static void run_scan(uint64_t time_ns) {
     for (struct polled_thread *polled; (polled = pop(&due));)
         poll_and_requeue(polled, time_ns);
     // A pool's threads wake together, so each one that is found awake pays for a look at more.
-    for (size_t allowed = PARKED_PER_SCAN; allowed && unvisited; allowed--, unvisited--) {
+    size_t allowed = PARKED_PER_SCAN * period_ns / plan.period_ns; // Slower scans must notice one just as soon.
+    for (; allowed && unvisited; allowed--, unvisited--) {
         parked_count--;
         if (poll_and_requeue(pop(&parked), time_ns))
             allowed += PARKED_PER_SCAN;
@@ -204,7 +206,7 @@ static void run_scan(uint64_t time_ns) {
 static void *run(void *unused) {
     request_short_slice();
     uint64_t due_ns = now_ns();
-    for (; !wakeup_wait_until(&stop_request, due_ns); due_ns = next_scan_ns(due_ns, plan.period_ns)) {
+    for (; !wakeup_wait_until(&stop_request, due_ns); due_ns = next_scan_ns(due_ns, period_ns)) {
         run_scan(now_ns());
         poll_choose_cpu(&running_threads, due_ns);
     }
@@ -213,6 +215,7 @@ static void *run(void *unused) {
 
 static const char *prepare(const struct recording_plan *wanted) {
     plan = *wanted;
+    period_ns = plan.period_ns;
     tasks_begin_source(NULL);
     sampling = !plan.delayed;
     sampler_init(&sampler);
@@ -260,4 +263,4 @@ static void stop(void) {
 
 static unsigned capabilities(void) { return CAPABILITY_THREAD_STATES; }
 
-const struct backend poll_backend = {"poll", prepare, start, start_sampling, tidy, stop, capabilities};
+const struct backend poll_backend = {"poll", prepare, start, start_sampling, tidy, stop, capabilities, NULL};
