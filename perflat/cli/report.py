@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -30,6 +31,7 @@ from perflat.errors import PerflatError
 
 if TYPE_CHECKING:
     from perflat.analysis.core.profile import Profile
+    from perflat.report.terminal.views import View
 
 
 @click.command("report", cls=ReportCommand)
@@ -72,9 +74,9 @@ def command(**flags: Any) -> None:
     """Show where the wall-clock and CPU time went.
 
     With no flags: findings, the split by kind, the top Python lines and the time at each level of parallelism.
+    Where work overlaps, it adds critical time, which is what held the run up, and leads with that.
     """
     from perflat.analysis.query.keys import checked_keys
-    from perflat.analysis.query.rows import Measure
     from perflat.loading import add_source_lines, load_profiles
     from perflat.report.selection import select
     from perflat.report.terminal.views import View, print_report, write_data
@@ -84,13 +86,9 @@ def command(**flags: Any) -> None:
     sort = split_list(flags["sort"])
     view = View(
         keys=checked_keys(sort),
-        order=Measure.CRITICAL
-        if flags["critical_path"] or "critical" in sort
-        else Measure.LATENCY
-        if flags["latency"] or "latency" in sort
-        else Measure.CPU,
         **{name: flags[name] for name in ("children", "hierarchy", "tree", "inverted", "threads", "percent_limit")},
     )
+    view = _ordered(view, flags, sort)
     if sum(map(bool, (view.keys or view.hierarchy, view.tree or view.inverted, view.threads))) > 1:
         raise PerflatError("--sort or --hierarchy, --tree and --threads are different views. Choose one.", 2)
     check_warmup(flags["warmup"], flags["region"])
@@ -113,6 +111,23 @@ def command(**flags: Any) -> None:
     write_data(selection, view, flags["output_format"])
     if flags["output_format"] == "csv":
         print_warnings(make_console(sys.stderr), selection.warnings)
+
+
+def _ordered(view: View, flags: dict[str, Any], sort: Collection[str]) -> View:
+    """As in perf, rows go by CPU time unless a flag or a sort key names another measure. `run` prefers latency."""
+    from perflat.analysis.query.rows import Measure
+
+    if flags["critical_path"] or "critical" in sort:
+        if flags["latency"]:
+            raise PerflatError("--latency and --critical-path are different orders. Choose one.", 2)
+        if flags["model"] == "perf":
+            raise PerflatError("perf's rule leaves waits out, so it has no critical time. Leave out --model perf.", 2)
+        return replace(view, order=Measure.CRITICAL, may_reorder=False)
+    if flags["latency"] or "latency" in sort:
+        return replace(view, order=Measure.LATENCY, may_reorder=False)
+    if flags.get("follows_recording"):
+        return replace(view, order=Measure.LATENCY)
+    return replace(view, order=Measure.CPU, may_reorder=view.is_overview and "overhead" not in sort)
 
 
 def _filters(flags: dict[str, Any]) -> dict[str, Collection[str | int]]:

@@ -28,13 +28,18 @@ def _stdout_to_stderr() -> Iterator[None]:
 @record_options
 @click.option("-s", "--sort", metavar="KEYS", help="As for `perflat report`.")
 @format_option
-@click.option("--latency", is_flag=True, hidden=True, expose_value=False)  # It always is.
+@click.option("--latency", is_flag=True, help="Sort by latency, even where critical time differs from it.")
+@click.option("--critical-path", is_flag=True, help="Sort by critical time: what held the run up.")
 @click.pass_context
-def command(context: click.Context, /, sort: str | None, output_format: str, **flags: Any) -> None:
-    """Record a command, then report on it, sorted by latency. Ends as the command did."""
+def command(
+    context: click.Context, /, sort: str | None, latency: bool, critical_path: bool, output_format: str, **flags: Any
+) -> None:
+    """Record a command, then report on its wall-clock time. Ends as the command did."""
     from perflat.cli import report
     from perflat.record.command import exit_like
 
+    if latency and critical_path:
+        raise click.UsageError("--latency and --critical-path are different orders. Choose one.")
     if sort:  # A typing error must not cost the run.
         from perflat.analysis.query.keys import checked_keys
 
@@ -42,5 +47,6 @@ def command(context: click.Context, /, sort: str | None, output_format: str, **f
     with contextlib.nullcontext() if output_format == "text" else _stdout_to_stderr():
         result = make_recording(**flags)
     if result.is_readable:
-        context.invoke(report.command, paths=(str(result.path),), latency=True, sort=sort, output_format=output_format)
+        view = {"sort": sort, "latency": latency, "critical_path": critical_path, "output_format": output_format}
+        context.invoke(report.command, paths=(str(result.path),), follows_recording=True, **view)
     exit_like(result.exit_code)

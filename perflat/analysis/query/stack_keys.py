@@ -1,11 +1,11 @@
 """The sort keys that depend on the stack alone: each gives every node of the tree a label."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from perflat.analysis.core.columns import Ints, Labels, lookup
-from perflat.analysis.core.profile import FrameType, Profile
+from perflat.analysis.core.columns import Ints, Labels, Mask, lookup
+from perflat.analysis.core.profile import Frame, FrameType, Profile
 from perflat.analysis.core.sources import is_own_code, short_paths
 from perflat.analysis.ingest.frames import PYTHON_UNREADABLE
 
@@ -20,17 +20,23 @@ def labels_of(values: Iterable[str | int]) -> Labels:
     return Labels(codes, list(numbers))
 
 
+def marked_nodes(profile: Profile, is_marked: Callable[[Frame], object]) -> Mask:
+    return profile.tree.per_node(np.array([bool(is_marked(frame)) for frame in profile.frames], bool))
+
+
+def frame_functions(profile: Profile) -> Ints:
+    """Per frame, a number that the lines of one function share."""
+    return labels_of(f"{frame.file}\0{frame.symbol}" for frame in profile.frames).codes
+
+
 def python_nodes(profile: Profile) -> Ints:
     """For each stack, its innermost Python node, or the root."""
-    is_python = np.array(
-        [frame.type == FrameType.PYTHON or frame == PYTHON_UNREADABLE for frame in profile.frames], bool
-    )
-    return profile.tree.innermost(profile.tree.per_node(is_python))
+    return profile.tree.innermost(marked_nodes(profile, lambda f: f.type == FrameType.PYTHON or f == PYTHON_UNREADABLE))
 
 
 def own_nodes(profile: Profile) -> Ints:
     """For each stack, its innermost node in the user's own Python code, or the root."""
-    return profile.tree.innermost(profile.tree.per_node(np.array([is_own_code(f) for f in profile.frames], bool)))
+    return profile.tree.innermost(marked_nodes(profile, is_own_code))
 
 
 def frame_lines(profile: Profile) -> list[str]:

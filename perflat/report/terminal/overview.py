@@ -23,13 +23,18 @@ _LIBRARY_SHARE = 0.2
 _ABI_TAG = re.compile(r"\.cpython-[\w-]+(?=\.so\+)")  # It doubles the length of a stripped function's name.
 
 
-def print_overview(console: Console, layout: Layout, selection: Selection) -> None:
+def overview_tables(profile: Profile) -> list[pd.DataFrame]:
+    """The rows that the overview is made of, and its sums of them by kind and by line."""
+    rows = tabulate(profile, ["kind", "line", "function", "dso", "symbol"])
+    return [rows, summed_by(rows, ["kind"]), summed_by(rows, ["line"])]
+
+
+def print_overview(console: Console, layout: Layout, selection: Selection, rows: pd.DataFrame) -> None:
     (profile,) = selection.profiles
     if found := selection.findings():
         print_heading(console, "Findings")
         print_items(console, "-", found, names=selection.names())
 
-    rows = tabulate(profile, ["kind", "line", "function", "dso", "symbol"])
     print_heading(console, "By kind")
     kinds = layout._replace(percent_limit=0.05).shown(summed_by(rows, ["kind"]))
     print_lines(console, layout, ["Kind"], [Line(row, [row["kind"]]) for row in kinds.to_dict("records")])
@@ -45,8 +50,11 @@ def print_overview(console: Console, layout: Layout, selection: Selection) -> No
         print_lines(console, layout, ["Comm", "Symbol"], lines)
 
     print_heading(console, "Parallelism")
-    print_lines(console, layout, ["CPUs doing useful work"], _levels(layout, profile))
+    by_latency = layout._replace(has_critical_column=False)  # The levels are what latency is shared by.
+    print_lines(console, by_latency, ["CPUs doing useful work"], _levels(by_latency, profile))
     console.line()
+    if layout.has_critical_column:
+        print_text(console, "Critical time is what held the run up. Speeding a row up saves at most that.", "dim")
     print_text(console, "More: --tree, --threads, --children, --sort KEYS, or `perflat view`.", "dim")
 
 
@@ -66,7 +74,8 @@ def _print_own_lines(console: Console, layout: Layout, profile: Profile) -> None
     """Where the top lines are inside libraries, users still need to know which of their own calls led there."""
     charges, own = profile.charges, own_nodes(profile)
     in_library = ((own != ROOT) & (own != python_nodes(profile)))[charges.stack]
-    if charges.latency_seconds[in_library].sum() < _LIBRARY_SHARE * layout.totals.latency_seconds:
+    seconds = max(charges.latency_seconds[in_library].sum(), charges.critical_seconds[in_library].sum())
+    if seconds < _LIBRARY_SHARE * layout.totals.latency_seconds:
         return
     rows = tabulate(replace(profile, charges=replace(charges, stack=own[charges.stack])), ["line", "function"])
     top = layout.shown(rows[rows["line"] != NO_PYTHON]).head(_TOP_OWN_LINES)

@@ -1,4 +1,4 @@
-"""The report's header, and its flat and nested tables of latency beside CPU."""
+"""The report's header, and its flat and nested tables of the measures side by side."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,6 +22,7 @@ from perflat.report.writing.output import (
 _SHOWN_STOLEN_SHARE = 0.01
 _LONGEST_COMMAND = 160
 _NUMBERS_COLUMNS = 40
+_CRITICAL_COLUMNS = 17
 _COLUMNS_PER_KEY = 13
 
 
@@ -37,12 +38,15 @@ class Layout(NamedTuple):
     totals: Totals
     order: Measure
     percent_limit: float
+    has_critical_column: bool = False
 
     def shown(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """A row that is large in either column stays, so that spin shows among rows sorted by latency."""
+        """A row that is large in any column stays, so that spin shows among rows sorted by latency."""
         limit = self.percent_limit / 100
         large = rows["latency_seconds"] >= limit * max(self.totals.latency_seconds, 1e-12)
         large |= rows["cpu_seconds"] >= limit * max(self.totals.cpu_seconds, 1e-12)
+        if self.has_critical_column:
+            large |= rows["critical_seconds"] >= limit * max(self.totals.critical_seconds, 1e-12)
         return sorted_rows(rows[large], self.order)
 
 
@@ -71,7 +75,9 @@ def print_header(console: Console, selection: Selection) -> None:
         "dim",
     )
     if first.model == "perf":
-        print_text(console, "By perf's rule: spinning counts as work, and idle time is left out.")
+        print_text(
+            console, "By perf's rule: spinning counts as work, idle time is left out, and there is no critical time."
+        )
     print_warnings(console, selection.warnings, selection.names())
 
 
@@ -82,7 +88,10 @@ def print_lines(console: Console, layout: Layout, titles: Sequence[str], lines: 
 
     def cells(weights: Mapping[Any, Any]) -> list[str]:
         latency, cpu = weights["latency_seconds"], weights["cpu_seconds"]
+        critical = weights["critical_seconds"]
         return [
+            *[format_percent(critical, totals.critical_seconds), f"{critical:.{decimals}f}"]
+            * layout.has_critical_column,
             format_percent(latency, totals.latency_seconds),
             f"{latency:.{decimals}f}",
             format_percent(cpu, totals.cpu_seconds),
@@ -90,7 +99,7 @@ def print_lines(console: Console, layout: Layout, titles: Sequence[str], lines: 
             f"{weights['cores']:.1f}" if latency > 0 else "-",
         ]
 
-    headers = ["Latency", "s", "CPU", "s", "Cores"]
+    headers = [*["Critical", "s"] * layout.has_critical_column, "Latency", "s", "CPU", "s", "Cores"]
     rows = [[*cells(line.weights), *line.names] for line in lines]
     names = range(len(headers), len(headers) + len(titles))
     print_table(console, [*headers, *titles], rows, names, [line.style for line in lines])
@@ -104,7 +113,8 @@ def print_flat(console: Console, layout: Layout, rows: pd.DataFrame, keys: Seque
     shown = layout.shown(rows)
     titles = [title_of(key) for key in keys]
     lines = [Line(row, [str(row[key]) for key in keys]) for row in shown.to_dict("records")]
-    if len(keys) > (console.width - _NUMBERS_COLUMNS) // _COLUMNS_PER_KEY:  # Too many to stand side by side.
+    room = console.width - _NUMBERS_COLUMNS - _CRITICAL_COLUMNS * layout.has_critical_column
+    if len(keys) > room // _COLUMNS_PER_KEY:  # Too many to stand side by side.
         titles, lines = [" / ".join(titles)], [line._replace(names=[" / ".join(line.names)]) for line in lines]
     print_lines(console, layout, titles, lines)
     print_omitted(console, layout, len(rows) - len(shown))

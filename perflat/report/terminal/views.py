@@ -8,11 +8,11 @@ from rich.console import Console
 
 from perflat.analysis.query.call_tree import call_tree
 from perflat.analysis.query.keys import DEFAULT_KEYS
-from perflat.analysis.query.rows import Measure, sorted_rows, tabulate
+from perflat.analysis.query.rows import Measure, has_critical_time, sorted_rows, tabulate
 from perflat.analysis.query.thread_times import thread_rows
 from perflat.report.selection import Selection
 from perflat.report.terminal.call_tree import print_call_tree
-from perflat.report.terminal.overview import print_overview
+from perflat.report.terminal.overview import overview_tables, print_overview
 from perflat.report.terminal.tables import Layout, print_flat, print_header, print_hierarchy
 from perflat.report.terminal.threads import print_threads
 from perflat.report.writing.output import print_text, write_csv, write_json
@@ -22,6 +22,7 @@ from perflat.report.writing.output import print_text, write_csv, write_json
 class View:
     keys: Sequence[str] = ()
     order: Measure = Measure.LATENCY
+    may_reorder: bool = True  # Nobody asked for that order, so in text it yields to the measure to act on.
     children: bool = False
     hierarchy: bool = False
     tree: bool = False
@@ -64,32 +65,48 @@ def write_data(selection: Selection, view: View, output_format: str) -> None:
 
 
 def print_report(console: Console, selection: Selection, view: View) -> None:
-    default_limit = 0.5 if view.is_overview or view.tree or view.inverted else 0.1
-    limit = default_limit if view.percent_limit is None else view.percent_limit
-    layout = Layout(selection.totals, view.order, limit)
+    profiles = selection.profiles
     print_header(console, selection)
-    if not any(len(profile.charges) for profile in selection.profiles):
+    if not any(len(profile.charges) for profile in profiles):
         console.line()
         print_text(console, "Nothing in the recording matches." if selection.is_filtered else "Nothing was recorded.")
-    elif view.is_overview and len(selection.profiles) > 1:
+    elif view.is_overview and len(profiles) > 1:
         from perflat.report.terminal.ranks import print_comparison
 
-        print_comparison(console, selection.profiles)
+        print_comparison(console, profiles)
     elif view.is_overview:
-        print_overview(console, layout, selection)
+        tables = overview_tables(profiles[0])
+        print_overview(console, _layout(selection, view, tables), selection, tables[0])
     else:
         console.line()
-        _print_rows(console, layout, selection, view)
+        _print_rows(console, selection, view)
 
 
-def _print_rows(console: Console, layout: Layout, selection: Selection, view: View) -> None:
+def _layout(selection: Selection, view: View, tables: Sequence[pd.DataFrame]) -> Layout:
+    """Critical time gets a column where some row's differs from its latency by more than the margin of error."""
+    default_limit = 0.5 if view.is_overview or view.tree or view.inverted else 0.1
+    limit = default_limit if view.percent_limit is None else view.percent_limit
+    margin_seconds = selection.margin_points / 100 * selection.wall_seconds
+    differs = has_critical_time(selection.profiles[0]) and any(
+        ((rows[Measure.CRITICAL] - rows[Measure.LATENCY]).abs() > margin_seconds).any() for rows in tables
+    )
+    order = view.order
+    if differs and view.may_reorder:
+        order = Measure.CRITICAL if selection.follows_path else Measure.LATENCY
+    return Layout(selection.totals, order, limit, differs or order == Measure.CRITICAL)
+
+
+def _print_rows(console: Console, selection: Selection, view: View) -> None:
     keys = view.sort_keys
-    if view.threads:
-        print_threads(console, report_rows(selection, view), show_all=view.percent_limit == 0)
-    elif view.tree or view.inverted:
-        print_call_tree(console, layout, report_rows(selection, view))
-    elif view.hierarchy:
+    if view.hierarchy:
         levels = [tabulate(selection.profiles, keys[: depth + 1], view.children) for depth in range(len(keys))]
-        print_hierarchy(console, layout, levels, keys)
+        print_hierarchy(console, _layout(selection, view, levels), levels, keys)
+        return
+    rows = report_rows(selection, view)
+    layout = _layout(selection, view, [rows])
+    if view.threads:
+        print_threads(console, sorted_rows(rows, layout.order), view.percent_limit == 0, layout.has_critical_column)
+    elif view.tree or view.inverted:
+        print_call_tree(console, layout, rows)
     else:
-        print_flat(console, layout, report_rows(selection, view), keys)
+        print_flat(console, layout, rows, keys)
