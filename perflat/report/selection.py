@@ -6,10 +6,10 @@ from typing import Any
 
 from perflat.analysis.advice.findings import findings
 from perflat.analysis.advice.margin import margin_points
-from perflat.analysis.advice.path_trust import PathTrust
+from perflat.analysis.advice.path_trust import all_warnings, measure_to_act_on
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.filters import having
-from perflat.analysis.query.rows import Totals, totals_of
+from perflat.analysis.query.rows import Measure, Totals, totals_of
 from perflat.analysis.query.stack_keys import frame_lines
 
 
@@ -22,7 +22,7 @@ class Selection:
     scope: str  # What it was narrowed to, in words, or nothing.
     is_filtered: bool
     warnings: list[str]
-    follows_path: bool  # Whether critical time says what holds the program up.
+    measure: Measure  # The one to act on.
 
     def names(self) -> Iterator[str]:
         """What a finding or a warning may quote."""
@@ -64,13 +64,12 @@ def select(
     totals = totals_of(profiles)
     wall_seconds = sum(profile.wall_seconds for profile in profiles)
     margin = max(map(margin_points, profiles))
-    trusts = [PathTrust(profile) for profile in profiles]
-    follows_path = not any(trust.says_little for trust in trusts)
+    measure = measure_to_act_on(profiles)
     warnings = [
         f"Rank {profile.recording.meta['rank']}: {text}" if len(profiles) > 1 else text
-        for profile, trust in zip(profiles, trusts, strict=True)
-        for text in (*profile.warnings, *trust.warnings())
+        for profile in profiles
+        for text in all_warnings(profile)
     ]
     for key, wanted in (filters or {}).items():
         profiles = [having(profile, key, wanted) for profile in profiles]
-    return Selection(list(profiles), totals, wall_seconds, margin, scope, bool(filters), warnings, follows_path)
+    return Selection(list(profiles), totals, wall_seconds, margin, scope, bool(filters), warnings, measure)

@@ -78,7 +78,7 @@ def test_threads_are_the_parts_own(path, calm, rough):
 def test_the_time_between_ranges_is_left_out(path):
     flags = ["--time", "0,100ms 900ms,"]
     assert header(path, *flags) == approx([0.2, 0.2, 0, 200])
-    assert any("On average 0.5 threads wait for the GIL" in text for text in document(path, *flags)["findings"])
+    assert [row["gil_seconds"] for row in document(path, "--threads", *flags)["rows"]] == approx([0, 0.1])
 
 
 @pytest.mark.parametrize("view", ["--threads", "--sort=line"])

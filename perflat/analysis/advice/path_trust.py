@@ -5,6 +5,7 @@ its work: a server's is parked, or waits for clients, and its whole work is then
 """
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from perflat.analysis.core.intervals import Coverage, differs_from_previous
 from perflat.analysis.core.profile import Kind, Profile
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.core.waits import SLIGHT_SHARE, Link
-from perflat.analysis.query.rows import has_critical_time
+from perflat.analysis.query.rows import Measure, has_critical_time
 from perflat.analysis.query.stack_keys import marked_nodes, python_nodes
 from perflat.recording.capabilities import Capability
 from perflat.recording.tables import Reason
@@ -25,6 +26,16 @@ _LISTENS = re.compile(r"(^|[._])(accept4?|select|get_events|epoll_p?wait2?)$")
 _FOR_A_DEVICE = [Reason.FILE, Reason.GPU]
 
 
+def measure_to_act_on(profiles: Iterable[Profile]) -> Measure:
+    measures = {PathTrust(profile).measure for profile in profiles}
+    return Measure.CRITICAL if measures == {Measure.CRITICAL} else Measure.LATENCY
+
+
+def all_warnings(profile: Profile) -> list[str]:
+    """For whatever shows critical time."""
+    return [*profile.warnings, *PathTrust(profile).warnings()]
+
+
 class PathTrust:
     def __init__(self, profile: Profile) -> None:
         self._profile, charges = profile, profile.charges
@@ -32,14 +43,18 @@ class PathTrust:
         self._off_seconds = charges.latency_seconds * is_off_path
         self._least_seconds = notable_share(profile) * profile.wall_seconds
         self._is_notable = bool(self._off_seconds.sum() > self._least_seconds)
-        nothing = np.zeros(len(charges), bool)
-        self._idle, self._open, self._doubtful = self._waits_on_path() if self._is_notable else (nothing,) * 3
-        self._beside_idle, self._beside_open = self._beside(self._idle), self._beside(self._open)
+        self._idle, open_to_anyone, self._doubtful = self._waits_on_path()
+        self._beside_idle, self._beside_open = self._beside(self._idle), self._beside(open_to_anyone)
 
     @property
     def says_little(self) -> bool:
         """Then advice goes by latency."""
         return self._is_notable and (self._lacks_waits or self._serves_requests or self._is_parked(slice(None)))
+
+    @property
+    def measure(self) -> Measure:
+        """The one to act on."""
+        return Measure.CRITICAL if has_critical_time(self._profile) and not self.says_little else Measure.LATENCY
 
     def parked(self) -> Mask:
         """The charges in which a main thread only idles beside the work."""
@@ -97,6 +112,9 @@ class PathTrust:
         """The path's waits that may be mere idling; those of them that are open to anyone; and those in doubt."""
         profile = self._profile
         charges, waits, window = profile.charges, profile.dependencies.waits, profile.dependencies.window
+        idle, open_to_anyone, doubtful = np.zeros((3, len(charges)), bool)
+        if not self._is_notable:
+            return idle, open_to_anyone, doubtful
         rows = np.flatnonzero((charges.kind == Kind.WAIT) & (charges.critical_seconds > 0))
         wait = window.latest(waits.thread, waits.start_ns, charges.thread[rows], charges.start_ns[rows])
         is_blocked = (charges.start_ns[rows] < lookup(waits.end_ns, wait, 0)) & (lookup(waits.site, wait, -1) >= 0)
@@ -107,7 +125,6 @@ class PathTrust:
         listens = (listeners != ROOT) & (listeners >= python_nodes(profile))
         is_doubtful = waits.link[wait] == Link.IN_DOUBT
         is_open = is_doubtful | listens[waits.stack[wait]] | (waits.end_ns[wait] >= window.end_ns)
-        idle, open_to_anyone, doubtful = np.zeros((3, len(charges)), bool)
         idle[rows], open_to_anyone[rows], doubtful[rows] = is_idle, is_idle & is_open, is_doubtful
         return idle, open_to_anyone, doubtful
 

@@ -11,6 +11,7 @@ from perflat.analysis.core.columns import Floats, Ints, Mask, lookup, sum_by
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.core.waits import SLIGHT_SHARE
+from perflat.analysis.query.rows import Measure
 
 WORTH_SAYING = 0.1
 _WORTH_NAMING = 0.01
@@ -26,8 +27,8 @@ class Reading:
     def __init__(self, profile: Profile) -> None:
         self.profile, self.charges = profile, profile.charges
         self.trust, self.places = PathTrust(profile), Places(profile)
-        self.follows_path = not self.trust.says_little
-        self.seconds = self.charges.critical_seconds if self.follows_path else self.charges.latency_seconds
+        self.follows_path = self.trust.measure == Measure.CRITICAL
+        self.seconds = self.trust.measure.of(self.charges)
         self.total_seconds = max(float(self.seconds.sum()), 1e-12)
         # Per stack, its outermost function that works beside the path, or ROOT.
         self.bystander: Ints = np.zeros(len(profile.tree), np.int32)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from perflat.analysis.core.columns import Floats, Ints, Labels, group_rows, ratio, sum_by
-from perflat.analysis.core.profile import Kind, Profile
+from perflat.analysis.core.profile import Charges, Kind, Profile
 from perflat.analysis.core.tree import ROOT, StackTree
 from perflat.analysis.query.keys import charge_labels
 from perflat.analysis.query.stack_keys import PYTHON_KEYS, STACK_KEYS, python_nodes, stack_labels
@@ -22,6 +22,10 @@ class Measure(StrEnum):
     LATENCY = "latency_seconds"
     CPU = "cpu_seconds"
     CRITICAL = "critical_seconds"
+
+    def of(self, charges: Charges) -> Floats:
+        seconds: Floats = getattr(charges, self.value)
+        return seconds
 
 
 class Totals(NamedTuple):

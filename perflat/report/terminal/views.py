@@ -90,9 +90,7 @@ def _layout(selection: Selection, view: View, tables: Sequence[pd.DataFrame]) ->
     differs = has_critical_time(selection.profiles[0]) and any(
         ((rows[Measure.CRITICAL] - rows[Measure.LATENCY]).abs() > margin_seconds).any() for rows in tables
     )
-    order = view.order
-    if differs and view.may_reorder:
-        order = Measure.CRITICAL if selection.follows_path else Measure.LATENCY
+    order = selection.measure if differs and view.may_reorder else view.order
     return Layout(selection.totals, order, limit, differs or order == Measure.CRITICAL)
 
 
