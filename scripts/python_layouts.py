@@ -23,7 +23,7 @@ HEADERS = {
 STRUCTS = {
     "Runtime": "_PyRuntimeState", "Interpreter": "PyInterpreterState", "Thread": "PyThreadState",
     "Gil": "struct _gil_runtime_state", "Frame": "_PyInterpreterFrame", "Code": "PyCodeObject",
-    "Debug": "_Py_DebugOffsets",
+    "Collector": "struct _gc_runtime_state", "Debug": "_Py_DebugOffsets",
 }  # fmt: skip
 
 # For each field, its C expression from each minor version on. `Struct:member` is an offset, and "" is absent.
@@ -39,6 +39,8 @@ FIELDS: dict[str, dict[int, str]] = {
     },
     "interpreter_gil": {12: "Interpreter:ceval.gil"},
     "interpreter_modules": {9: "Interpreter:modules", 12: "Interpreter:imports.modules"},
+    "interpreter_gc": {9: "Interpreter:gc"},
+    "gc_collecting": {9: "Collector:collecting"},
     "gil_waits": {9: "Gil:cond"},
     "gil_holder": {9: "Gil:last_holder"},
     "gil_locked": {9: "Gil:locked"},
@@ -119,6 +121,8 @@ PUBLISHED = {
     "interpreter_threads": "interpreter_state.threads_head",
     "interpreter_gil": "interpreter_state.ceval_gil",
     "interpreter_modules": "interpreter_state.imports_modules",
+    "interpreter_gc": "interpreter_state.gc",
+    "gc_collecting": "gc.collecting",
     "thread_next": "thread_state.next",
     "thread_interpreter": "thread_state.interp",
     "thread_pthread": "thread_state.thread_id",

@@ -40,6 +40,10 @@ static bool ends_with(const struct python_text *text, const char *suffix) {
 static enum python_role role_of(const struct python_text *name, const struct python_text *file) {
     if (ends_with(name, "_run_once"))
         return PYTHON_ROLE_RUN_ONCE;
+    if (ends_with(name, "_find_and_load") && ends_with(file, "<frozen importlib._bootstrap>"))
+        return PYTHON_ROLE_IMPORT;
+    if (ends_with(name, "_call_impl") && ends_with(file, "torch/nn/modules/module.py"))
+        return PYTHON_ROLE_CALL_LAYER;
     if (ends_with(file, "selectors.py"))
         return PYTHON_ROLE_SELECT;
     if (ends_with(file, "asyncio/tasks.py"))
@@ -167,7 +171,21 @@ static void load(struct python_codes *codes, struct python_heap *heap, struct py
     code->id = codes->intern(codes->intern_context,
                              &(struct python_code){name.utf8, file.utf8, name.size, file.size,
                                                    (uint32_t)python_int(header, layout->code_first_line),
-                                                   forks ? PYTHON_CODE_CALLS_FORK : 0});
+                                                   forks ? PYTHON_CODE_CALLS_FORK : 0, NULL});
+}
+
+uint32_t python_codes_intern_labelled(struct python_codes *codes, struct python_heap *heap,
+                                      const struct python_cached_code *code, const struct python_label *label) {
+    const struct python_layout *layout = heap->layout;
+    uint8_t header[HEADER_BYTES];
+    struct python_text name, file;
+    if (!python_read(heap, code->address, header, layout->code_size) ||
+        !python_read_text(heap, python_word(header, layout->code_name), &name) ||
+        !python_read_text(heap, python_word(header, layout->code_file), &file))
+        return 0;
+    uint32_t first_line = (uint32_t)python_int(header, layout->code_first_line);
+    return codes->intern(codes->intern_context,
+                         &(struct python_code){name.utf8, file.utf8, name.size, file.size, first_line, 0, label});
 }
 
 static void check(struct python_codes *codes, struct python_heap *heap, struct python_cached_code **due, size_t count,
@@ -231,6 +249,7 @@ static bool locate(const struct python_heap *heap, struct python_raw_frame *fram
                                : (int32_t)frame->instruction >> (minor == 9);
     if (unit < -1 || (minor >= 11 && unit >= code->unit_count))
         return false;
+    frame->code_id = code->id;
     frame->line = python_line_at(&code->lines, unit < 0 ? 0 : (uint32_t)unit);
     frame->is_starting = minor >= 11 && unit < code->first_traceable_unit;
     frame->is_returning = code->returns && unit >= 0 && code->returns[unit / 8] >> unit % 8 & 1;

@@ -4,7 +4,7 @@
 #include "cpython/lines.h"
 #include "cpython/objects.h"
 
-// The functions of the standard library that say what an event loop is doing.
+// The functions that say what an event loop is doing, and those whose first argument gives a label.
 enum python_role {
     PYTHON_ROLE_NONE,
     PYTHON_ROLE_SELECT,
@@ -12,6 +12,8 @@ enum python_role {
     PYTHON_ROLE_SLEEP,
     PYTHON_ROLE_SYNCHRONISE, // A queue or a lock: another task must run first.
     PYTHON_ROLE_WAIT_FOR_TASKS,
+    PYTHON_ROLE_IMPORT,
+    PYTHON_ROLE_CALL_LAYER,
 };
 
 #define PYTHON_CODE_PROBES 3
@@ -54,11 +56,11 @@ struct python_codes {
 // A frame as it lay in the target, and what its code object makes of it.
 struct python_raw_frame {
     uint64_t address, code_address, globals, instruction;
-    uint64_t c_stack_address;
+    uint64_t c_stack_address, first_local;
     uint32_t bytecode_copy;
 
     struct python_cached_code *code; // Valid until the next python_codes_resolve.
-    uint32_t line;
+    uint32_t code_id, line;
     bool is_starting;  // Python's own tracebacks leave such a frame out.
     bool is_returning; // It may equally be the remains of a frame that has returned.
 };
@@ -68,6 +70,10 @@ void python_codes_clear(struct python_codes *codes);
 // The number of bytes of a frame that python_parse_frame needs.
 size_t python_frame_bytes(const struct python_layout *layout);
 struct python_raw_frame python_parse_frame(const struct python_layout *layout, uint64_t address, const uint8_t *bytes);
+
+// The id of a function that python_codes_resolve has given, together with a label. 0 if it is gone.
+uint32_t python_codes_intern_labelled(struct python_codes *codes, struct python_heap *heap,
+                                      const struct python_cached_code *code, const struct python_label *label);
 
 // Fills in the second part of each frame. False if one of them is no frame of a live code object.
 bool python_codes_resolve(struct python_codes *codes, struct python_heap *heap, struct python_raw_frame *frames,

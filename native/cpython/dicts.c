@@ -50,6 +50,19 @@ uint64_t python_dict_item(struct python_heap *heap, uint64_t dict, const char *k
     return look_up(heap, keys, python_read_word(heap, dict + heap->layout->dict_values), key);
 }
 
+size_t python_dict_items(struct python_heap *heap, uint64_t dict, struct python_item *items, size_t capacity) {
+    if (python_kind_of(heap, dict) != PYTHON_DICT)
+        return 0;
+    struct entries entries = find_entries(heap, python_read_word(heap, dict + heap->layout->dict_keys));
+    size_t count = 0;
+    for (uint64_t i = 1; i <= entries.count && i <= MAX_KEYS && count < capacity; i++) {
+        if (!python_read(heap, entries.address + i * entries.words * 8 - sizeof *items, &items[count], sizeof *items))
+            break;
+        count += items[count].value != 0; // Else it was deleted.
+    }
+    return count;
+}
+
 uint64_t python_attribute(struct python_heap *heap, uint64_t object, const char *name) {
     const struct python_layout *layout = heap->layout;
     uint64_t type = python_read_word(heap, object + layout->object_type);

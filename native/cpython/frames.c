@@ -15,6 +15,11 @@ static bool holds_gil(struct python_snapshot *snapshot, const struct python_layo
     return gil && python_int(gil, layout->gil_locked) > 0 && python_word(gil, layout->gil_holder) == state->address;
 }
 
+static bool is_collecting(struct python_snapshot *snapshot, const struct python_layout *layout, uint64_t interpreter) {
+    const uint8_t *flag = python_snapshot_peek(snapshot, interpreter + layout->interpreter_gc + layout->gc_collecting, 4);
+    return flag && python_int(flag, 0) == 1;
+}
+
 // In 3.10 every frame has a cframe, and the last one is the thread's own. Cython's frames and a call that is
 // just beginning upset the count, at the inner end, so the two lists are paired from the root.
 static void pair_cframes(struct python_walk *walk, struct python_snapshot *snapshot, const struct python_layout *layout,
@@ -55,6 +60,9 @@ static enum python_walk_result follow(struct python_walk *walk, struct python_sn
                 if (previous)
                     peek_word(snapshot, cframe + layout->cframe_previous, &cframe);
             }
+            uint64_t first_local = 0;
+            peek_word(snapshot, frame + layout->frame_locals, &first_local);
+            walk->frames[walk->count - 1].first_local = python_untagged(first_local);
         }
         for (; boundary && placed < walk->count; placed++)
             walk->frames[placed].c_stack_address = boundary;
@@ -67,7 +75,7 @@ static enum python_walk_result follow(struct python_walk *walk, struct python_sn
 enum python_walk_result python_walk_frames(struct python_walk *walk, struct python_snapshot *snapshot,
                                            const struct python_layout *layout, const struct python_thread *state) {
     walk->count = 0;
-    walk->lacks_root = walk->holds_gil = false;
+    walk->lacks_root = walk->holds_gil = walk->is_collecting = false;
     const uint8_t *bytes = python_snapshot_peek(snapshot, state->address, layout->thread_id + 8);
     if (!bytes || python_word(bytes, layout->thread_interpreter) != state->interpreter ||
         python_word(bytes, layout->thread_id) != state->id)
@@ -86,6 +94,7 @@ enum python_walk_result python_walk_frames(struct python_walk *walk, struct pyth
         walk->holds_gil = holds_gil(snapshot, layout, state);
 
     enum python_walk_result result = follow(walk, snapshot, layout, frame, cframe);
+    walk->is_collecting = walk->holds_gil && is_collecting(snapshot, layout, state->interpreter);
     if (result == PYTHON_WALKED && layout->minor == 10 && !walk->lacks_root)
         pair_cframes(walk, snapshot, layout, cframe);
     return result;

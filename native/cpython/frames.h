@@ -11,7 +11,7 @@ struct python_walk {
     struct python_raw_frame *frames; // Innermost first, without the interpreter's own shim frames.
     size_t count, capacity;
     bool lacks_root; // The stack is too large to follow to its end.
-    bool holds_gil;
+    bool holds_gil, is_collecting;
     uint64_t loop_hook;
 };
 

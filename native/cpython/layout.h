@@ -16,6 +16,7 @@ struct python_layout {
     uint32_t runtime_interpreters, runtime_next_id, runtime_gil;
     uint32_t interpreter_next, interpreter_threads, interpreter_last_thread_id;
     uint32_t interpreter_gil, interpreter_modules; // Pointers to the GIL and to sys.modules.
+    uint32_t interpreter_gc, gc_collecting;
     uint32_t gil_holder, gil_locked;
     uint32_t gil_waits; // Two conditions and two mutexes start here.
 

@@ -4,7 +4,7 @@
 
 #include "base/target_memory.h"
 
-#define MAX_BASES 8
+#define MAX_BASES 16
 #define MAX_HEADER_BYTES 96
 #define MAX_NAME_BYTES 32
 #define MAX_RECENT_PAGES 64
@@ -63,6 +63,7 @@ static enum python_kind kind_named(const char *name) {
         {"Task", PYTHON_PURE_TASK},
         {"TimerHandle", PYTHON_TIMER},
         {"uvloop.loop.TimerHandle", PYTHON_TIMER},
+        {"Module", PYTHON_LAYER},
     };
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
         if (strcmp(name, kinds[i].name) == 0)

@@ -22,6 +22,7 @@ enum python_kind {
     PYTHON_TASK,
     PYTHON_PURE_TASK, // asyncio's version in Python, which nest_asyncio switches to.
     PYTHON_TIMER,
+    PYTHON_LAYER, // torch.nn.Module.
 };
 
 #define PYTHON_KNOWN_TYPES 128

@@ -78,7 +78,7 @@ static void append_walk(struct python_reader *reader, size_t first, size_t gap) 
     for (size_t i = first; i < walk->count; i++) {
         const struct python_raw_frame *frame = &walk->frames[i];
         if (!frame->is_starting)
-            python_reader_append(reader, (struct python_frame){frame->code->id, frame->line, frame->c_stack_address});
+            python_reader_append(reader, (struct python_frame){frame->code_id, frame->line, frame->c_stack_address});
         if (i + 1 == gap)
             python_reader_append(reader, (struct python_frame){0, 0, frame->c_stack_address});
     }
@@ -135,6 +135,7 @@ static enum python_walk_result read_state(struct python_reader *reader, const st
             reader->innermost_state = *state;
             reader->loop = loop_signs(walk);
         }
+        python_label_frames(reader, walk->frames, walk->count, now_ns);
         append_walk(reader, first, gap);
         return PYTHON_WALKED;
     }
@@ -160,15 +161,16 @@ static void put_innermost_first(struct python_reader *reader, struct python_thre
     }
 }
 
-static enum python_result read_states(struct python_reader *reader, struct python_thread_states *found, bool *holds_gil,
-                                      uint64_t now_ns) {
+static enum python_result read_states(struct python_reader *reader, struct python_thread_states *found,
+                                      struct python_stack *stack, uint64_t now_ns) {
     if (found->count > 1)
         put_innermost_first(reader, found, now_ns);
     reader->depth = 0;
-    *holds_gil = false;
+    stack->holds_gil = stack->is_collecting = false;
     for (uint32_t i = 0; i < found->count; i++) {
         enum python_walk_result result = read_state(reader, &found->states[i], now_ns);
-        *holds_gil |= reader->walk.holds_gil;
+        stack->holds_gil |= reader->walk.holds_gil;
+        stack->is_collecting |= reader->walk.is_collecting;
         if (result == PYTHON_WALK_TORN)
             return PYTHON_UNREADABLE;
         if (result == PYTHON_WALK_STATE_GONE)
@@ -188,11 +190,11 @@ enum python_result python_read_stack(struct python_reader *reader, struct python
 
     struct python_thread_states found;
     python_threads_find(process, tid, &found);
-    enum python_result result = read_states(reader, &found, &stack->holds_gil, now_ns);
+    enum python_result result = read_states(reader, &found, stack, now_ns);
     bool may_lack_a_state = result != PYTHON_FRAMES || now_ns >= found.complete_until_ns;
     if (may_lack_a_state && python_threads_refresh(process, now_ns)) {
         python_threads_find(process, tid, &found);
-        result = read_states(reader, &found, &stack->holds_gil, now_ns);
+        result = read_states(reader, &found, stack, now_ns);
     }
     if (result != PYTHON_FRAMES)
         reader->depth = 0;

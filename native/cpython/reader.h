@@ -33,10 +33,20 @@ bool python_is_gil_futex(struct python_process *process, uint64_t futex_address)
 
 #define PYTHON_CODE_CALLS_FORK 1u // CodeFlag.CALLS_FORK
 
+// The values of LabelKind.
+enum python_label_kind { PYTHON_LABEL_IMPORT, PYTHON_LABEL_MODEL, PYTHON_LABEL_LAYER };
+
+// What a call of a function is busy with, as in CODE_LABELS. These strings are terminated.
+struct python_label {
+    enum python_label_kind kind;
+    const char *text, *pattern;
+};
+
 // The strings are UTF-8 (a path may hold other bytes), not terminated, and valid during the callback only.
 struct python_code {
     const char *name, *file;
     uint32_t name_size, file_size, first_line, flags;
+    const struct python_label *label; // Mostly NULL.
 };
 
 // Returns the same id for equal contents. Runs on the reader's thread, when that reader meets a new code object.
@@ -60,6 +70,7 @@ struct python_stack {
     const struct python_frame *frames; // Innermost first. Valid until the reader's next call.
     uint32_t depth;
     bool holds_gil; // On a free-threaded build: is attached.
+    bool is_collecting; // It holds the GIL while its interpreter collects garbage.
 };
 
 enum python_result {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpython/frames.h"
+#include "cpython/labels.h"
 
 #define PYTHON_REMEMBERED_THREADS 32
 
@@ -30,6 +31,7 @@ struct python_reader {
     } remembered[PYTHON_REMEMBERED_THREADS];
 
     // Large, but only the pages that get used take memory.
+    struct python_labels labels;
     struct python_forecast forecasts[PYTHON_REMEMBERED_THREADS];
     struct python_raw_frame raw_frames[PYTHON_MAX_RAW_FRAMES];
     struct python_snapshot snapshot;

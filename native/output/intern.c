@@ -151,9 +151,19 @@ uint32_t intern_code(void *context, const struct python_code *code) {
     uint64_t hash = mix_hash(2, (uint64_t)row.name.offset << 32 | row.name.length);
     hash = mix_hash(hash, (uint64_t)row.file.offset << 32 | row.file.length);
     hash = mix_hash(hash, (uint64_t)row.first_line << 32 | row.flags);
+    struct code_label_record label = {0};
+    if (code->label) {
+        label.kind = code->label->kind;
+        label.text = intern_text(code->label->text, (uint32_t)strlen(code->label->text));
+        label.pattern = intern_text(code->label->pattern, (uint32_t)strlen(code->label->pattern));
+        hash = mix_hash(mix_hash(hash, (uint64_t)label.text.offset << 32 | label.pattern.offset), label.kind + 1u);
+    }
     uint32_t *known_id;
-    if (!recall(hash, &known_id))
-        *known_id = writer_add(TABLE_CODES, &row);
+    if (!recall(hash, &known_id)) {
+        label.code = *known_id = writer_add(TABLE_CODES, &row);
+        if (code->label)
+            writer_add(TABLE_CODE_LABELS, &label);
+    }
     uint32_t id = *known_id;
     pthread_mutex_unlock(&memo_lock);
     return id;

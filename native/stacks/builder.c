@@ -169,6 +169,17 @@ static struct unwind_result take_user_frames(struct stack_builder *builder, stru
     return (struct unwind_result){addresses.count, UNWIND_ROOT};
 }
 
+static void keep_jit_names(const struct stack_builder *builder, struct unwind_result native) {
+    struct address_space *space = builder->raw->process ? &builder->raw->process->space : NULL;
+    for (size_t index = 0; space && space->jit_symbols.count && index < native.frame_count; index++) {
+        uint32_t module = builder->native[index].module;
+        if (module && module == space->anonymous_module) {
+            jit_symbols_update(&space->jit_symbols, (pid_t)builder->raw->tid, module);
+            return;
+        }
+    }
+}
+
 struct built_stack build_stack(struct stack_builder *builder, const struct raw_sample *raw) {
     begin(builder, raw);
     for (size_t index = 0; index < MIN(raw->kernel_frames.count, MAX_KERNEL_FRAMES); index++)
@@ -182,6 +193,7 @@ struct built_stack build_stack(struct stack_builder *builder, const struct raw_s
         leaf = (struct leaf_code){builder->native[0].pc, mapping_at(builder, builder->native[0].pc)};
         leaf_code_keep(leaf, raw->tid);
     }
+    keep_jit_names(builder, native);
     push_user_frames(builder, native);
     return (struct built_stack){intern_frames(builder), leaf};
 }

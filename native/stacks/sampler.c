@@ -40,7 +40,8 @@ static uint8_t read_python(struct sampler *sampler, struct raw_sample *raw) {
         return 0;
     reading->result = python_read_stack(sampler->python, python, (pid_t)raw->tid, &reading->stack);
     address_space_report_python(&raw->process->space);
-    return reading->result == PYTHON_FRAMES && reading->stack.holds_gil ? SAMPLE_HOLDS_GIL : 0;
+    return (reading->result == PYTHON_FRAMES && reading->stack.holds_gil ? SAMPLE_HOLDS_GIL : 0) |
+           (reading->stack.is_collecting ? SAMPLE_COLLECTING : 0);
 }
 
 uint8_t sampler_read_python(struct sampler *sampler, struct raw_sample *raw) {
@@ -90,6 +91,12 @@ void sampler_add_callers(struct sampler *sampler, struct process *process, const
         if (sampler_read_python_sample(sampler, process, &sample))
             batch_add(sampler->batch, TABLE_SAMPLES, &sample, 1);
     }
+}
+
+void sampler_add_faults(struct sampler *sampler, uint32_t tid, uint64_t time_ns, uint64_t count, uint64_t kernel_ns) {
+    struct page_fault_record row = {time_ns, kernel_ns, tid, (uint32_t)MIN(count, UINT32_MAX)};
+    if (count && kernel_ns)
+        batch_add(sampler->batch, TABLE_PAGE_FAULTS, &row, 1);
 }
 
 void sampler_add_schedstat(struct sampler *sampler, struct thread *thread, const struct schedstat *schedstat,

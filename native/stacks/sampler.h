@@ -32,6 +32,9 @@ bool sampler_read_python_sample(struct sampler *sampler, struct process *process
 void sampler_add_callers(struct sampler *sampler, struct process *process, const struct sample_record *native,
                          bool (*may_have_moved)(uint32_t tid));
 
+// Adds a row to PAGE_FAULTS, if there were any. `time_ns` is that of the thread's sample.
+void sampler_add_faults(struct sampler *sampler, uint32_t tid, uint64_t time_ns, uint64_t count, uint64_t kernel_ns);
+
 // Adds a row to SCHEDSTATS.
 void sampler_add_schedstat(struct sampler *sampler, struct thread *thread, const struct schedstat *schedstat,
                           uint64_t time_ns);

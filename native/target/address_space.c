@@ -20,6 +20,8 @@ void address_space_init(struct address_space *space, uint32_t pid, const struct 
         memcpy(mappings, inherited, sizeof *inherited + inherited->count * sizeof *inherited->sorted);
     space->pid = pid;
     space->mappings = mappings;
+    if (parent)
+        jit_symbols_inherit(&space->jit_symbols, &parent->jit_symbols);
     if (parent && parent->python) {
         space->python_module = parent->python_module;
         space->reported_python = parent->reported_python;
@@ -101,6 +103,8 @@ void address_space_map(struct address_space *space, const struct mapped_file *fi
     }
     insert_mapping(space, &added);
     detect_python(space, &added.code);
+    if (modules_are_live())
+        jit_symbols_note_file(&space->jit_symbols, file->path, &added.code);
 }
 
 void address_space_report_python(struct address_space *space) {

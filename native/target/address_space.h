@@ -6,6 +6,7 @@
 #include "base/mapped_file.h"
 #include "base/support.h"
 #include "cpython/reader.h"
+#include "target/jit_symbols.h"
 #include "unwind/unwind.h"
 
 struct mapping {
@@ -26,6 +27,7 @@ struct address_space {
     _Atomic(struct python_process *) python;
     uint32_t python_module, anonymous_module;
     _Atomic uint64_t reported_python; // The version and status in its last row of INTERPRETERS.
+    struct jit_symbols jit_symbols;
 };
 
 // `parent` is the space that a fork copied, or NULL for an empty one.

@@ -48,8 +48,8 @@ static struct elf_image *parse(const void *bytes, size_t size) {
     size_t table_size = header.e_phnum * sizeof(Elf64_Phdr);
     if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_ident[EI_CLASS] != ELFCLASS64 ||
         header.e_ident[EI_DATA] != ELFDATA2LSB ||
-        header.e_phentsize != sizeof(Elf64_Phdr) || header.e_phnum > MAX_SEGMENTS || header.e_phoff > size ||
-        table_size > size - header.e_phoff)
+        (header.e_phentsize != sizeof(Elf64_Phdr) && header.e_phnum) || header.e_phnum > MAX_SEGMENTS ||
+        header.e_phoff > size || table_size > size - header.e_phoff)
         return NULL;
     struct elf_image *image = calloc(1, sizeof *image + table_size);
     if (!image)

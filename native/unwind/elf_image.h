@@ -45,6 +45,8 @@ const uint8_t *elf_image_rest_of_segment(const struct elf_image *image, uint64_t
 bool elf_image_dynamic_symbol(const struct elf_image *image, const char *name, struct elf_range *symbol);
 // The same, and failing that a scan of .symtab, which takes milliseconds in a large file.
 bool elf_image_symbol(const struct elf_image *image, const char *name, struct elf_range *symbol);
+// The same for a variable of a known size, which spares the scan nearly all names.
+bool elf_image_variable(const struct elf_image *image, const char *name, uint64_t size, struct elf_range *symbol);
 bool elf_image_section(const struct elf_image *image, const char *name, struct elf_range *section);
 // Section number `index`. False past the last one.
 bool elf_image_section_header(const struct elf_image *image, uint64_t index, Elf64_Shdr *header);

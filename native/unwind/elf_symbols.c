@@ -10,6 +10,7 @@ enum { MAX_CHAIN_LENGTH = 1 << 16 };
 struct symbol_table {
     const struct elf_image *image;
     uint64_t symbols, names;
+    uint64_t wanted_size; // Of a variable, or 0 for any symbol.
 };
 
 static bool read_at(const struct elf_image *image, uint64_t file_offset, void *value, size_t size) {
@@ -23,7 +24,8 @@ static bool defines(const struct symbol_table *table, uint64_t index, const char
                     struct elf_range *range) {
     Elf64_Sym symbol;
     if (!read_at(table->image, table->symbols + index * sizeof symbol, &symbol, sizeof symbol) ||
-        symbol.st_shndx == SHN_UNDEF)
+        symbol.st_shndx == SHN_UNDEF ||
+        (table->wanted_size && (symbol.st_size != table->wanted_size || ELF64_ST_TYPE(symbol.st_info) != STT_OBJECT)))
         return false;
     const uint8_t *candidate = elf_image_at_offset(table->image, table->names + symbol.st_name, name_size);
     if (!candidate || memcmp(candidate, name, name_size) != 0)
@@ -106,6 +108,10 @@ bool elf_image_dynamic_symbol(const struct elf_image *image, const char *name, s
 }
 
 bool elf_image_symbol(const struct elf_image *image, const char *name, struct elf_range *symbol) {
+    return elf_image_variable(image, name, 0, symbol);
+}
+
+bool elf_image_variable(const struct elf_image *image, const char *name, uint64_t size, struct elf_range *symbol) {
     if (elf_image_dynamic_symbol(image, name, symbol))
         return true;
     Elf64_Shdr section, names;
@@ -117,7 +123,7 @@ bool elf_image_symbol(const struct elf_image *image, const char *name, struct el
     if (!elf_image_section_header(image, section.sh_link, &names) ||
         !elf_image_at_offset(image, section.sh_offset, section.sh_size))
         return false;
-    struct symbol_table table = {image, section.sh_offset, names.sh_offset};
+    struct symbol_table table = {image, section.sh_offset, names.sh_offset, size};
     size_t name_size = strlen(name) + 1;
     for (uint64_t index = 1; index < section.sh_size / sizeof(Elf64_Sym); index++)
         if (defines(&table, index, name, name_size, symbol))

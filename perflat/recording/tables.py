@@ -51,6 +51,8 @@ MODULES = table(
 )  # fmt: skip
 # The bytes around a sampled address in anonymous memory, which is gone once the process ends.
 JIT_CODE = table("JITC", address="<u8", module="<u4", before=("u1", 4), instruction=("u1", 16))
+# The functions that a JIT compiler announced to debuggers. A later row replaces an earlier one at its addresses.
+JIT_SYMBOLS = table("JITS", address="<u8", size_bytes="<u8", name=TEXT_REF, module="<u4")
 
 
 class CodeFlag(IntFlag):
@@ -58,6 +60,16 @@ class CodeFlag(IntFlag):
 
 
 CODES = table("CODE", name=TEXT_REF, file=TEXT_REF, first_line="<u4", flags="<u4")
+
+
+class LabelKind(IntEnum):
+    IMPORT = 0  # `text` is the top-level package.
+    MODEL = 1  # An nn.Module that no other is known to hold. `text` is its class, in parentheses.
+    LAYER = 2  # `text` is its path, and `pattern` the same with `*` for the number of a repeated block.
+
+
+# What a function was called for. It has a row of CODES for each of its labels.
+CODE_LABELS = table("LABL", text=TEXT_REF, pattern=TEXT_REF, code="<u4", kind="u1")
 
 
 class NodeType(IntEnum):
@@ -143,6 +155,7 @@ class Source(IntEnum):
 class SampleFlag(IntFlag):
     HOLDS_GIL = 1  # On a free-threaded build: attached to the interpreter.
     LATE = 2  # The thread may have moved on before its Python stack was read.
+    COLLECTING = 128  # It held the GIL during a garbage collection. A finalizer can let other threads run in one.
 
 
 class Reason(IntEnum):
@@ -168,6 +181,9 @@ SAMPLES = table(
 )  # fmt: skip
 # One per row of SAMPLES, only where the period varies (perf's frequency mode), as perf weighs them.
 PERIODS = table("PERI", period="<u8")
+# Beside a sample that cannot show kernel frames: the thread's page faults, and its time in the kernel, since the last
+# such sample.
+PAGE_FAULTS = table("FALT", time_ns="<u8", kernel_ns="<u8", tid="<u4", count="<u4")
 
 # Sets of processes: the rows with one `group` make a set.
 PEERS = table("PEER", group="<u4", pid="<u4")
