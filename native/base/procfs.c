@@ -100,6 +100,12 @@ uint32_t proc_process_of(uint32_t tid) {
     return line ? (uint32_t)strtoul(line + strlen("\nTgid:"), NULL, 10) : 0;
 }
 
+bool proc_blocks_signal(uint32_t pid, uint32_t tid, int number) {
+    char text[8192];
+    const char *line = proc_read(text, sizeof text, "/proc/%u/task/%u/status", pid, tid) ? strstr(text, "\nSigBlk:") : NULL;
+    return !line || strtoull(line + strlen("\nSigBlk:"), NULL, 16) >> (number - 1) & 1;
+}
+
 void proc_each_mapping(uint32_t pid, void (*visit)(void *context, const struct mapped_file *file), void *context) {
     char path[PATH_BYTES], *line = NULL;
     size_t capacity = 0;

@@ -29,6 +29,9 @@ uint32_t proc_newest_id(int *kept_fd);
 // 0 if there is no such thread.
 uint32_t proc_process_of(uint32_t tid);
 
+// True too if the thread is gone.
+bool proc_blocks_signal(uint32_t pid, uint32_t tid, int number);
+
 // Visits the executable mappings.
 void proc_each_mapping(uint32_t pid, void (*visit)(void *context, const struct mapped_file *file), void *context);
 

@@ -74,6 +74,11 @@ pthread_t start_thread(void *(*run)(void *), void *argument) {
     return thread;
 }
 
+uint32_t usable_cpu_count(void) {
+    cpu_set_t cpus[MAX_CPUS / CPU_SETSIZE];
+    return sched_getaffinity(0, sizeof cpus, cpus) == 0 ? (uint32_t)CPU_COUNT_S(sizeof cpus, cpus) : 1;
+}
+
 bool pin_to_cpu(uint32_t cpu) {
     cpu_set_t *set = allocate(CPU_ALLOC_SIZE(cpu + 1));
     CPU_SET_S(cpu, CPU_ALLOC_SIZE(cpu + 1), set);

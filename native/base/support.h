@@ -13,6 +13,7 @@
 #define MILLISECOND_NS UINT64_C(1000000)
 #define SECOND_NS UINT64_C(1000000000)
 #define NEVER_NS UINT64_MAX
+#define MAX_CPUS 8192 // The most that Linux can be built for.
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 static inline uint64_t timespec_ns(struct timespec time) {
@@ -69,6 +70,7 @@ bool wakeup_wait_until(struct wakeup *wakeup, uint64_t deadline_ns);
 uint64_t next_scan_ns(uint64_t due_ns, uint64_t period_ns);
 
 pthread_t start_thread(void *(*run)(void *), void *argument);
+uint32_t usable_cpu_count(void);
 bool pin_to_cpu(uint32_t cpu);
 
 // Two ways for this thread to preempt others as soon as it wakes. Each returns whether it was granted.

@@ -4,7 +4,6 @@
 
 // After this long the scheduler may choose again, since a CPU may have become idle.
 #define STAY_NS (200 * MILLISECOND_NS)
-#define MAX_CPUS 8192 // The most that Linux can be built for.
 #define ANY UINT32_MAX
 
 static cpu_set_t allowed_cpus[MAX_CPUS / CPU_SETSIZE];
