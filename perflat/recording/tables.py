@@ -134,10 +134,12 @@ class WakeContext(IntEnum):
     # Either the waker's own packet on a loopback socket, or a device or a timer that interrupted it.
     SOFT_INTERRUPT = 1
     INTERRUPT = 2
+    LOSS_BEGINS = 3  # Records of one CPU were dropped from then up to a row of LOSS_ENDS.
+    LOSS_ENDS = 4
 
 
 # From the tracepoint sched:sched_waking. `waker` had the CPU: it is 0 in an interrupt, and if it is not recorded.
-# A wake-up may have two rows, or none.
+# Each wake-up on a recorded thread's CPU has a row, up to that thread's EXIT. Older kernels report the others too.
 WAKE_UPS = table("WAKE", time_ns="<u8", tid="<u4", waker="<u4", context="u1")
 
 

@@ -65,7 +65,7 @@ static struct perf_event_attr stream_attributes(const struct perf_events *events
         attributes.exclude_callchain_user = 1;
         attributes.wakeup_events = 1;
     }
-    if (stream == STREAM_WAKE_UPS) { // A thread's event reports the wake-ups that it makes, and those that it gets.
+    if (stream == STREAM_WAKE_UPS) {
         attributes.type = PERF_TYPE_TRACEPOINT;
         attributes.config = events->waking.id;
         attributes.sample_period = 1;

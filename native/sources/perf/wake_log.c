@@ -51,11 +51,16 @@ static bool is_recorded(uint32_t tid) {
 
 static void apply(struct wake_log *log, const struct perf_record *record) {
     struct wake_up_record row;
+    if (record->type == PERF_RECORD_LOST) {
+        struct wake_up_record loss[] = {{.time_ns = log->last.time_ns, .context = WAKE_LOSS_BEGINS},
+                                        {.time_ns = record->time_ns, .context = WAKE_LOSS_ENDS}};
+        buffer_append(&log->rows, loss, sizeof loss);
+    }
     if (record->type != PERF_RECORD_SAMPLE || !wake_tracepoint_decode(log->tracepoint, record, &row))
         return;
     if (our_tids)
         translate_ids(record, &row);
-    // Both the waker's event and the woken thread's report it. Nobody falls asleep again this soon.
+    // Some kernels report it to the woken thread's event too. Nobody falls asleep again this soon.
     bool is_repeat = row.tid == log->last.tid && row.waker == log->last.waker &&
                      row.time_ns - log->last.time_ns < MICROSECOND_NS;
     log->last = row;

@@ -12,6 +12,7 @@ from perflat.analysis.ingest.frames import marker
 from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.ingest.scheduler import Displacements, read_schedstats
 from perflat.analysis.ingest.stacks import RUNNABLE
+from perflat.analysis.ingest.wake_ups import find_wake_ups
 from perflat.analysis.timeline.running import CpuAxis
 from perflat.analysis.timeline.unread_waits import SURELY_READ_NS, lenders
 from perflat.recording.capabilities import Capability
@@ -34,9 +35,7 @@ def off_cpu_spans(observed: Observed, axis: CpuAxis, running: Spans) -> Spans:
     # Where switch records were lost, a read still shows that the thread was blocked.
     gaps.began_with[is_own] = Switch.OUT_BLOCKED
     is_blocked = gaps.began_with == Switch.OUT_BLOCKED
-    woken_ns = np.where(
-        is_blocked, gaps.end_ns - _queueing_after_wake_ns(observed, gaps, axis.displacements), gaps.start_ns
-    )
+    woken_ns = np.where(is_blocked, _woken_ns(observed, gaps, axis.displacements), gaps.start_ns)
 
     samples, stacks = observed.samples, observed.stacks
     before = observed.window.latest(running.thread, running.start_ns, gaps.thread, gaps.start_ns)
@@ -132,11 +131,27 @@ def _reads(observed: Observed, gaps: _OffCpuIntervals) -> tuple[Ints, Mask]:
     return read, is_own
 
 
-def _queueing_after_wake_ns(observed: Observed, gaps: _OffCpuIntervals, displaced: Displacements) -> Ints:
-    """How much of each block's end the thread was awake already, and waiting for a CPU.
+def _woken_ns(observed: Observed, gaps: _OffCpuIntervals, displaced: Displacements) -> Ints:
+    """When each block's thread was awake again, and began to wait for a CPU."""
+    blocks = np.flatnonzero(gaps.began_with == Switch.OUT_BLOCKED)
+    found = find_wake_ups(observed, gaps.thread[blocks], gaps.start_ns[blocks], gaps.end_ns[blocks])
+    rows = blocks[found.wait]
+    queued_ns = (gaps.end_ns - gaps.start_ns) * (gaps.began_with == Switch.OUT_PREEMPTED)
+    # However soon it is woken, the wait stays on the timeline, for another thread ended it.
+    queued_ns[rows] = gaps.end_ns[rows] - np.maximum(found.time_ns, gaps.start_ns[rows] + 1)
+    is_unreported = gaps.began_with == Switch.OUT_BLOCKED
+    is_unreported[rows] = False
+    queued_ns += _unreported_queueing_ns(observed, gaps, displaced, queued_ns, is_unreported)
+    return gaps.end_ns - np.where(queued_ns >= _NOTABLE_QUEUEING_NS, queued_ns, 0)
 
-    The kernel reports no wake-ups. But it adds up each thread's time in the run queue, and what
-    preemptions do not explain of that belongs to the blocks that ended between two readings.
+
+def _unreported_queueing_ns(
+    observed: Observed, gaps: _OffCpuIntervals, displaced: Displacements, known_ns: Ints, is_unreported: Mask
+) -> Ints:
+    """How long each block whose wake-up is not recorded ended in the run queue.
+
+    The kernel adds up each thread's time there. What preemptions and recorded wake-ups do not explain of that
+    belongs to the other blocks that ended between two readings.
     """
     window, readings = observed.window, read_schedstats(observed)
     thread, time_ns = readings.thread, readings.time_ns
@@ -147,11 +162,11 @@ def _queueing_after_wake_ns(observed: Observed, gaps: _OffCpuIntervals, displace
 
     count = len(thread) + 1
     reading, length_ns = reading_after(gaps.thread, gaps.end_ns), gaps.end_ns - gaps.start_ns
-    explained_ns = sum_by(reading, length_ns * (gaps.began_with == Switch.OUT_PREEMPTED), count)
+    explained_ns = sum_by(reading, known_ns, count)
     explained_ns += sum_by(reading_after(displaced.thread, displaced.time_ns), displaced.duration_ns, count)
     rest_ns = np.maximum(np.append(readings.queued_ns, 0) - explained_ns, 0)
 
-    room_ns = np.minimum(length_ns, rest_ns[reading]) * (gaps.began_with == Switch.OUT_BLOCKED)
+    room_ns = np.minimum(length_ns, rest_ns[reading]) * is_unreported
     share = np.minimum(ratio(rest_ns, sum_by(reading, room_ns, count)), 1)
-    result_ns = (room_ns * share[reading]).astype(np.int64)
-    return np.where(result_ns >= _NOTABLE_QUEUEING_NS, result_ns, 0)
+    queued_ns: Ints = (room_ns * share[reading]).astype(np.int64)
+    return queued_ns
