@@ -148,10 +148,10 @@ static bool take_turns(uint64_t asked_ns) {
     for (struct listing *listing = TAILQ_FIRST(&listings); listing && listing != first_moved; listing = next) {
         next = TAILQ_NEXT(listing, queue);
         if (is_due(listing, asked_ns, time_ns)) {
-            if (!budget_allows(listing->since_ns + YOUNG_NS > time_ns))
+            if (!budget_allows(SEARCH_HOLDERS, listing->since_ns + YOUNG_NS > time_ns))
                 return false;
             list_slice(listing);
-            budget_charge();
+            budget_charge(SEARCH_HOLDERS);
             has_more |= listing->listed_ns < asked_ns || listing->pass_start_ns;
             TAILQ_REMOVE(&listings, listing, queue);
             TAILQ_INSERT_TAIL(&listings, listing, queue);
@@ -171,9 +171,9 @@ bool holders_find(struct channel_end wanted, struct buffer *holders) {
         first_asked[bucket].time_ns = now_ns();
     }
     uint64_t asked_ns = first_asked[bucket].time_ns;
-    if (known_changes != tasks_process_changes() && budget_allows(true)) {
+    if (known_changes != tasks_process_changes() && budget_allows(SEARCH_HOLDERS, true)) {
         follow_processes();
-        budget_charge();
+        budget_charge(SEARCH_HOLDERS);
     }
     if (all_listed_ns < asked_ns || now_ns() >= turns_due_ns) {
         while (take_turns(asked_ns))

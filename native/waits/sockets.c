@@ -149,17 +149,17 @@ static uint32_t listed_tcp_peer(uint32_t inode) {
 // Returns false if the budget did not allow it.
 static bool look_for_peer(struct known_socket *socket) {
     if (socket->protocol == PROTOCOL_UNIX) {
-        if (!budget_allows(false))
+        if (!budget_allows(SEARCH_SOCKETS, false))
             return false;
         socket->peer = ask_unix_peer(socket->inode);
-        budget_charge();
+        budget_charge(SEARCH_SOCKETS);
         return true;
     }
     while (!(socket->peer = listed_tcp_peer(socket->inode)) && tcp.whole_since_ns < socket->due_ns) {
-        if (!budget_allows(false))
+        if (!budget_allows(SEARCH_SOCKETS, false))
             return false;
         list_tcp_batch();
-        budget_charge();
+        budget_charge(SEARCH_SOCKETS);
     }
     return true;
 }
