@@ -1,0 +1,175 @@
+"""Which work holds the run up, exactly."""
+
+import numpy as np
+import pytest
+
+from perflat.analysis.query.filters import during
+from perflat.recording.tables import Reason, TaskEvent
+from tests.analysis.dependencies.scenes import WORKER, Scene, critical, starved
+from tests.analysis.model.rows import exactly, milliseconds
+from tests.synthetic import MAIN
+
+
+def test_a_slow_producer_has_all_of_the_time_and_not_only_the_waits():
+    profile = starved().profile()
+    assert critical(profile) == exactly({"load": 200, "train": 12})
+    assert milliseconds(profile, "function") == exactly({"load": 146, "train": 66})
+
+
+def test_a_producer_that_is_ahead_has_only_its_first_item():
+    run = Scene(212)
+    loader = run.process(101)
+    run.work(loader, 0, 12, "load")
+    run.wait(MAIN, 0, 12, "get", waker=loader, reason=Reason.PIPE)
+    run.work(MAIN, 12, 212, "train")
+    for taken in range(32, 200, 20):
+        run.wait(loader, taken - 8 if taken > 32 else 12, taken, "put", waker=MAIN)
+        run.work(loader, taken, taken + 12, "load")
+    assert critical(run.profile()) == exactly({"load": 12, "train": 200})
+
+
+def test_a_relay_passes_the_path_on():
+    run = Scene(113)
+    loader = run.process(101)
+    feeder = run.thread(102, pid=101, parent=101)
+    run.work(loader, 0, 113, "load")
+    for ready in range(20, 101, 20):
+        run.wait(feeder, ready - 19 if ready > 20 else 0, ready, *WORKER, waker=loader)
+        run.work(feeder, ready, ready + 1, *WORKER)
+        run.wait(MAIN, ready - 7 if ready > 20 else 0, ready + 1, "get", waker=feeder, reason=Reason.PIPE)
+        run.work(MAIN, ready + 1, ready + 13, "train")
+    assert critical(run.profile()) == exactly({"load": 100, "_worker": 1, "train": 12})
+
+
+@pytest.mark.parametrize("reason", [Reason.LOCK, Reason.CHILD])
+def test_a_moment_of_waiting_does_not_put_a_bystander_on_the_path(reason):
+    run = Scene(1000)
+    other = run.process(101, 0, 992)
+    run.work(other, 0, 992, "load")
+    run.work(MAIN, 0, 600, "train")
+    run.sleep(MAIN, 600, 900, "back_off")
+    run.work(MAIN, 900, 990, "train")
+    run.wait(MAIN, 990, 992, "join", waker=other, reason=reason)
+    run.work(MAIN, 992, 1000, "train")
+    assert critical(run.profile()) == exactly({"train": 698, "back_off": 300, "load": 2})
+
+
+def test_waits_for_one_thread_do_not_vouch_for_another():
+    run = Scene(503)
+    worker, monitor = run.thread(101, 0, 500), run.thread(102, 0, 502)
+    run.work(worker, 0, 500, "crunch")
+    run.work(monitor, 0, 502, "monitor")
+    run.wait(MAIN, 0, 500, "main:1", waker=worker)
+    run.work(MAIN, 500, 501, "stop")
+    run.wait(MAIN, 501, 502, "main:2", waker=monitor)
+    run.work(MAIN, 502, 503, "stop")
+    assert critical(run.profile()) == exactly({"crunch": 500, "monitor": 1, "stop": 2})
+
+
+def test_a_thread_is_followed_back_to_its_creator():
+    run = Scene(100)
+    run.work(MAIN, 0, 30, "prepare")
+    run.work(MAIN, 30, 60, "own_share")
+    worker = run.thread(101, 30, 90)
+    run.work(worker, 30, 50, "crunch")
+    run.sleep(worker, 50, 80, "device")
+    run.work(worker, 80, 90, "crunch")
+    run.wait(MAIN, 60, 90, "join", waker=worker)
+    run.work(MAIN, 90, 100, "report")
+    assert critical(run.profile()) == exactly({"prepare": 30, "crunch": 30, "device": 30, "report": 10})
+
+
+def test_a_convoy_is_held_up_by_what_runs_under_the_lock():
+    run = Scene(201)
+    tids = [run.thread(101 + number) for number in range(4)]
+    for turn in range(20):
+        tid, start = tids[turn % 4], 10 * turn
+        if turn:
+            run.wait(tid, max(start - 27, 0), start, "job", "acquire", waker=tids[(turn - 1) % 4])
+        run.work(tid, start, start + 10, "job", "inside")
+        if turn < 19:
+            run.work(tid, start + 10, start + 13, "job", "outside")
+    run.wait(MAIN, 0, 200, "join", waker=tids[3])
+    run.work(MAIN, 200, 201, "report")
+    assert critical(run.profile()) == exactly({"inside": 200, "report": 1})
+
+
+def test_a_loop_that_sleeps_until_a_child_ends_waits_for_that_child():
+    run = Scene(104)
+    run.work(run.process(101, 0, 95), 0, 95, "crunch")
+    for start in range(0, 100, 20):
+        run.sleep(MAIN, start, start + 19, "monitor")
+        run.work(MAIN, start + 19, start + 20, "monitor")
+    run.work(MAIN, 100, 104, "report")
+    assert critical(run.profile()) == exactly({"crunch": 95, "monitor": 5, "report": 4})
+
+
+def test_a_loop_that_only_passes_time_waits_for_nobody():
+    run = Scene(104)
+    run.work(run.process(101), 0, 104, "crunch")
+    for start in range(0, 100, 20):
+        run.sleep(MAIN, start, start + 19, "pause")
+        run.work(MAIN, start + 19, start + 20, "pause")
+    run.work(MAIN, 100, 104, "report")
+    assert critical(run.profile()) == exactly({"pause": 100, "report": 4})
+
+
+def beside_a_holder(holds_until):
+    run = Scene(200)
+    other = run.thread(101, 0, holds_until if holds_until < 200 else None)
+    for start in range(0, 100, 10):
+        run.work(other, start, start + 5, "background", holds_gil=True)
+        run.wait(MAIN, start, start + 5, "contended", waker=other, reason=Reason.GIL)
+        run.work(MAIN, start + 5, start + 10, "contended", holds_gil=True)
+        if start + 5 < holds_until:
+            run.wait(other, start + 5, start + 10, "background", waker=MAIN, reason=Reason.GIL)
+    run.work(MAIN, 100, 200, "afterwards")
+    if holds_until > 100:
+        run.work(other, 100, holds_until, "background")
+    return run.profile()
+
+
+def test_a_holder_of_the_gil_that_outlasts_the_waiter_could_not_help_by_being_faster():
+    profile = beside_a_holder(200)
+    assert critical(profile, "function,kind") == exactly(
+        {"contended,python": 50, "contended,gil": 50, "afterwards,python": 100}
+    )
+    assert milliseconds(profile, "function", children=True)["contended"] == exactly(100)
+
+
+def test_a_holder_of_the_gil_that_ends_first_delays_the_waiter_by_its_own_work():
+    assert critical(beside_a_holder(95)) == exactly({"contended": 50, "background": 50, "afterwards": 100})
+
+
+def test_a_workers_wait_of_unknown_cause_is_not_blamed_on_the_worker():
+    run = Scene(101)
+    worker = run.thread(101)
+    run.work(MAIN, 0, 50, "prepare")
+    run.blocked(worker, 10, WORKER, Reason.LOCK)
+    run.work(worker, 55, 100, *WORKER, "job")
+    run.wait(MAIN, 50, 100, "result", waker=worker)
+    run.work(MAIN, 100, 101, "report")
+    assert critical(run.profile()) == exactly({"prepare": 50, "result": 5, "job": 45, "report": 1})
+
+
+def test_a_pool_shares_its_callers_time_and_a_bystander_takes_none_of_it():
+    run = Scene(100)
+    run.work(run.process(103), 0, 100, "load")
+    run.work(MAIN, 0, 60, "preprocess")
+    run.work(MAIN, 60, 100, "forward", "libblas.so!pack")
+    run.run(run.thread(101), 60, 100, ["libblas.so!gemm"], 1, caller=["forward"])
+    assert critical(run.profile(), "symbol") == exactly({"preprocess": 60, "pack": 20, "gemm": 20})
+
+
+def test_threads_that_outlive_the_main_one_hold_the_run_up():
+    run = Scene(100)
+    run.work(MAIN, 0, 20, "start")
+    run.task(MAIN, 20, TaskEvent.EXIT)
+    run.work(run.thread(101, 10, 100), 10, 100, "serve")
+    assert critical(run.profile()) == exactly({"start": 10, "serve": 90})
+
+
+@pytest.mark.parametrize("start_ms", np.arange(0.3, 210, 17.1))
+def test_a_range_has_as_much_critical_time_as_it_is_long(start_ms):
+    part = during(starved().profile(), f"{start_ms}ms,{start_ms + 1}ms")
+    assert sum(critical(part).values()) == exactly(1)
