@@ -125,8 +125,11 @@ def test_python_pools(perflat_as_each_user, mode):
         threads = perflat.json("report", "--threads")["rows"]
         assert sum(row["gil_seconds"] for row in threads) > 0.5 * truth["crunch"]
     else:
-        inherited = rows_by(perflat, "function", "--children")["timed"]["cpu_seconds"]
-        assert inherited < truth["get_ready"] + 0.2 * truth["crunch"]
+        # A worker's own frames, beneath the line that waits for it, hold none of those that it inherited.
+        stacks = perflat.run("export", "--format", "folded", "-o", "-").stdout.splitlines()
+        in_workers = [stack.rpartition("[wait")[2] for stack in stacks if "mapstar" in stack and "[wait" in stack]
+        assert any("crunch" in stack for stack in in_workers)
+        assert not any("timed" in stack for stack in in_workers)
 
 
 @pytest.mark.parametrize("mode", ["coarse", *heavy(["fine"])])
