@@ -3,7 +3,8 @@
 import numpy as np
 
 from perflat.analysis.core.columns import Ints, lookup
-from perflat.analysis.core.intervals import differs_from_next, differs_from_previous
+from perflat.analysis.core.intervals import Coverage, differs_from_next, differs_from_previous
+from perflat.analysis.core.profile import Spans, State
 from perflat.analysis.core.waits import SLIGHT_SHARE, Waits, WakerEvidence
 from perflat.analysis.dependencies.busy_periods import BusyPeriods, is_waiting_for_work
 from perflat.analysis.ingest.observed import Observed
@@ -12,36 +13,40 @@ from perflat.recording.tables import Reason
 _FINISHES_LOOKED_AT = 8
 
 
-def link_polling_loops(observed: Observed, waits: Waits) -> None:
-    """Sets `awaited` for the turns of such loops, and `woken_ns` for the last turn of one that only sleeps."""
+def link_polling_loops(observed: Observed, timeline: Spans, waits: Waits) -> None:
+    """Sets `awaited` for the turns of such loops, and `woken_ns` for the last turns of one that only sleeps."""
     # Shorter waits are seldom read, so their site is a guess. The GIL's belong to the loop's body.
     rows = np.flatnonzero((waits.reason != Reason.GIL) & (waits.end_ns - waits.start_ns >= observed.period_ns))
-    turns = waits.take(rows)
+    turns, window = waits.take(rows), observed.window
     goes_on = (turns.evidence == WakerEvidence.TIMED_OUT) & ~differs_from_next(turns.site)
-    on_cpu_ns = np.roll(turns.start_ns, -1) - turns.end_ns - _gil_wait_ns(waits, rows)
-    goes_on &= on_cpu_ns < SLIGHT_SHARE * (turns.end_ns - turns.start_ns)
+    if not goes_on.any():
+        return
+    on_cpu = timeline.take((timeline.state <= State.SPINNING) & np.isin(timeline.thread, turns.thread[goes_on]))
+    ran_from, ran_until = (window.key(on_cpu.thread, edge) for edge in (on_cpu.start_ns, on_cpu.end_ns))
+    woke = window.key(turns.thread, turns.end_ns)
+    body_ns = Coverage(ran_from, ran_until).within(woke, window.key(turns.thread, np.roll(turns.start_ns, -1)))
+    goes_on &= body_ns < SLIGHT_SHARE * (turns.end_ns - turns.start_ns)
     loop = np.cumsum(~np.roll(goes_on, 1)) - 1
     first, last = np.flatnonzero(differs_from_previous(loop)), np.flatnonzero(differs_from_next(loop))
 
-    awaited = turns.awaited[last]
+    awaited, done_ns = turns.awaited[last], turns.woken_ns[last]
     sleeping = np.flatnonzero((last > first) & (turns.evidence[last] == WakerEvidence.TIMED_OUT))
-    if len(sleeping):
-        finisher, finished_ns = _finishers(observed, waits, turns.start_ns[first[sleeping]], turns.take(last[sleeping]))
-        awaited[sleeping] = finisher
-        waits.woken_ns[rows[last[sleeping]][finisher >= 0]] = finished_ns[finisher >= 0]
-    is_born = lookup(observed.threads.start_ns, awaited[loop], 0) < turns.end_ns
-    waits.awaited[rows[is_born]] = awaited[loop[is_born]]
+    # A loop looks when it gets a CPU, and a process takes a while from its last record to being seen to end.
+    ending = turns.take(last[sleeping])
+    resumed = np.searchsorted(ran_from, woke[last[sleeping]])
+    is_resumed = np.append(on_cpu.thread, -1)[resumed] == ending.thread
+    ending.start_ns = turns.start_ns[last[sleeping] - 1]
+    ending.end_ns = np.where(is_resumed, np.append(on_cpu.start_ns, 0)[resumed], ending.end_ns)
+    awaited[sleeping], done_ns[sleeping] = _finishers(observed, waits, turns.start_ns[first[sleeping]], ending)
 
-
-def _gil_wait_ns(waits: Waits, rows: Ints) -> Ints:
-    """Between each of these waits and the next of them."""
-    total_ns = np.cumsum((waits.end_ns - waits.start_ns) * (waits.reason == Reason.GIL))[rows]
-    between_ns: Ints = np.roll(total_ns, -1) - total_ns
-    return between_ns
+    is_awaiting = (awaited[loop] >= 0) & (turns.start_ns < done_ns[loop])
+    is_awaiting &= lookup(observed.threads.start_ns, awaited[loop], 0) < turns.end_ns
+    waits.awaited[rows[is_awaiting]] = awaited[loop[is_awaiting]]
+    waits.woken_ns[rows[is_awaiting]] = np.minimum(turns.woken_ns, done_ns[loop])[is_awaiting]
 
 
 def _finishers(observed: Observed, waits: Waits, began_ns: Ints, last: Waits) -> tuple[Ints, Ints]:
-    """The thread that finished during each loop's last sleep, and when. It is -1 where none did.
+    """The thread that finished during each loop's last two sleeps, and when. It is -1 where none did.
 
     One finishes by its exit, if the sleeper's process made it, or by going idle after working for most of the loop.
     """

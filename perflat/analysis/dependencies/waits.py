@@ -44,7 +44,7 @@ def find_dependencies(observed: Observed, timeline: Spans) -> Dependencies:
     name_wakers(observed, timeline, waits)
     waits.awaited[:] = np.where(waits.reason == Reason.GIL, -1, waits.waker)
     _continue_unfinished(observed, waits)
-    link_polling_loops(observed, waits)
+    link_polling_loops(observed, timeline, waits)
     waits.link[(waits.evidence == WakerEvidence.UNKNOWN) & np.isin(waits.reason, _ENDED_BY_A_THREAD)] = Link.IN_DOUBT
     waits.link[waits.awaited >= 0] = Link.HANDED_OVER
     link_to_holders(observed, waits)
