@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from perflat.analysis.core.columns import Ints, lookup
+from perflat.analysis.core.columns import Ints, lookup, sum_by
 from perflat.analysis.core.intervals import Coverage, differs_from_next, differs_from_previous
 from perflat.analysis.core.profile import Spans, State
 from perflat.analysis.core.waits import SLIGHT_SHARE, Waits, WakerEvidence
@@ -25,7 +25,12 @@ def link_polling_loops(observed: Observed, timeline: Spans, waits: Waits) -> Non
     ran_from, ran_until = (window.key(on_cpu.thread, edge) for edge in (on_cpu.start_ns, on_cpu.end_ns))
     woke = window.key(turns.thread, turns.end_ns)
     body_ns = Coverage(ran_from, ran_until).within(woke, window.key(turns.thread, np.roll(turns.start_ns, -1)))
-    goes_on &= body_ns < SLIGHT_SHARE * (turns.end_ns - turns.start_ns)
+    # Now and then a turn does more, such as print the progress.
+    length_ns = turns.end_ns - turns.start_ns
+    goes_on &= body_ns < length_ns
+    stretch, count = np.cumsum(~np.roll(goes_on, 1)) - 1, len(turns)
+    is_light = sum_by(stretch, body_ns * goes_on, count) < SLIGHT_SHARE * sum_by(stretch, length_ns * goes_on, count)
+    goes_on &= is_light[stretch]
     loop = np.cumsum(~np.roll(goes_on, 1)) - 1
     first, last = np.flatnonzero(differs_from_previous(loop)), np.flatnonzero(differs_from_next(loop))
 
