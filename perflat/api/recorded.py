@@ -12,10 +12,12 @@ from typing import BinaryIO, Protocol, Self
 import numpy as np
 import pandas as pd
 
+from perflat.analysis.advice.findings import findings
+from perflat.analysis.advice.path_trust import all_warnings
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.query import operators, regions
 from perflat.analysis.query.keys import charge_labels, checked_keys
-from perflat.analysis.query.rows import tabulate
+from perflat.analysis.query.rows import Measure, sorted_rows, tabulate
 from perflat.api.averages import Averages, key_averages
 from perflat.errors import PerflatError
 from perflat.files.kinds import RECORDING
@@ -100,11 +102,16 @@ class Recorded:
     @property
     def warnings(self) -> list[str]:
         """What perflat could not see or had to estimate."""
-        return list(self._profile.warnings)
+        return all_warnings(self._profile)
+
+    @property
+    def findings(self) -> list[str]:
+        """What the report says in words."""
+        return findings(self._profile)
 
     @cached_property
     def samples(self) -> pd.DataFrame:
-        """A row for each weighted stack, in order of time. Latency adds up to the wall time."""
+        """A row for each weighted stack, in order of time. Latency and critical time add up to the wall time."""
         profile = operators.cut_at_operators(regions.cut_at_regions(self._profile))
         charges = profile.charges
         columns = {
@@ -120,7 +127,9 @@ class Recorded:
         paths = pd.Series(
             [tuple(frame.symbol for frame in profile.stack_frames(stack)) for stack in stacks], dtype=object
         )
-        samples = pd.DataFrame({**columns, "stack": paths.to_numpy()[stack_of_row]})
+        samples = pd.DataFrame(
+            {**columns, "stack": paths.to_numpy()[stack_of_row], "critical_seconds": charges.critical_seconds}
+        )
         return samples.sort_values("start_seconds", kind="stable", ignore_index=True)
 
     @cached_property
@@ -154,10 +163,11 @@ class Recorded:
         sort: str | Sequence[str] = "line",
         *,
         children: bool = False,
+        critical_path: bool = False,
         region: str | None = None,
         warmup: int = 0,
     ) -> pd.DataFrame:
-        """The rows of `perflat report --latency`. `sort` is a list of sort keys, or one string with commas."""
+        """The rows of `perflat report --latency`, or `--critical-path`. `sort` lists keys, also as one string."""
         keys = checked_keys([key.strip() for key in (sort.split(",") if isinstance(sort, str) else sort)])
         if not keys:
             raise PerflatError("Name at least one sort key, such as 'line'.")
@@ -171,7 +181,7 @@ class Recorded:
             profile = regions.cut_at_regions(profile)
         if region is not None:
             profile = regions.narrow_to_region(profile, region, warmup)
-        return tabulate(profile, keys, children)
+        return sorted_rows(tabulate(profile, keys, children), Measure.CRITICAL if critical_path else Measure.LATENCY)
 
     def key_averages(self, group_by_input_shape: bool = False) -> Averages:
         """Operators and regions in one list, as torch.profiler gives them."""

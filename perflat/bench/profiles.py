@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from perflat.analysis.advice.path_trust import PathTrust
 from perflat.analysis.core.profile import Kind, Profile
 from perflat.analysis.query.operators import OperatorTables, cut_at_operators
 from perflat.bench.params import THREADS
@@ -138,10 +139,11 @@ def _narrow_to_measured_runs(path: str, recorded: Round, title: str) -> None:
 
 
 def _split(profile: Profile, path: str) -> Row:
-    """The latency of one run, by what it was spent on."""
+    """The time of one run, by what held it up."""
     runs, charges = profile.recording.meta["runs"], profile.charges
+    held_seconds = PathTrust(profile).measure.of(charges)
     seconds = {
-        f"{part}_seconds": float(charges.latency_seconds[np.isin(charges.kind, kinds)].sum()) / runs
+        f"{part}_seconds": float(held_seconds[np.isin(charges.kind, kinds)].sum()) / runs
         for part, kinds in _PARTS.items()
     }
     return {"recording": decode_argument(path), "runs": runs, **seconds}

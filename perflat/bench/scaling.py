@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 
+import pandas as pd
+
+from perflat.analysis.advice.path_trust import measure_to_act_on
 from perflat.analysis.compare.matching import match_profiles
 from perflat.analysis.core.profile import Profile
+from perflat.analysis.core.waits import SLIGHT_SHARE
 from perflat.analysis.query.filters import having
-from perflat.analysis.query.rows import tabulate
+from perflat.analysis.query.rows import Measure, tabulate
 from perflat.bench.params import THREADS
 from perflat.bench.results import PointResult, Row
 
@@ -32,6 +36,7 @@ def scaling_rows(family: Sequence[tuple[PointResult, Profile]]) -> list[Row]:
     totals = [sum(column.values()) for column in latencies]
     cpus = profiles[-1].recording.meta.get("usable_cpus") or counts[-1]
     best_speedup = min(counts[-1], cpus) / min(counts[0], cpus)
+    follows_path = measure_to_act_on(profiles) == Measure.CRITICAL
 
     rows = []
     for name in dict.fromkeys([*latencies[-1], *latencies[0]]):
@@ -41,6 +46,9 @@ def scaling_rows(family: Sequence[tuple[PointResult, Profile]]) -> list[Row]:
         speedup = seconds[0] / seconds[-1] if seconds[0] and seconds[-1] else None
         cores = float(tables[-1]["cores"].get(name, 0.0))
         is_starved = starved.get(name, 0.0) > _STARVED_SHARE * tables[-1]["latency_seconds"].get(name, 0.0)
+        verdict = "lacks a CPU" if is_starved else _verdict(seconds, cores, best_speedup)
+        if follows_path and all(_is_off_path(table, name) for table in tables):
+            verdict = "delays nothing"
         rows.append(
             {
                 "target": point.target.label,
@@ -50,10 +58,14 @@ def scaling_rows(family: Sequence[tuple[PointResult, Profile]]) -> list[Row]:
                 "latency_seconds": seconds,
                 "speedup": speedup,
                 "cores": cores,
-                "verdict": "lacks a CPU" if is_starved else _verdict(seconds, cores, best_speedup),
+                "verdict": verdict,
             }
         )
     return rows
+
+
+def _is_off_path(table: pd.DataFrame, name: str) -> bool:
+    return bool(table[Measure.CRITICAL].get(name, 0.0) <= SLIGHT_SHARE * table[Measure.LATENCY].get(name, 0.0))
 
 
 def _telling_key(profile: Profile) -> str:

@@ -74,6 +74,7 @@ def command(
       perflat diff old/ new/ --fail-above 5
       perflat diff old-*.data vs new-*.data
     """
+    from perflat.analysis.advice.path_trust import measure_to_act_on
     from perflat.analysis.compare.diff import DEFAULT_KEYS, compare
     from perflat.analysis.query.keys import checked_keys
     from perflat.files.kinds import PAGE
@@ -98,7 +99,8 @@ def command(
         for profile in profiles:
             add_source_lines(profile)
     runs = [_run_of(profile, keys, region, warmup) for profile in profiles]
-    comparison = compare(runs[: len(before)], runs[len(before) :], keys, children, region)
+    acted_on = measure_to_act_on(run.profile for run in runs)
+    comparison = compare(runs[: len(before)], runs[len(before) :], keys, children, region, acted_on)
 
     if output_format == "text":
         print_comparison(make_console(), comparison)

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from perflat.cli.options import (
+    NO_CRITICAL_TIME,
     event_option,
     input_paths,
     inputs_option,
@@ -28,7 +29,9 @@ _TEXT_FORMATS = ("folded", "speedscope")
 @click.option("--format", "output_format", type=click.Choice(_FORMATS), required=True, help="The format to write.")
 @click.option("-o", "--output", default="-", metavar="OUT", help="The file to write.  [default: standard output]")
 @click.option("--force", is_flag=True, help="Replace the file even if it is not an export that perflat wrote.")
-@click.option("--weight", type=click.Choice(["latency", "cpu"]), help="What folded stacks count.  [default: latency]")
+@click.option(
+    "--weight", type=click.Choice(["latency", "cpu", "critical"]), help="What folded stacks count.  [default: latency]"
+)
 @time_option
 @event_option
 @model_option
@@ -44,6 +47,7 @@ def command(output_format: str, output: str, force: bool, weight: str | None, **
       perfetto    ui.perfetto.dev; an OUT that ends in .json gets Trace Event JSON
       parquet     DuckDB, Spark, pandas
     """
+    from perflat.analysis.advice.path_trust import all_warnings
     from perflat.analysis.query.filters import during
     from perflat.files.kinds import EXPORT
     from perflat.files.writing import OutputFile
@@ -52,7 +56,9 @@ def command(output_format: str, output: str, force: bool, weight: str | None, **
     from perflat.report.writing.progress import analysis_progress
 
     if weight and output_format != "folded":
-        raise PerflatError(f"--weight is for folded stacks. {output_format} holds both weights, so leave it out.", 2)
+        raise PerflatError(f"--weight is for folded stacks. {output_format} holds every weight, so leave it out.", 2)
+    if weight == "critical" and flags["model"] == "perf":
+        raise PerflatError(NO_CRITICAL_TIME, 2)
     if output == "-" and output_format not in _TEXT_FORMATS and sys.stdout.isatty():
         raise PerflatError(f"{output_format} is a binary format. Name a file with -o.", 2)
     writer = importlib.import_module(f"perflat.export.{output_format}")
@@ -71,5 +77,5 @@ def command(output_format: str, output: str, force: bool, weight: str | None, **
         profiles = [during(profile, flags["time_ranges"]) for profile in profiles]
     with export_file.open() as file:
         omissions = writer.write(profiles, file, **options.get(output_format, {})) or []
-    warnings = [*(warning for profile in profiles for warning in profile.warnings), *omissions]
+    warnings = [*(warning for profile in profiles for warning in all_warnings(profile)), *omissions]
     print_warnings(make_console(sys.stderr), dict.fromkeys(warnings))

@@ -69,6 +69,7 @@ warmup_option = click.option(
     "--warmup", type=click.IntRange(0), default=0, metavar="N", help="Leave out the region's first N calls."
 )
 request_id_option = click.option("--request-id", type=click.IntRange(1), metavar="ID", help="Only this request.")
+NO_CRITICAL_TIME = "perf's rule leaves waits out, so it has no critical time. Leave out --model perf."
 TAIL_PERCENTILE = FiniteRange(50, 100)
 
 

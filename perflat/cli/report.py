@@ -11,6 +11,7 @@ import click
 
 from perflat.cli.habits import ReportCommand
 from perflat.cli.options import (
+    NO_CRITICAL_TIME,
     TAIL_PERCENTILE,
     FiniteRange,
     check_warmup,
@@ -121,7 +122,7 @@ def _ordered(view: View, flags: dict[str, Any], sort: Collection[str]) -> View:
         if flags["latency"]:
             raise PerflatError("--latency and --critical-path are different orders. Choose one.", 2)
         if flags["model"] == "perf":
-            raise PerflatError("perf's rule leaves waits out, so it has no critical time. Leave out --model perf.", 2)
+            raise PerflatError(NO_CRITICAL_TIME, 2)
         return replace(view, order=Measure.CRITICAL, may_reorder=False)
     if flags["latency"] or "latency" in sort:
         return replace(view, order=Measure.LATENCY, may_reorder=False)

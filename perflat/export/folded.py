@@ -8,6 +8,7 @@ import numpy as np
 from perflat.analysis.compare.ranks import rank_titles
 from perflat.analysis.core.columns import sum_by
 from perflat.analysis.core.profile import Profile
+from perflat.analysis.query.rows import Measure
 from perflat.export.stacks import frames_from_leaf, in_whole_units, relabelled
 from perflat.text import printable
 
@@ -23,8 +24,7 @@ def write(profiles: Sequence[Profile], file: BinaryIO, weight: str) -> None:
         tree, node_of = relabelled(profile, lambda frame: frame.symbol, numbers)
         names = [_escaped(name) for name in numbers]
         root = [_escaped(title)] if len(profiles) > 1 else []
-        charged = profile.charges.cpu_seconds if weight == "cpu" else profile.charges.latency_seconds
-        seconds = sum_by(node_of[profile.charges.stack], charged, len(tree))
+        seconds = sum_by(node_of[profile.charges.stack], Measure[weight.upper()].of(profile.charges), len(tree))
         stacks = np.flatnonzero(seconds)
         counts = in_whole_units(seconds[stacks], 1e6)
         for frames, count in zip(frames_from_leaf(tree, stacks), counts, strict=True):

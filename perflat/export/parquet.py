@@ -9,6 +9,7 @@ from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.keys import charge_labels
 from perflat.analysis.query.operators import cut_at_operators
 from perflat.analysis.query.regions import cut_at_regions
+from perflat.analysis.query.rows import has_critical_time
 from perflat.errors import PerflatError
 from perflat.export.stacks import frames_from_leaf
 
@@ -27,6 +28,7 @@ _SCHEMA = pa.schema(
         *((key, pa.string()) for key in _TEXT_KEYS),
         *((key, pa.int64()) for key in _NUMBER_KEYS),
         ("stack", pa.list_(pa.string())),
+        ("critical_seconds", pa.float64()),
     ]
 )
 
@@ -51,6 +53,7 @@ def _row_groups(profile: Profile) -> Iterator[Any]:
             "cpu_seconds": charges.cpu_seconds,
             **{key: values.take(codes[rows]) for key, (codes, values) in keys.items()},
             "stack": pa.ListArray.from_arrays(paths.offsets, symbols.take(paths.values)).take(stack_of_row),
+            "critical_seconds": charges.critical_seconds if has_critical_time(profile) else pa.nulls(len(rows)),
         }
         yield pa.table(columns, schema=_SCHEMA)
 

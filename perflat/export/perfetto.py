@@ -10,8 +10,18 @@ from perflat.analysis.compare.ranks import rank_titles
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.marks.operator_calls import read_operators
 from perflat.analysis.marks.region_calls import read_regions
+from perflat.analysis.query.rows import has_critical_time
 from perflat.export.trace_formats import Event, JsonTrace, ProtobufTrace
-from perflat.export.tracks import MAX_STACK_SLICES, Layer, call_layer, counters, nested_tracks, stack_layer, state_layer
+from perflat.export.tracks import (
+    MAX_STACK_SLICES,
+    Layer,
+    call_layer,
+    counters,
+    nested_tracks,
+    path_layer,
+    stack_layer,
+    state_layer,
+)
 
 # Above every id that Linux gives out.
 _FIRST_SPARE_ID = 1 << 22
@@ -64,6 +74,8 @@ def _write_layer(trace: _Trace, layer: Layer, places: Sequence[tuple[int, int]],
 
 def _layers(profile: Profile, omissions: list[str]) -> Iterator[Layer]:
     yield state_layer(profile)
+    if has_critical_time(profile):
+        yield path_layer(profile)
     stacks, dropped_ns = stack_layer(profile)
     if dropped_ns:
         omissions.append(

@@ -1,4 +1,4 @@
-"""pprof's profile.proto, with latency and CPU time as two sample types. Field numbers are that schema's."""
+"""pprof's profile.proto, with a sample type for each measure. Field numbers are that schema's."""
 
 import gzip
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from perflat.analysis.core.profile import Frame, Profile
 from perflat.analysis.query.keys import charge_labels
 from perflat.analysis.query.operators import cut_at_operators
 from perflat.analysis.query.regions import cut_at_regions
-from perflat.export.stacks import frames_from_leaf, in_whole_units
+from perflat.export.stacks import frames_from_leaf, in_whole_units, measures_of
 from perflat.export.wire import integer, integers, message, text, varint
 
 _TAGS = ("kind", "comm", "pid", "tid", "region", "op")
@@ -57,10 +57,7 @@ def _samples(profile: Profile, tag_names: Sequence[str], tables: _Tables) -> Ite
     charges = profile.charges
     tags = {name: charge_labels(profile, name) for name in tag_names}
     groups, example = group_rows(charges.stack, *(labels.codes for labels in tags.values()))
-    latency_ns, cpu_ns = (
-        in_whole_units(sum_by(groups, seconds, len(example)), 1e9)
-        for seconds in (charges.latency_seconds, charges.cpu_seconds)
-    )
+    columns_ns = [in_whole_units(sum_by(groups, m.of(charges), len(example)), 1e9) for m in measures_of(profile)]
     tag_columns = []
     for name, labels in tags.items():
         key = integer(1, tables.string(name))
@@ -68,10 +65,10 @@ def _samples(profile: Profile, tag_names: Sequence[str], tables: _Tables) -> Ite
         tag_columns.append([encoded[code] for code in labels.codes[example].tolist()])
     locations = [varint(tables.location(frame)) for frame in profile.frames]
     stacks = frames_from_leaf(profile.tree, charges.stack[example])
-    for frames, latency, cpu, *sample_tags in zip(stacks, latency_ns, cpu_ns, *tag_columns, strict=True):
-        if latency or cpu:
+    for frames, values, *sample_tags in zip(stacks, zip(*columns_ns, strict=True), *tag_columns, strict=True):
+        if any(values):
             stack = message(1, *map(locations.__getitem__, frames))
-            yield message(2, stack, integers(2, (latency, cpu)), *sample_tags)
+            yield message(2, stack, integers(2, values), *sample_tags)
 
 
 def write(profiles: Sequence[Profile], file: BinaryIO) -> None:
@@ -81,7 +78,7 @@ def write(profiles: Sequence[Profile], file: BinaryIO) -> None:
         return message(field, integer(1, tables.string(name)), integer(2, tables.string("nanoseconds")))
 
     with gzip.GzipFile("", "wb", compresslevel=5, fileobj=file, mtime=0) as packed:
-        packed.write(value_type(1, "latency") + value_type(1, "cpu"))
+        packed.writelines(value_type(1, measure.name.lower()) for measure in measures_of(profiles[0]))
         packed.write(integer(10, max(profile.end_ns - profile.start_ns for profile in profiles)))
         packed.write(value_type(11, "cpu") + integer(12, profiles[0].period_ns))
         packed.write(integer(14, tables.string("latency")))

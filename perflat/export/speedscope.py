@@ -1,7 +1,8 @@
-"""speedscope's JSON: for each recording, one profile of latency and one of CPU time."""
+"""speedscope's JSON: for each recording, a profile for each measure."""
 
 import json
 from collections.abc import Sequence
+from itertools import product
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -10,9 +11,11 @@ from perflat import __version__
 from perflat.analysis.compare.ranks import rank_titles
 from perflat.analysis.core.columns import sum_by
 from perflat.analysis.core.profile import Frame, Profile
-from perflat.export.stacks import frames_from_leaf, relabelled
+from perflat.analysis.query.rows import Measure
+from perflat.export.stacks import frames_from_leaf, measures_of, relabelled
 
 _Function = tuple[str, str, int]
+_TITLES = {Measure.LATENCY: "Latency", Measure.CPU: "CPU", Measure.CRITICAL: "Critical time"}
 
 
 def _function(frame: Frame) -> _Function:
@@ -32,15 +35,16 @@ def write(profiles: Sequence[Profile], file: BinaryIO) -> None:
     functions: dict[_Function, int] = {}
     # The samples are written as they are made: as one document they would take many times the file's size.
     separator = b'{"$schema":"https://www.speedscope.app/file-format-schema.json","profiles":['
-    for profile, title in zip(profiles, rank_titles(profiles), strict=True):
-        tree, node_of = relabelled(profile, _function, functions)
-        charges = profile.charges
-        for metric, charged in (("Latency", charges.latency_seconds), ("CPU", charges.cpu_seconds)):
-            seconds = sum_by(node_of[charges.stack], charged, len(tree))
+    ranks = list(zip(profiles, rank_titles(profiles), strict=True))
+    # Critical time comes last, so that the others' places do not depend on the model.
+    for measures in ([Measure.LATENCY, Measure.CPU], measures_of(profiles[0])[2:]):
+        for (profile, title), measure in product(ranks, measures):
+            tree, node_of = relabelled(profile, _function, functions)
+            seconds = sum_by(node_of[profile.charges.stack], measure.of(profile.charges), len(tree))
             stacks = np.flatnonzero(seconds)
             fields = {
                 "type": "sampled",
-                "name": f"{metric}, {title}" if len(profiles) > 1 else metric,
+                "name": f"{_TITLES[measure]}, {title}" if len(profiles) > 1 else _TITLES[measure],
                 "unit": "seconds",
                 "startValue": 0,
                 "endValue": float(seconds.sum()),

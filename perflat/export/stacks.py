@@ -8,8 +8,13 @@ import numpy as np
 from perflat.analysis.core.columns import Floats, Ints
 from perflat.analysis.core.profile import Frame, Profile
 from perflat.analysis.core.tree import ROOT, StackTree
+from perflat.analysis.query.rows import Measure, has_critical_time
 
 Key = TypeVar("Key", bound=Hashable)
+
+
+def measures_of(profile: Profile) -> list[Measure]:
+    return [measure for measure in Measure if measure != Measure.CRITICAL or has_critical_time(profile)]
 
 
 def relabelled(profile: Profile, key_of: Callable[[Frame], Key], numbers: dict[Key, int]) -> tuple[StackTree, Ints]:

@@ -10,7 +10,7 @@ from perflat.analysis.core.intervals import Window, differs_from_previous
 from perflat.analysis.core.profile import Profile, State
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.marks.nesting import Axis, Nest
-from perflat.export.stacks import relabelled
+from perflat.export.stacks import measures_of, relabelled
 from perflat.recording.tables import Reason
 
 MAX_STACK_SLICES = 2_000_000
@@ -47,11 +47,16 @@ def state_layer(profile: Profile) -> Layer:
     # A process's exit is charged after its last slice, so a charge goes to the latest one before it.
     keys = window.key(slices.thread, slices.start_ns)
     row = np.maximum(np.searchsorted(keys, window.key(charges.thread, charges.instant_ns), "right") - 1, 0)
-    arguments = {
-        "latency_seconds": sum_by(row, charges.latency_seconds, len(slices)),
-        "cpu_seconds": sum_by(row, charges.cpu_seconds, len(slices)),
-    }
+    arguments = {measure.value: sum_by(row, measure.of(charges), len(slices)) for measure in measures_of(profile)}
     return Layer("state", _STATE_NAMES, slices, arguments)
+
+
+def path_layer(profile: Profile) -> Layer:
+    """When the critical path is in each thread."""
+    legs = profile.path.take(profile.path.end_ns > profile.path.start_ns)
+    legs = legs.take(np.lexsort((legs.start_ns, legs.thread)))
+    slices = _joined(Slices(legs.thread, legs.start_ns, legs.end_ns, np.zeros(len(legs), np.int8)))
+    return Layer("critical path", ["on the critical path"], slices, {})
 
 
 def _joined(slices: Slices) -> Slices:

@@ -57,6 +57,7 @@ def test_pprof(scene):
     latency, cpu = pprof_top(path), pprof_top(path, "-sample_index=cpu")
     assert self_seconds(latency) == pytest.approx(LATENCY_SECONDS)
     assert self_seconds(cpu) == pytest.approx(CPU_SECONDS)
+    assert self_seconds(pprof_top(path, "-sample_index=critical")) == pytest.approx(LATENCY_SECONDS)
     assert (latency["forward"], cpu["forward"]) == ((0, 0.3), (0, 0.6))
     assert f"forward {scene.folder}/{SHOWN_FOLDER}/app.py:4" in pprof_top(path, "-lines")
     assert self_seconds(pprof_top(path, "-sample_index=cpu", "-tagfocus=kind=spin")) == {"idle_loop": 0.4}
@@ -76,6 +77,7 @@ def test_speedscope(scene, browser):
     read = through_speedscope(browser, path)
     assert [profile["name"] for profile in read["profiles"]] == [
         "Latency, rank 0", "CPU, rank 0", "Latency, rank 1", "CPU, rank 1",
+        "Critical time, rank 0", "Critical time, rank 1",
     ]  # fmt: skip
     assert leaf_weights(read, 0) == pytest.approx(LATENCY_SECONDS)
     assert leaf_weights(read, 1) == pytest.approx(CPU_SECONDS)
@@ -96,6 +98,7 @@ def test_perfetto(scene, perfetto, name, prefix):
     assert seconds == pytest.approx(
         {
             "running": 1.2,
+            "on the critical path": 1.0,
             "spinning": 0.4,
             "wait: sleep": 0.1,
             "wait": 0.3,
@@ -180,7 +183,8 @@ def test_a_real_recording_has_the_reports_totals_in_every_format(perflat, perfet
     assert tuple(sum(top.values()) for top in tops) == totals
     assert {"<module>", *ODD_NAMES[:3]} <= set(pprof_top(path))
     document = json.loads(export(perflat, "speedscope", "out.json").read_text())
-    assert tuple(sum(profile["weights"]) for profile in document["profiles"]) == totals
+    assert tuple(sum(profile["weights"]) for profile in document["profiles"][:2]) == totals
+    assert sum(document["profiles"][2]["weights"]) == pytest.approx(report["wall_seconds"], abs=2e-6)
     texts = [export(perflat, "folded", "out.txt", "--weight", weight).read_text() for weight in ("latency", "cpu")]
     assert tuple(sum(int(line.split()[-1]) for line in text.splitlines()) / 1e6 for text in texts) == totals
     perfetto.load(export(perflat, "perfetto", "out.pftrace"))

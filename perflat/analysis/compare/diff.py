@@ -14,12 +14,13 @@ from perflat.analysis.compare.sampling_noise import sampling_variances
 from perflat.analysis.compare.significance import margins, share_allowance
 from perflat.analysis.core.columns import Floats, sum_by
 from perflat.analysis.core.profile import Profile
-from perflat.analysis.query.rows import tabulate
+from perflat.analysis.query.rows import Measure, has_critical_time, tabulate
 
 DEFAULT_KEYS = ("function", "symbol")
 FALSE_ALARM_RATE = 0.05
-# For each of tabulate's columns, what is put into the names of its fields.
-_MEASURES = {"latency_seconds": "", "cpu_seconds": "cpu_"}
+# What is put into the names of each measure's fields.
+PREFIXES = {Measure.LATENCY: "", Measure.CPU: "cpu_", Measure.CRITICAL: "critical_"}
+_NOTABLE_SHARE = 0.02  # Of the wall time, for critical time to differ from latency.
 SAMPLING_NOISE_ONLY = (
     "With one recording a side, the uncertainty is the sampling noise alone. Runs also differ from each "
     "other, often by more: give three or more recordings a side to bring that in."
@@ -39,9 +40,10 @@ class Comparison:
     after: list[Run]
     keys: list[str]
     unit: str
-    rows: pd.DataFrame  # Significant rows first, and then by the size of the change in latency.
+    rows: pd.DataFrame  # Significant rows first, and then by the size of the change in `leading`.
     total: dict[str, Any]
     warnings: list[str]
+    leading: Measure  # Critical time where it differs from latency and can be acted on, and otherwise latency.
 
     @property
     def knows_run_noise(self) -> bool:
@@ -54,6 +56,7 @@ def compare(
     keys: Sequence[str] = DEFAULT_KEYS,
     children: bool = False,
     region: str | None = None,
+    acted_on: Measure = Measure.CRITICAL,
 ) -> Comparison:
     """With `region`, the profiles hold only that region's charges, and the divisors count its calls."""
     given = [*before, *after]
@@ -70,21 +73,37 @@ def compare(
         for table in (*values, *variances)
     ]
 
+    spreads = {
+        measure: np.array(
+            [
+                sum_by(rows, table[measure].to_numpy(), len(numbers))
+                for rows, table in zip(places, (*values, *variances), strict=True)
+            ]
+        )
+        for measure in PREFIXES
+    }
+    latency, critical = (spreads[measure][: len(runs)] for measure in (Measure.LATENCY, Measure.CRITICAL))
+    walls = np.array([[profile.wall_seconds] for profile in profiles])
+    differs = bool((np.abs(critical - latency) > _NOTABLE_SHARE * walls).any())
+    # The measures share the allowance, so that it bounds the chance of any mark in the table. Where critical time is
+    # latency over again, it is no further test.
+    rate = FALSE_ALARM_RATE / (2 + differs)
+
     columns: dict[str, Any] = {}
     total: dict[str, Any] = {}
-    for measure, prefix in _MEASURES.items():
-        tables = zip(places, (*values, *variances), strict=True)
-        spread = np.array([sum_by(rows, table[measure].to_numpy(), len(numbers)) for rows, table in tables])
-        seconds, variance = spread[: len(runs)], spread[len(runs) :]
-        # Latency and CPU share the allowance, so that it bounds the chance of any mark in the table.
-        rate = FALSE_ALARM_RATE / len(_MEASURES)
+    for measure, prefix in PREFIXES.items():
+        seconds, variance = spreads[measure][: len(runs)], spreads[measure][len(runs) :]
+        sums = np.array([[measure.of(profile.charges).sum()] for profile in profiles])
+        if measure == Measure.CRITICAL and not has_critical_time(profiles[0]):
+            sums[:] = np.nan
         columns |= _test(runs, len(before), seconds, variance, rate, prefix, bool(region))
-        sums = np.array([[getattr(profile.charges, measure).sum()] for profile in profiles])
         fields = _test(runs, len(before), sums, np.zeros_like(sums), FALSE_ALARM_RATE, prefix, bool(region))
         total |= {name: column.item() for name, column in fields.items()}
 
     rows = pd.DataFrame(list(numbers), columns=list(keys), dtype=object).assign(**columns)
-    order = np.lexsort((-rows["change_cpu_seconds"].abs(), -rows["change_seconds"].abs(), ~rows["significant"]))
+    leading = acted_on if differs else Measure.LATENCY
+    change, is_significant = rows[f"change_{PREFIXES[leading]}seconds"], rows[f"{PREFIXES[leading]}significant"]
+    order = np.lexsort((-rows["change_cpu_seconds"].abs(), -change.abs(), ~is_significant))
     return Comparison(
         before=runs[: len(before)],
         after=runs[len(before) :],
@@ -93,6 +112,7 @@ def compare(
         rows=rows.iloc[order].reset_index(drop=True),
         total=total,
         warnings=_warnings(profiles),
+        leading=leading,
     )
 
 

@@ -16,6 +16,7 @@ from perflat.analysis.core.columns import Floats, Ints, Mask, sum_by
 from perflat.analysis.core.profile import Frame, FrameType, Kind, Profile
 from perflat.analysis.core.sources import is_own_code
 from perflat.analysis.core.tree import ROOT
+from perflat.analysis.query.rows import Measure
 from perflat.analysis.query.stack_keys import python_nodes
 from perflat.recording.tables import Reason
 
@@ -71,8 +72,8 @@ def _label(frame: Frame) -> str:
 
 
 class _Rank:
-    def __init__(self, profile: Profile) -> None:
-        self.profile = profile
+    def __init__(self, profile: Profile, measure: Measure) -> None:
+        self.profile, self.seconds = profile, measure.of(profile.charges)
         self.labels = np.array([*map(_label, profile.frames), "[no stack]"], object)
         self._python = python_nodes(profile)
 
@@ -103,17 +104,17 @@ class _Rank:
         return waits
 
     def users_functions(self) -> pd.Series:
-        """The inclusive latency of each function that is not a library's."""
+        """The inclusive time of each function that is not a library's."""
         tree, charges = self.profile.tree, self.profile.charges
         is_users = self.nodes([is_own_code(frame) and frame.symbol != "<module>" for frame in self.profile.frames])
         counted = is_users & tree.first_occurrences(pd.factorize(self.labels)[0][tree.frame])
-        inclusive = tree.subtree_sums(sum_by(charges.stack, charges.latency_seconds, len(tree)))
+        inclusive = tree.subtree_sums(sum_by(charges.stack, self.seconds, len(tree)))
         return pd.Series(inclusive[counted]).groupby(self.labels[tree.frame[counted]]).sum()
 
     def own_time(self, is_own: Mask, lopsided: set[str]) -> pd.Series:
-        """Latency by (blamed function, leaf)."""
+        """Time by (blamed function, leaf)."""
         tree, charges = self.profile.tree, self.profile.charges
-        seconds = sum_by(charges.stack, charges.latency_seconds * is_own, len(tree))
+        seconds = sum_by(charges.stack, self.seconds * is_own, len(tree))
         stacks = np.flatnonzero(seconds)
         blamed: Ints = stacks
         native = tree.innermost(self.nodes([frame.type == FrameType.NATIVE for frame in self.profile.frames]))
@@ -148,8 +149,9 @@ def _differences(by_leaf: pd.DataFrame, least_seconds: float) -> list[Difference
     return differences
 
 
-def compare_ranks(profiles: Sequence[Profile]) -> RankComparison:
-    ranks = [_Rank(profile) for profile in profiles]
+def compare_ranks(profiles: Sequence[Profile], measure: Measure = Measure.CRITICAL) -> RankComparison:
+    """By latency, a loader that works ahead while its rank waits for peers would pass for that rank's own time."""
+    ranks = [_Rank(profile, measure) for profile in profiles]
     with_peers = [rank.in_collective() for rank in ranks]
     is_guessed = not any(mask.any() for mask in with_peers)
     # A collective on a GPU runs there, and all that the CPU shows of it is a wait for the GPU.
@@ -162,9 +164,7 @@ def compare_ranks(profiles: Sequence[Profile]) -> RankComparison:
     by_leaf = _side_by_side([rank.own_time(~mask, lopsided) for rank, mask in zip(ranks, with_peers, strict=True)])
 
     own = by_leaf.sum().to_numpy()
-    peers = np.array(
-        [profile.charges.latency_seconds[mask].sum() for profile, mask in zip(profiles, with_peers, strict=True)]
-    )
+    peers = np.array([rank.seconds[mask].sum() for rank, mask in zip(ranks, with_peers, strict=True)])
     lead = float(np.subtract(*_highest_and_others(own[None, :]))[0])
     wall_seconds = float((own + peers).max())
     stands_out = lead > _STRAGGLER_SHARE * wall_seconds

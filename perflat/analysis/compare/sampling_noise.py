@@ -25,10 +25,11 @@ _SHORT_WAIT_SECONDS = SURELY_READ_NS / 1e9  # A shorter wait may have borrowed i
 
 
 def sampling_variances(profile: Profile, keys: Sequence[str], children: bool) -> pd.DataFrame:
-    """tabulate's rows, with variances under `latency_seconds` and `cpu_seconds`."""
+    """tabulate's rows, with variances in place of the measures."""
     charges, period_seconds = profile.charges, profile.period_ns / 1e9
-    # A thread's stretches on the CPU share their samples across the waits between them.
-    stream = charges.thread.astype(np.int64) * 2 + (charges.cpu_seconds > 0)
+    # A thread's stretches on the CPU share their samples across the waits between them. A wait's latency and its
+    # critical time are separate charges.
+    stream = charges.thread.astype(np.int64) * 3 + np.where(charges.cpu_seconds > 0, 2, charges.critical_seconds > 0)
     order = np.lexsort((charges.start_ns, stream))
     begins = differs_from_previous(stream[order])
     for column in _places(profile, keys, children):
@@ -39,12 +40,14 @@ def sampling_variances(profile: Profile, keys: Sequence[str], children: bool) ->
         return sum_by(visit, values[order], len(first))
 
     latency, cpu = per_visit(charges.latency_seconds), per_visit(charges.cpu_seconds)
+    critical = per_visit(charges.critical_seconds)
     length = per_visit((charges.end_ns - charges.start_ns) / 1e9)
     is_short_wait = (cpu == 0) & (length < _SHORT_WAIT_SECONDS * np.bincount(visit, minlength=len(first)))
     resolution = np.where(is_short_wait, max(period_seconds, _SHORT_WAIT_SECONDS), period_seconds)
     visits = replace(
         charges.take(first),
         latency_seconds=np.minimum(latency, resolution * ratio(latency, length)) ** 2,
+        critical_seconds=np.minimum(critical, resolution * ratio(critical, length)) ** 2,
         cpu_seconds=np.minimum(cpu, period_seconds) ** 2,
     )
     return tabulate(replace(profile, charges=visits), keys, children)

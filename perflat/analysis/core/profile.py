@@ -152,6 +152,7 @@ class Scope(NamedTuple):
     whole: "Profile"
     wall_seconds: float
     of_requests: bool = False  # Their latencies overlap, where others share the wall clock.
+    region: str | None = None
 
 
 @dataclass

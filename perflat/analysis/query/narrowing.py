@@ -29,6 +29,7 @@ def narrowed(profile: Profile, charges: Charges, timeline: Spans, of_requests: b
     is_counted &= (samples.time_ns >= window.start_ns) & (samples.thread >= 0)
     taken = window.key(samples.thread[is_counted], samples.time_ns[is_counted])
     scope = Scope(whole, float(charges.latency_seconds.sum()), of_requests or _is_of_requests(profile))
+    scope = scope._replace(region=profile.scope.region if profile.scope else None)
     count = int(kept.within(taken, taken + 1).sum())
     return replace(profile, charges=charges, timeline=timeline, scope=scope, sample_count=count)
 
@@ -78,7 +79,7 @@ def _balance(charges: Charges, every: Charges, start_ns: Ints, end_ns: Ints) -> 
 def narrow_to_calls(profile: Profile, axis: Axis, stretches: Stretches, is_chosen: Mask) -> Profile:
     """Each call has a critical path of its own, which may lead through work that it was not waiting for just then."""
     has_own_paths = profile.model == "wall" and profile.scope is None
-    part = along(profile, _paths(profile, axis, stretches, is_chosen)) if has_own_paths else profile
+    part = along(profile, paths_of_calls(profile, axis, stretches, is_chosen)) if has_own_paths else profile
     part = cut_at_edges(part, axis, stretches.start, stretches.end)
     within = is_within(part, stretches, part.charges, is_chosen)
     is_kept = within | (part.charges.critical_seconds > 0) & has_own_paths
@@ -91,7 +92,7 @@ def narrow_to_calls(profile: Profile, axis: Axis, stretches: Stretches, is_chose
     return part
 
 
-def _paths(profile: Profile, axis: Axis, stretches: Stretches, is_chosen: Mask) -> Legs:
+def paths_of_calls(profile: Profile, axis: Axis, stretches: Stretches, is_chosen: Mask) -> Legs:
     chosen = stretches.take(lookup(is_chosen, stretches.call, False) | lookup(is_chosen, stretches.waiting_call, False))
     start, end = without_seams(chosen.start, chosen.end)
     thread = axis.thread_at(start)

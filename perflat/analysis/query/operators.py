@@ -9,11 +9,14 @@ import pandas as pd
 from perflat.analysis.core.columns import Floats, Ints, Labels, Mask, group_rows, lookup, ratio, sum_by
 from perflat.analysis.core.intervals import overlaps, without_overlap
 from perflat.analysis.core.profile import Kind, Profile
+from perflat.analysis.core.waits import Legs
 from perflat.analysis.marks.call_samples import CpuTime, calls_of_charges, cpu_time, cut_at_edges
 from perflat.analysis.marks.nesting import NO_CALL, Stretches, per_call
+from perflat.analysis.marks.on_path import OnPath
 from perflat.analysis.marks.operator_calls import OperatorCalls, read_operators
 from perflat.analysis.marks.operator_nodes import NO_RUN, place_calls
 from perflat.analysis.marks.region_calls import read_regions
+from perflat.analysis.query.narrowing import paths_of_calls
 from perflat.analysis.query.regions import chosen_calls
 from perflat.analysis.query.stack_keys import stack_labels
 
@@ -56,6 +59,7 @@ class _Scope:
     end: Ints
     is_kept: Mask  # Per operator call.
     words: str
+    path: Legs  # The run's critical path, or those of the chosen region's calls.
 
 
 class OperatorTables:
@@ -151,6 +155,7 @@ class OperatorTables:
         rows["cores"] = ratio(np.maximum(summed(self._totals(self._cpu.useful_seconds)), 0), total_seconds, np.nan)
         rows["spin_seconds"] = summed(self._totals(self._cpu.spin_seconds))
         rows["kernel"] = pd.Series(self._top_kernels(group_of, len(rows)), dtype=object)
+        rows["critical_seconds"] = summed(self._critical_seconds)
         return rows[(calls > 0) | (total_seconds > 0) | (rows.index == len(rows) - 1)].reset_index(drop=True)
 
     def _per_call(self, call: Ints, values: Floats) -> Floats:
@@ -174,6 +179,13 @@ class OperatorTables:
     def _self_bytes(self) -> Floats:
         loose = self._per_call(self.stretches.at(self.calls.loose_position), self.calls.loose_bytes)
         return np.append(self.calls.self_bytes, loose[self._count :])
+
+    @cached_property
+    def _critical_seconds(self) -> Floats:
+        """Of each call with those inside it, as for a region."""
+        on_path, nest = OnPath(self.profile, self._scope.path), self.calls.nest
+        between = self._per_call(self.stretches.call, on_path.seconds(self.stretches.start, self.stretches.end))
+        return np.append(on_path.seconds(nest.start, nest.end), between[self._count :])
 
     @cached_property
     def _cpu(self) -> CpuTime:
@@ -202,10 +214,11 @@ class OperatorTables:
 def _find_scope(profile: Profile, operators: OperatorCalls, within: str | None, skip_calls: int) -> _Scope:
     regions, nest, axis = read_regions(profile), operators.nest, operators.axis
     region_of = regions.stretches.at(nest.start[nest.outermost()])
-    is_kept = np.ones(len(nest), bool)
+    is_kept, path = np.ones(len(nest), bool), profile.path
     if within is not None:
         is_chosen = regions.nest.inside(chosen_calls(regions, within, skip_calls))
         is_kept, words = lookup(is_chosen, region_of, False), f"within the region {within}"
+        path = paths_of_calls(profile, regions.axis, regions.stretches, is_chosen)
     elif (region_of != NO_CALL).any():
         holders = regions.nest.outermost()[region_of[region_of != NO_CALL]]
         is_chosen = regions.nest.inside(np.isin(regions.name.codes, regions.name.codes[holders]))
@@ -213,9 +226,9 @@ def _find_scope(profile: Profile, operators: OperatorCalls, within: str | None, 
     else:
         threads = np.unique(axis.thread_at(nest.start))
         start, end = (axis.window.key(threads, edge_ns) for edge_ns in axis.lifetimes_ns(threads))
-        return _Scope(*without_overlap(start, end)[1:], is_kept, "on the threads that run operators")
+        return _Scope(*without_overlap(start, end)[1:], is_kept, "on the threads that run operators", path)
     chosen = regions.stretches.take(lookup(is_chosen, regions.stretches.waiting_call, False))
-    return _Scope(chosen.start, chosen.end, is_kept, words)
+    return _Scope(chosen.start, chosen.end, is_kept, words, path)
 
 
 def _complement(stretches: Stretches) -> tuple[Ints, Ints]:

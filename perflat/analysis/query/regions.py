@@ -9,9 +9,10 @@ from perflat.analysis.core.columns import Floats, Labels, Mask, lookup, ratio, s
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.marks.call_samples import calls_of_charges, cpu_time, cut_at_edges
 from perflat.analysis.marks.nesting import NO_CALL, Nest, per_call
+from perflat.analysis.marks.on_path import OnPath
 from perflat.analysis.marks.operator_calls import read_operators
 from perflat.analysis.marks.region_calls import RegionCalls, read_regions
-from perflat.analysis.query.narrowing import narrow_to_calls
+from perflat.analysis.query.narrowing import narrow_to_calls, paths_of_calls
 from perflat.analysis.query.vectors import vector_work
 from perflat.errors import PerflatError
 
@@ -28,7 +29,9 @@ def region_labels(profile: Profile) -> Labels:
     """Each charge's innermost region."""
     regions = read_regions(profile)
     codes, names = regions.name
-    return Labels(lookup(codes, calls_of_charges(profile, regions.stretches), len(names)), [*names, OUTSIDE])
+    # A region's critical path may lead through work that none of its calls was waiting for just then.
+    rest = list(names).index(profile.scope.region) if profile.scope and profile.scope.region else len(names)
+    return Labels(lookup(codes, calls_of_charges(profile, regions.stretches), rest), [*names, OUTSIDE])
 
 
 def cut_at_regions(profile: Profile) -> Profile:
@@ -41,7 +44,9 @@ def narrow_to_region(profile: Profile, name: str, skip_calls: int = 0) -> Profil
     """The profile of a region's calls, with the regions inside them."""
     regions = read_regions(profile)
     is_inside = regions.nest.inside(chosen_calls(regions, name, skip_calls))
-    return narrow_to_calls(profile, regions.axis, regions.stretches, is_inside)
+    part = narrow_to_calls(profile, regions.axis, regions.stretches, is_inside)
+    part.scope = part.scope and part.scope._replace(region=name)
+    return part
 
 
 def region_calls(profile: Profile, name: str, skip_calls: int = 0) -> int:
@@ -85,7 +90,7 @@ def region_table(profile: Profile, within: str | None = None, skip_calls: int = 
     """A row for each region, the longest first. A figure that is not known is NaN.
 
     `within` keeps that region, less its first calls, and those inside it. Without it, each region loses its
-    own first calls.
+    own first calls. Critical time is on the run's path, or with `within` on the paths of that region's calls.
     """
     regions = read_regions(profile)
     nest, (codes, names) = regions.nest, regions.name
@@ -126,6 +131,8 @@ def region_table(profile: Profile, within: str | None = None, skip_calls: int = 
         rows["vector_width_bits"] = ratio(times_bits, of_known_width, np.nan)
         rows["samples"] = np.round(judged * 1e9 / profile.period_ns).astype(np.int64)
     rows["unfinished_calls"] = summed(np.ones(len(nest)), is_kept & ~regions.is_finished).astype(np.int64)
+    path = profile.path if within is None else paths_of_calls(profile, regions.axis, regions.stretches, is_kept)
+    rows["critical_seconds"] = summed(OnPath(profile, path).seconds(nest.start, nest.end))
     return rows[rows["calls"] > 0].sort_values("total_seconds", ascending=False, kind="stable", ignore_index=True)
 
 
@@ -176,6 +183,7 @@ def call_table(profile: Profile) -> pd.DataFrame:
             "total_seconds": nest.seconds,
             "self_seconds": self_seconds(nest),
             "finished": regions.is_finished,
+            "critical_seconds": OnPath(profile, profile.path).seconds(nest.start, nest.end),
         }
     )
     return calls.sort_values("start_seconds", kind="stable", ignore_index=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from perflat.analysis.advice.findings import findings
 from perflat.analysis.advice.margin import margin_points
+from perflat.analysis.advice.path_trust import all_warnings
 from perflat.analysis.core.columns import ratio, sum_by
 from perflat.analysis.core.profile import Kind, Profile
 from perflat.report.page.calls import call_tables
@@ -97,7 +98,7 @@ def profile_data(profile: Profile, detail: float, with_source: bool) -> dict[str
         "title": _title(profile),
         "subtitle": _subtitle(profile),
         "findings": [printable(text) for text in findings(profile)] if profile.model == "wall" else [],
-        "warnings": [printable(text) for text in profile.warnings],
+        "warnings": [printable(text) for text in all_warnings(profile)],
         "omissions": [
             *folded.omissions(),
             *lanes.omissions,

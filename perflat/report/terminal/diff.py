@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
 from rich.console import Console
 
-from perflat.analysis.compare.diff import Comparison
+from perflat.analysis.compare.diff import PREFIXES, Comparison
+from perflat.analysis.query.rows import Measure
 from perflat.analysis.query.stack_keys import NO_PYTHON
 from perflat.report.terminal.tables import title_of
 from perflat.report.writing.output import (
@@ -70,37 +72,48 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
     console.line()
 
     rows, total = comparison.rows, comparison.total
-    stands_out = rows["significant"] | rows["cpu_significant"]
-    is_large = rows["change_seconds"].abs() > _SMALLEST_SHARE * total["before_seconds"]
-    is_large |= rows["change_cpu_seconds"].abs() > _SMALLEST_SHARE * total["before_cpu_seconds"]
+    measures = list(dict.fromkeys([comparison.leading, Measure.LATENCY, Measure.CPU]))
+    stands_out = is_large = pd.Series(False, rows.index)
+    for prefix in map(PREFIXES.__getitem__, measures):
+        least_seconds = _SMALLEST_SHARE * total[f"before_{prefix}seconds"]
+        stands_out = stands_out | rows[f"{prefix}significant"]
+        is_large = is_large | (rows[f"change_{prefix}seconds"].abs() > least_seconds)
     # However many rows only wobbled, they never push out one that changed.
     wanted = stands_out | (is_large & ((is_large & ~stands_out).cumsum() <= _MOST_ROWS - stands_out.sum()))
     shown = rows[wanted].head(2 * _MOST_ROWS).to_dict("records")
     if shown:
-        _print_rows(console, comparison.keys, shown)
+        _print_rows(console, comparison.keys, shown, measures)
     marks = "* marks a change larger than its uncertainty." if stands_out.any() else "No row stands out from the noise."
     hidden = f" --format csv has all {len(rows):,} rows." if len(rows) > len(shown) else ""
-    print_text(console, f"Times are per {comparison.unit}. {marks}{hidden}", "dim")
+    which = " Before, After and Change are critical time: what held the run up." * (Measure.CRITICAL in measures)
+    print_text(console, f"Times are per {comparison.unit}.{which} {marks}{hidden}", "dim")
 
 
-def _print_rows(console: Console, keys: list[str], rows: list[dict[Any, Any]]) -> None:
+def _print_rows(console: Console, keys: list[str], rows: list[dict[Any, Any]], measures: list[Measure]) -> None:
+    """The first measure is shown in full, and of the others the change."""
+    first, *others = map(PREFIXES.__getitem__, measures)
     # Python's own work has the function for its symbol, and a row is easier to read with it said once.
     is_joined = keys == ["function", "symbol"]
+
+    def change(row: dict[str, Any], prefix: str) -> str:
+        return _signed(row[f"change_{prefix}seconds"]) + ("*" if row[f"{prefix}significant"] else " ")
 
     def cells(row: dict[str, Any]) -> list[str]:
         names = [str(row[key]) for key in keys]
         return [
-            format_duration(row["before_seconds"]),
-            format_duration(row["after_seconds"]),
-            _signed(row["change_seconds"]) + ("*" if row["significant"] else " "),
-            format_duration(row["uncertainty_seconds"]),
-            _signed(row["change_cpu_seconds"]) + ("*" if row["cpu_significant"] else " "),
+            format_duration(row[f"before_{first}seconds"]),
+            format_duration(row[f"after_{first}seconds"]),
+            change(row, first),
+            format_duration(row[f"uncertainty_{first}seconds"]),
+            *(change(row, prefix) for prefix in others),
             *([" > ".join(name for name in dict.fromkeys(names) if name != NO_PYTHON)] if is_joined else names),
         ]
 
-    numbers = ["Before", "After", "Change ", "+/-", "CPU "]
+    numbers = ["Before", "After", "Change ", "+/-", *["Latency "] * (len(others) > 1), "CPU "]
     headers = [*numbers, *(["Function > symbol"] if is_joined else map(title_of, keys))]
-    styles = [("red" if row["change_seconds"] > 0 else "green") if row["significant"] else "" for row in rows]
+    styles = [
+        ("red" if row[f"change_{first}seconds"] > 0 else "green") if row[f"{first}significant"] else "" for row in rows
+    ]
     print_table(console, headers, list(map(cells, rows)), range(len(numbers), len(headers)), styles)
 
 

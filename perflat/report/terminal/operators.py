@@ -7,6 +7,7 @@ from rich.console import Console
 
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.operators import HOW_TO_COLLECT, OUTSIDE, OperatorTables
+from perflat.report.terminal.calls import CRITICAL_NOTE, critical_columns
 from perflat.report.writing import output, wide_table
 from perflat.report.writing.output import format_duration
 from perflat.report.writing.wide_table import Column, format_bytes, format_share
@@ -75,14 +76,20 @@ def write_operators(
         return
     console = output.make_console()
     if not tables.is_empty:
-        print_operators(console, rows, view, limit)
+        critical = critical_columns(profile, rows)
+        print_operators(console, rows, view, limit, critical=critical)
         console.line()
-        output.print_text(console, _explanation(tables, rows), "dim")
+        output.print_text(console, _explanation(tables, rows) + CRITICAL_NOTE * len(critical), "dim")
     output.print_warnings(console, warnings)
 
 
 def print_operators(
-    console: Console, rows: pd.DataFrame, view: str, limit: int | None = None, times_only: bool = False
+    console: Console,
+    rows: pd.DataFrame,
+    view: str,
+    limit: int | None = None,
+    times_only: bool = False,
+    critical: Sequence[Column] = (),
 ) -> None:
     """A view's title and tables. The row for the time outside operators is shown whatever the limit."""
     title, names, parts = _LAYOUTS[view]
@@ -90,7 +97,7 @@ def print_operators(
     is_outside = rows["op"] == OUTSIDE
     shown = rows[is_outside | ((~is_outside).cumsum() <= limit)]
     output.print_text(console, title, "bold")
-    wide_table.print_columns(console, shown, names, *parts[: 1 if times_only else None])
+    wide_table.print_columns(console, shown, names, [*parts[0], *critical], *([] if times_only else parts[1:]))
     wide_table.print_left_out(console, len(shown), len(rows))
 
 

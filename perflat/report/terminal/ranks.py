@@ -7,6 +7,7 @@ from rich.console import Console
 
 from perflat.analysis.compare.ranks import RankComparison, compare_ranks, rank_titles
 from perflat.analysis.core.profile import Kind, Profile
+from perflat.analysis.query.rows import Measure
 from perflat.report.writing.output import format_duration, format_percent, print_heading, print_table, print_text
 
 _MOST_RANKS = 16
@@ -24,7 +25,7 @@ def _verdict(comparison: RankComparison, titles: Sequence[str]) -> str:
 
 
 def _print_ranks(
-    console: Console, profiles: Sequence[Profile], comparison: RankComparison, titles: Sequence[str]
+    console: Console, profiles: Sequence[Profile], comparison: RankComparison, titles: Sequence[str], measure: Measure
 ) -> None:
     order = np.argsort(-comparison.own_seconds, kind="stable").tolist()
     left_out = max(len(order) - _MOST_RANKS, 0)
@@ -37,7 +38,7 @@ def _print_ranks(
         seconds = (
             profile.wall_seconds,
             comparison.own_seconds[rank],
-            charges.latency_seconds[charges.kind == Kind.RUNNABLE].sum(),
+            measure.of(charges)[charges.kind == Kind.RUNNABLE].sum(),
             charges.cpu_seconds.sum(),
         )
         host = str(profile.recording.meta.get("host", "-"))
@@ -59,10 +60,10 @@ def _print_ranks(
     print_text(console, f"{peers_text} Own time is the rest.", "dim")
 
 
-def print_comparison(console: Console, profiles: Sequence[Profile]) -> None:
-    comparison, titles = compare_ranks(profiles), rank_titles(profiles)
+def print_comparison(console: Console, profiles: Sequence[Profile], measure: Measure) -> None:
+    comparison, titles = compare_ranks(profiles, measure), rank_titles(profiles)
     print_heading(console, _verdict(comparison, titles))
-    _print_ranks(console, profiles, comparison, titles)
+    _print_ranks(console, profiles, comparison, titles, measure)
     if not comparison.differences:
         return
     rows = [

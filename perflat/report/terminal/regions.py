@@ -6,8 +6,10 @@ from importlib.util import find_spec
 import pandas as pd
 from rich.console import Console
 
+from perflat.analysis.advice.path_trust import all_warnings
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.regions import ESTIMATED_COLUMNS, HOW_TO_MARK, region_table
+from perflat.report.terminal.calls import CRITICAL_NOTE, critical_columns
 from perflat.report.writing import output, wide_table
 from perflat.report.writing.output import format_duration
 from perflat.report.writing.wide_table import Column
@@ -34,7 +36,11 @@ _WORK = [
 
 def write_regions(profile: Profile, within: str | None, skip_calls: int, limit: int, output_format: str) -> None:
     rows = region_table(profile, within, skip_calls)
-    warnings = [*profile.warnings, *_caveats(rows, skip_calls)]
+    critical = critical_columns(profile, rows)
+    warnings = [
+        *(all_warnings(profile) if critical or output_format != "text" else profile.warnings),
+        *_caveats(rows, skip_calls),
+    ]
     if output_format != "text":
         header = {"wall_seconds": profile.wall_seconds, "estimated": ESTIMATED_COLUMNS, "warnings": warnings}
         wide_table.write_rows(rows, output_format, header)
@@ -42,18 +48,18 @@ def write_regions(profile: Profile, within: str | None, skip_calls: int, limit: 
     console = output.make_console()
     if len(rows):
         output.print_text(console, f"Regions of a recording of {format_duration(profile.wall_seconds)}", "bold")
-        print_regions(console, rows, limit)
+        print_regions(console, rows, limit, critical)
         if warnings:
             console.line()
     output.print_warnings(console, warnings)
 
 
-def print_regions(console: Console, rows: pd.DataFrame, limit: int) -> None:
+def print_regions(console: Console, rows: pd.DataFrame, limit: int, critical: list[Column]) -> None:
     shown = rows.iloc[: limit or None].copy()
     shown.loc[shown["samples"] < _FEWEST_SAMPLES, list(ESTIMATED_COLUMNS)] = math.nan
-    wide_table.print_columns(console, shown, _NAME, _TIMES, _SPREAD, _WORK)
+    wide_table.print_columns(console, shown, _NAME, [*_TIMES[:2], *critical, *_TIMES[2:]], _SPREAD, _WORK)
     wide_table.print_left_out(console, len(shown), len(rows))
-    note = "Cores is useful CPU time, without spin, over total time."
+    note = "Cores is useful CPU time, without spin, over total time." + CRITICAL_NOTE * len(critical)
     if shown["vector_ratio"].notna().any():
         note += (
             " ~Vector and ~Width are estimates from the sampled instructions: the share of the useful work"

@@ -73,7 +73,7 @@ def print_report(console: Console, selection: Selection, view: View) -> None:
     elif view.is_overview and len(profiles) > 1:
         from perflat.report.terminal.ranks import print_comparison
 
-        print_comparison(console, profiles)
+        print_comparison(console, profiles, selection.measure)
     elif view.is_overview:
         tables = overview_tables(profiles[0])
         print_overview(console, _layout(selection, view, tables), selection, tables[0])

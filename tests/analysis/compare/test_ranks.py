@@ -5,6 +5,7 @@ import io
 import pytest
 
 from perflat.analysis.compare.ranks import compare_ranks
+from perflat.analysis.query.rows import Measure
 from perflat.recording.tables import Reason
 from perflat.report.terminal.ranks import print_comparison
 from perflat.report.writing.output import make_console
@@ -91,7 +92,7 @@ def test_a_native_job_is_compared_by_symbol():
 
 def printed(runs):
     text = io.StringIO()
-    print_comparison(make_console(text), [run.profile() for run in runs])
+    print_comparison(make_console(text), [run.profile() for run in runs], Measure.CRITICAL)
     # Only a line that names code may grow, to keep the name whole.
     assert max(len(line) for line in text.getvalue().splitlines() if "app.py" not in line) <= 80
     return " ".join(text.getvalue().split())
