@@ -175,7 +175,11 @@ class Reason(IntEnum):
     GPU = 9
 
 
-# The period that ended with a sample is the recording's, times 1 + `stretch` / STRETCH_STEPS.
+# From `time_ns` on, the usual period and the mean time between scans. Timers start anew then. Before the first row,
+# META's period holds, and scans come every FIRST_SCAN_INTERVAL_NS.
+FIRST_SCAN_INTERVAL_NS = 4_000_000
+RATES = table("RATE", time_ns="<u8", period_ns="<u8", scan_interval_ns="<u8")
+# The period that ended with a sample is the usual one at its time, times 1 + `stretch` / STRETCH_STEPS.
 STRETCH_STEPS = 256
 SAMPLES = table(
     "SAMP", time_ns="<u8", tid="<u4", stack="<u4", subject="<u4", cpu="<u2", delay_us="<u2",
