@@ -18,7 +18,8 @@
 #define PF_FORKNOEXEC 0x40
 
 // Fields of /proc/PID/stat, numbered as in proc(5).
-enum { PPID = 4, FLAGS = 9, UTIME = 14, STIME = 15, VSIZE = 23, STARTCODE = 26, STARTSTACK = 28, PROCESSOR = 39 };
+enum { PPID = 4, FLAGS = 9, MINFLT = 10, MAJFLT = 12, UTIME = 14, STIME = 15 };
+enum { VSIZE = 23, STARTCODE = 26, STARTSTACK = 28, PROCESSOR = 39 };
 
 static bool read_text(int fd, char *text, size_t capacity) {
     ssize_t size = pread(fd, text, capacity - 1, 0);
@@ -58,6 +59,7 @@ bool proc_task_stat(uint32_t pid, uint32_t tid, struct task_stat *stat) {
         .parent_pid = (uint32_t)fields[PPID],
         .cpu = (uint32_t)fields[PROCESSOR],
         .cpu_ns = (fields[UTIME] + fields[STIME]) * (SECOND_NS / (uint64_t)sysconf(_SC_CLK_TCK)),
+        .page_faults = fields[MINFLT] + fields[MAJFLT],
         .virtual_bytes = fields[VSIZE],
         .code_address = fields[STARTCODE],
         .stack_address = fields[STARTSTACK],

@@ -15,6 +15,7 @@ struct task_stat {
     uint32_t parent_pid;
     uint32_t cpu;    // Where it ran last.
     uint64_t cpu_ns; // In steps of a clock tick.
+    uint64_t page_faults;
     uint64_t virtual_bytes, code_address, stack_address;
 };
 

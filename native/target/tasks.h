@@ -32,6 +32,7 @@ struct thread {
     _Atomic bool exited;
     _Atomic uint32_t last_child; // The process that it forked last.
     _Atomic uint64_t python_seen_ns;
+    _Atomic uint64_t page_faults; // Its total when that was last read.
 
     // For the scanning thread only.
     struct thread_files files;

@@ -114,6 +114,18 @@ static void take_samples(struct cpu_reader *reader, struct occupant *occupant) {
     }
 }
 
+// The kernel will not say what it did for an ordinary user's thread, but it does count the thread's page faults.
+static void count_page_faults(struct cpu_reader *reader) {
+    const struct sample_record *missed = &reader->missed_sample;
+    struct thread *thread = tasks_find_thread(missed->tid);
+    struct task_stat stat;
+    if (!thread || !proc_task_stat(thread->pid, missed->tid, &stat))
+        return;
+    uint64_t before = atomic_exchange(&thread->page_faults, stat.page_faults);
+    sampler_add_faults(&reader->sampler, missed->tid, missed->time_ns, stat.page_faults - MIN(before, stat.page_faults),
+                       sample_timers_period_ns(&reader->rings->timers, missed->tid));
+}
+
 static void release_missed_sample(struct cpu_reader *reader) {
     if (reader->missed_sample.time_ns)
         batch_add(reader->sampler.batch, TABLE_SAMPLES, &reader->missed_sample, 1);
@@ -129,6 +141,7 @@ static void take_missed_sample(struct cpu_reader *reader, const struct occupant 
     reader->missed_sample.stretch = sample_timers_stretch(timers, sample_timers_note_missed(timers, occupant->tid));
     if (!sampler_read_python_sample(&reader->sampler, process, &reader->missed_sample))
         sampler_add_callers(&reader->sampler, process, &reader->missed_sample, may_have_moved);
+    count_page_faults(reader);
 }
 
 static const struct thread *live_thread_of(const struct occupant *occupant) {
