@@ -25,6 +25,7 @@ class RequestEvent(IntEnum):
     POST = 5  # The ticket, the pool or 0, and the Queue with its flags. `tid` caused it, or is 0.
     WORKER_BUSY = 6  # Nothing, and the pool. These two belong to no request.
     WORKER_IDLE = 7
+    ARRIVED = 8  # When the request had reached the server, nothing, and the Queue in which it lay until its BEGIN.
 
 
 class Outcome(IntEnum):
@@ -52,6 +53,7 @@ class Queue(IntEnum):
     THREAD = 4  # A new thread has to start.
     HAND_OVER = 5
     PROCESS_POOL = 6
+    SERVER = 7  # The listen backlog, or the queue of a server without an event loop.
 
 
 QUEUE_MASK = 0x0F

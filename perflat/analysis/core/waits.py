@@ -31,6 +31,8 @@ class Link(IntEnum):
     GIL_PASSING = 4  # The holder's work ends before the waiter's, so each moment of it delays the waiter.
     GIL_LASTING = 5  # The holder would go on holding it, however fast its code were.
     SERVED = 6  # The waiter's own pool works meanwhile, and shares the time.
+    CERTAIN = 7  # As HANDED_OVER, between parties that have no other purpose: the path never gives up on the awaited.
+    UNPROMPTED = 8  # A birth for an outside cause. The path returns to its waiter, or else goes on in the awaited.
 
 
 @dataclass

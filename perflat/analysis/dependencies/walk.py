@@ -16,8 +16,8 @@ from perflat.analysis.core.columns import Ints
 from perflat.analysis.core.intervals import differs_from_previous
 from perflat.analysis.core.waits import SLIGHT_SHARE, Dependencies, Legs, Link, Waits
 
-_STOPS = [Link.IN_DOUBT, Link.HANDED_OVER, Link.BIRTH, Link.GIL_PASSING]
-_IN_DOUBT, _BIRTH = int(Link.IN_DOUBT), int(Link.BIRTH)
+_STOPS = [Link.IN_DOUBT, Link.HANDED_OVER, Link.BIRTH, Link.GIL_PASSING, Link.CERTAIN, Link.UNPROMPTED]
+_IN_DOUBT, _BIRTH, _UNPROMPTED = int(Link.IN_DOUBT), int(Link.BIRTH), int(Link.UNPROMPTED)
 # These two bounds only keep a damaged recording from looping.
 _MOST_HOPS_AT_ONE_INSTANT = 256
 _MOST_VISITS_PER_WAIT = 32
@@ -62,6 +62,7 @@ def _limits(stops: Waits) -> tuple[Ints, Ints]:
     wait, the horizon is where it turns negative, and the slack begins where it was largest.
     """
     horizon_ns, slack_from_ns = stops.start_ns.copy(), stops.start_ns.copy()
+    horizon_ns[stops.link == Link.CERTAIN] = np.iinfo(np.int64).min
     rows = np.flatnonzero(stops.link == Link.HANDED_OVER)
     rows = rows[np.argsort(stops.site[rows], kind="stable")]
     start_ns, length_ns = stops.start_ns[rows], np.maximum(stops.woken_ns[rows] - stops.start_ns[rows], 0)
@@ -138,6 +139,8 @@ class _Walker:
                 break
             stalled += 1
             link, awaited = self._link[row], self._awaited[row]
+            if link == _UNPROMPTED:
+                link, awaited = _BIRTH, waiters[-1].thread if waiters else awaited
             known = places.get(awaited)
             is_waiting_itself = known is not None and link != _BIRTH and now_ns > start[waiters[known].row]
             if stalled > _MOST_HOPS_AT_ONE_INSTANT:

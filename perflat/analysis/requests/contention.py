@@ -9,12 +9,12 @@ from perflat.analysis.core.intervals import Coverage
 from perflat.analysis.core.profile import Kind, State
 from perflat.analysis.requests.intervals import ThreadIntervals, outside, share_waits
 from perflat.analysis.requests.latency import RequestProfile
+from perflat.analysis.requests.legs import Leg
 from perflat.analysis.requests.pieces import Part
-from perflat.analysis.requests.walk import Leg
 from perflat.recording.tables import SampleFlag, Source
 
-CONTESTED = ("gil", "pool", "event loop", "handed over")
-_GIL, _POOL, _LOOP, _HANDED_OVER = range(len(CONTESTED))
+CONTESTED = ("gil", "pool", "event loop", "handed over", "server")
+_GIL, _POOL, _LOOP, _HANDED_OVER, _SERVER = range(len(CONTESTED))
 
 
 @dataclass
@@ -58,8 +58,8 @@ class Contention:
         pieces = pieces.take(np.isin(pieces.part, [Part.QUEUED, Part.GIL]))
         legs = followed.paths.legs.take(pieces.leg)
         contested = np.select(
-            [pieces.part == Part.GIL, legs.leg == Leg.POOL, legs.leg == Leg.HAND_OVER],
-            [_GIL, _POOL, _HANDED_OVER],
+            [pieces.part == Part.GIL, legs.leg == Leg.POOL, legs.leg == Leg.HAND_OVER, legs.leg == Leg.SERVER],
+            [_GIL, _POOL, _HANDED_OVER, _SERVER],
             _LOOP,
         )
         pid = lookup(followed.profile.threads.pid, legs.thread, -1)

@@ -1,19 +1,21 @@
 """Reads a recording's requests, and the legs of their critical paths."""
 
-from array import array
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
 from perflat.analysis.core.columns import Columns, Ints, lookup
-from perflat.analysis.core.intervals import Window
+from perflat.analysis.core.intervals import Window, differs_from_previous, expand
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.ingest.threads import ThreadFinder
-from perflat.analysis.requests.history import replay
-from perflat.analysis.requests.walk import LEG_FIELDS, Walk
+from perflat.analysis.requests.history import Events, replay
+from perflat.analysis.requests.legs import Leg, Legs, find_legs
 from perflat.recording.file import Records
-from perflat.recording.request_events import Outcome, RequestEvent
+from perflat.recording.request_events import Outcome, Queue, RequestEvent
 
+_BATCH_EVENTS = 1 << 17  # Keeps the temporary arrays small.
 UNKNOWN_TEXT = "[unknown]"
 
 
@@ -25,19 +27,8 @@ class Requests(Columns):
     error: Ints
     outcome: Ints
     thread: Ints  # Where it began: a row of Threads, or -1.
-    start_ns: Ints
+    start_ns: Ints  # When it reached the server, where that is known.
     end_ns: Ints
-
-
-@dataclass
-class Legs(Columns):
-    request: Ints
-    start_ns: Ints
-    end_ns: Ints
-    leg: Ints  # Leg.
-    thread: Ints  # The thread that ran it or that it was queued for, or -1.
-    site: Ints  # Where the request waits meanwhile: an index into Paths.texts.
-    pool: Ints
 
 
 @dataclass
@@ -53,75 +44,124 @@ class BusyIntervals(Columns):
 @dataclass
 class Paths:
     requests: Requests
-    legs: Legs
+    legs: Legs  # By request. A thread is a row of Threads, or -1, and a site an index into `texts`.
     activations: BusyIntervals  # All activations of each request, whether on its critical path or not.
     jobs: BusyIntervals  # When each pool's threads were busy.
     texts: list[str]  # The first is empty.
     warnings: list[str]
 
 
-def read_paths(profile: Profile) -> Paths:
-    events = profile.probes.requests
-    events = events[events["time_ns"] <= profile.end_ns]
-    finder = ThreadFinder(profile.threads, Window(profile.start_ns, profile.end_ns))
-    known_texts = profile.probes.texts
-    text_rows = {0: 0}
-    found, legs, activations = array("q"), array("q"), array("q")
-    unfollowed = 0
-    ordered, bounds, limits_ns, missed = _events_by_request(profile, finder, events)
-    for (first, last), limit_ns in zip(bounds, limits_ns, strict=True):
-        history = replay(ordered[first:last].tolist())
-        row, begin = len(found) // 6, history.activations[0]
-        end_ns = max(limit_ns, begin.start_ns) if history.outcome == Outcome.OPEN else history.end_ns
-        unfollowed += history.outcome != Outcome.OPEN and history.last_activation is None
-        for activation in history.activations:
-            activation.site = text_rows.setdefault(activation.site, len(text_rows))
-            activations.extend((row, activation.tid, activation.start_ns, min(activation.end_ns, end_ns)))
-        Walk(legs, row, history, end_ns).finish()
-        name, error = (text_rows.setdefault(text, len(text_rows)) for text in (history.name, history.error))
-        found.extend((name, error, history.outcome, begin.tid, begin.start_ns, end_ns))
+@dataclass
+class _Batch:
+    """Its threads are still tids, and its texts still ids."""
 
-    texts = ["", *(known_texts.get(text, UNKNOWN_TEXT) for text in list(text_rows)[1:])]
-    paths = Paths(
-        Requests(*_columns(found, 6)), Legs(*_columns(legs, LEG_FIELDS)), BusyIntervals(*_columns(activations, 4)),
-        _pool_jobs(profile, events), texts, _warnings(missed, unfollowed),
-    )  # fmt: skip
-    for table in (paths.requests, paths.activations, paths.jobs):
+    requests: Requests
+    legs: Legs
+    activations: BusyIntervals
+    unfollowed: int
+
+
+def read_paths(profile: Profile) -> Paths:
+    records = profile.probes.requests
+    finder = ThreadFinder(profile.threads, Window(profile.start_ns, profile.end_ns))
+    order, firsts, counts, missed = _records_by_request(profile, records)
+    limits_ns = _latest_ends(profile, finder, records[order[firsts]])
+    bounds = [0, *np.flatnonzero(np.diff(np.cumsum(counts) // _BATCH_EVENTS)).tolist(), len(counts)]
+    batches = []
+    for first, last in pairwise(bounds):
+        request, offset = expand(counts[first:last])
+        batch = _read_batch(profile, records[order[firsts[first + request] + offset]], request, limits_ns[first:last])
+        batch.legs.request += first
+        batch.activations.busy_for += first
+        batches.append(batch)
+    requests = Requests.concatenate([batch.requests for batch in batches])
+    legs = Legs.concatenate([batch.legs for batch in batches])
+    activations = BusyIntervals.concatenate([batch.activations for batch in batches])
+    warnings = _warnings(missed, sum(batch.unfollowed for batch in batches))
+    del batches
+
+    codes, ids = pd.factorize(np.concatenate([np.zeros(1, np.uint64), requests.name, requests.error, legs.site]))
+    _, requests.name, requests.error, legs.site = np.split(codes, np.cumsum([1, len(requests), len(requests)]))
+    texts = ["", *(profile.probes.texts.get(text, UNKNOWN_TEXT) for text in ids[1:].tolist())]
+    paths = Paths(requests, legs, activations, _pool_jobs(profile, records), texts, warnings)
+    for table in (requests, activations, paths.jobs):
         table.thread = finder.rows(table.thread, table.start_ns)
-    paths.legs.thread = finder.rows(paths.legs.thread, paths.legs.end_ns)
+    legs.thread = finder.rows(legs.thread, legs.end_ns)
     return paths
 
 
-def _columns(values: "array[int]", count: int) -> list[Ints]:
-    return list(np.array(values, np.int64).reshape(-1, count).T.copy())
-
-
-def _events_by_request(
-    profile: Profile, finder: ThreadFinder, events: Records
-) -> tuple[Records, list[list[int]], list[int], int]:
-    """The sorted events; each request's range in them and latest possible end; how many began early."""
-    events = events[events["request"] != 0]
-    events = events[np.lexsort((events["time_ns"], events["request"]))]
-    _, firsts, counts = np.unique(events["request"], return_index=True, return_counts=True)
-    begin_ns = events["time_ns"][firsts].astype(np.int64)
-    is_whole = (events["kind"][firsts] == RequestEvent.BEGIN) & (begin_ns >= profile.start_ns)
-    missed = int(np.sum(~is_whole & (events["time_ns"][firsts + counts - 1] >= profile.start_ns)))
+def _records_by_request(profile: Profile, records: Records) -> tuple[Ints, Ints, Ints, int]:
+    """The records' order; each request's first place in that and its count; how many began early."""
+    order = np.flatnonzero((records["request"] != 0) & (records["time_ns"] <= profile.end_ns))
+    order = order[np.lexsort((records["time_ns"][order], records["request"][order]))]
+    firsts = np.flatnonzero(differs_from_previous(records["request"][order]))
+    stops = np.append(firsts, len(order))[1:]
+    begin_ns = records["time_ns"][order[firsts]]
+    is_whole = (records["kind"][order[firsts]] == RequestEvent.BEGIN) & (begin_ns >= profile.start_ns)
+    missed = int(np.sum(~is_whole & (records["time_ns"][order[stops - 1]] >= profile.start_ns)))
+    # Work that a request started may outlive it.
+    ends = np.append(np.flatnonzero(records["kind"][order] == RequestEvent.END), len(order))
+    stops = np.minimum(stops, ends[np.searchsorted(ends, firsts)] + 1)
     rows = np.flatnonzero(is_whole)[np.argsort(begin_ns[is_whole], kind="stable")]
+    return order, firsts[rows], (stops - firsts)[rows], missed
 
+
+def _latest_ends(profile: Profile, finder: ThreadFinder, begins: Records) -> Ints:
+    """A request that stays open ends with its process."""
     threads = profile.threads
     _, process = np.unique(threads.pid, return_inverse=True)
     process_end_ns = np.zeros(len(threads), np.int64)
     np.maximum.at(process_end_ns, process, threads.end_ns)
-    began_on = finder.rows(events["tid"][firsts[rows]], begin_ns[rows])
-    limits_ns = np.minimum(lookup(process_end_ns[process], began_on, profile.end_ns), profile.end_ns)
+    began_on = finder.rows(begins["tid"], begins["time_ns"].astype(np.int64))
+    limits_ns: Ints = np.minimum(lookup(process_end_ns[process], began_on, profile.end_ns), profile.end_ns)
+    return limits_ns
 
-    bounds = np.column_stack([firsts, firsts + counts])[rows]
-    fields = ["time_ns", "first", "second", "tid", "detail", "kind"]
-    return events[fields], bounds.tolist(), limits_ns.tolist(), missed
+
+def _read_batch(profile: Profile, records: Records, request: Ints, limits_ns: Ints) -> _Batch:
+    time_ns, is_first = records["time_ns"].astype(np.int64), differs_from_previous(request)
+    begins, lasts, begin_ns = records[is_first], records[np.roll(is_first, -1)], time_ns[is_first]
+    has_ended = lasts["kind"] == RequestEvent.END
+    last_ns = lasts["time_ns"].astype(np.int64)
+    end_ns = np.where(has_ended, last_ns, np.maximum(limits_ns, begin_ns))
+    columns = (records[name] for name in ("first", "second", "tid", "detail", "kind"))
+    events = Events(request, np.minimum(time_ns, end_ns[request]) - begin_ns[request], *columns)
+    history = replay(events, end_ns - begin_ns)
+
+    legs, activations = find_legs(history), history.activations
+    legs.start_ns, legs.end_ns = (edge + begin_ns[legs.request] for edge in (legs.start_ns, legs.end_ns))
+    arrivals = _arrivals(profile, events, begins)
+    legs.extend([arrivals])
+    legs.reorder(np.lexsort((legs.start_ns, legs.request)))
+    start_ns = begin_ns.copy()
+    start_ns[arrivals.request] = arrivals.start_ns
+    requests = Requests(
+        name=np.where(has_ended, lasts["first"], begins["first"]),
+        error=lasts["second"] * has_ended,
+        outcome=np.where(has_ended, np.minimum(lasts["detail"], Outcome.CANCELLED), Outcome.OPEN).astype(np.int8),
+        thread=begins["tid"].copy(),
+        start_ns=start_ns,
+        end_ns=end_ns,
+    )
+    origin_ns = begin_ns[activations.request]
+    busy_until_ns = np.minimum(origin_ns + activations.end_ns, end_ns[activations.request])
+    busy = BusyIntervals(activations.request, activations.tid, origin_ns + activations.start_ns, busy_until_ns)
+    return _Batch(requests, legs, busy, int(np.sum(has_ended & (history.last < 0))))
+
+
+def _arrivals(profile: Profile, events: Events, begins: Records) -> Legs:
+    """The time for which requests lay in the server before their handlers started."""
+    arrived = events.take(events.kind == RequestEvent.ARRIVED)
+    arrived = arrived.take(differs_from_previous(arrived.request))
+    begun = begins[arrived.request]
+    start_ns, end_ns = np.maximum(arrived.first.astype(np.int64), profile.start_ns), begun["time_ns"].astype(np.int64)
+    leg, none = np.where(arrived.detail == Queue.LOOP, Leg.LOOP, Leg.SERVER), np.zeros_like(arrived.second)
+    legs = Legs(arrived.request, start_ns, end_ns, leg.astype(np.int8), begun["tid"], none, none.astype(np.int64))
+    return legs.take(start_ns < end_ns)
 
 
 def _pool_jobs(profile: Profile, events: Records) -> BusyIntervals:
     events = events[np.isin(events["kind"], [RequestEvent.WORKER_BUSY, RequestEvent.WORKER_IDLE])]
+    events = events[events["time_ns"] <= profile.end_ns]
     events = events[np.lexsort((events["time_ns"], events["tid"]))]
     time_ns, tid = events["time_ns"].astype(np.int64), events["tid"].astype(np.int64)
     next_ns = np.where(np.append(tid[1:], -1) == tid, np.roll(time_ns, -1), profile.end_ns)
@@ -136,6 +176,6 @@ def _warnings(missed: int, unfollowed: int) -> list[str]:
     if unfollowed:
         warnings.append(
             f"perflat lost track of {unfollowed:,} of the requests, and shows that time as `waiting`. "
-            "It does not follow greenlets or trio. For a queue of your own, use perflat.hand_over()."
+            "For a queue of your own, use perflat.hand_over()."
         )
     return warnings

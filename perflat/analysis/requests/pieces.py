@@ -1,18 +1,17 @@
 """Cuts critical paths at the threads' switches, and says of each piece which part of the latency it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
 
-from perflat.analysis.core.columns import Columns, Ints, lookup, sum_by
-from perflat.analysis.core.intervals import Window
+from perflat.analysis.core.columns import Columns, Ints, Mask, lookup, sum_by
 from perflat.analysis.core.profile import Kind, Profile, State
+from perflat.analysis.requests.awaited_work import find_awaited_work
 from perflat.analysis.requests.intervals import ThreadIntervals
-from perflat.analysis.requests.paths import Legs, Paths
-from perflat.analysis.requests.walk import Leg
+from perflat.analysis.requests.legs import Leg, Legs
+from perflat.analysis.requests.paths import Paths
 from perflat.analysis.timeline.unread_waits import lenders
-from perflat.recording.tables import Reason
 
 _TIMER_ROUNDING_NS = 2_000_000  # A loop sleeps for whole milliseconds, and the kernel adds its slack.
 
@@ -36,6 +35,7 @@ class Pieces(Columns):
     end_ns: Ints
     part: Ints
     span: Ints  # A row of the timeline, or -1.
+    work: Ints  # What a waiting thread waited for: a row of the timeline too, or -1.
 
     @property
     def length_ns(self) -> Ints:
@@ -46,14 +46,17 @@ def cut_legs(profile: Profile, timeline: ThreadIntervals, paths: Paths) -> Piece
     legs = paths.legs
     off_thread = np.flatnonzero(legs.leg > Leg.WAKING)
     part = np.where(legs.leg[off_thread] >= Leg.POOL, Part.QUEUED, Part.WAITING)
-    between = _whole(legs, off_thread, part)
+    between, is_blocked = _whole(legs, off_thread, part), legs.leg[off_thread] == Leg.BLOCKED
     on_thread = _whole(legs, np.flatnonzero(legs.leg <= Leg.WAKING), Part.RUNNING)
     found = _cut_by_timeline(profile, timeline, legs, on_thread)
     _explain_unread_blocks(profile, paths, found)
+    is_served = _is_served(profile, legs, found)
     pieces = Pieces.concatenate(
         [
-            *_without_timer_rounding(profile, timeline, legs, between),
-            *_with_native_pools(profile, legs, found),
+            *_without_timer_rounding(profile, timeline, legs, between.take(~is_blocked)),
+            *_with_native_pools(profile, legs, found.take(is_served)),
+            *_with_awaited_work(profile, timeline, paths, found.take(~is_served)),
+            *_with_awaited_work(profile, timeline, paths, between.take(is_blocked)),
         ]
     )
     pieces = pieces.take(pieces.length_ns > 0)
@@ -61,7 +64,8 @@ def cut_legs(profile: Profile, timeline: ThreadIntervals, paths: Paths) -> Piece
 
 
 def _whole(legs: Legs, rows: Ints, part: Ints | Part) -> Pieces:
-    return Pieces(rows, legs.start_ns[rows], legs.end_ns[rows], np.full(len(rows), part), np.full(len(rows), -1))
+    span, work = np.full((2, len(rows)), -1, np.int32)
+    return Pieces(rows, legs.start_ns[rows], legs.end_ns[rows], np.full(len(rows), part, np.int8), span, work)
 
 
 def _remainder(wholes: Pieces, whole_of_cut: Ints, cuts: Pieces) -> Pieces:
@@ -83,7 +87,7 @@ def _cut_by_timeline(profile: Profile, timeline: ThreadIntervals, legs: Legs, wh
     # The probes saw the wake-up, which the kernel does not report. After it only a CPU or the GIL can lack.
     woken = (legs.leg[leg] == Leg.WAKING) & (part == Part.WAITING)
     part[woken] = np.where(spans.start_ns[span] <= legs.start_ns[leg], Part.RUNNABLE, Part.GIL)[woken]
-    cuts = Pieces(leg, start_ns, end_ns, part, span)
+    cuts = Pieces(leg, start_ns, end_ns, part.astype(np.int8), span, wholes.work[whole])
     return Pieces.concatenate([cuts, _remainder(wholes, whole, cuts)])
 
 
@@ -107,18 +111,35 @@ def _explain_unread_blocks(profile: Profile, paths: Paths, pieces: Pieces) -> No
     pieces.part[rows[lender >= 0]] = pieces.part[rows[lender[lender >= 0]]]
 
 
-def _with_native_pools(profile: Profile, legs: Legs, pieces: Pieces) -> list[Pieces]:
+def _is_served(profile: Profile, legs: Legs, pieces: Pieces) -> Mask:
+    """The waits during which the thread's own pool worked."""
+    teams, rows = profile.teams, np.flatnonzero((pieces.part == Part.WAITING) & (pieces.span >= 0))
+    thread, start_ns = legs.thread[pieces.leg[rows]], pieces.start_ns[rows]
+    team = profile.dependencies.window.latest(teams.thread, teams.start_ns, thread, start_ns)
+    is_served = np.zeros(len(pieces), bool)
+    is_served[rows] = (lookup(teams.working_share, team, 0) > 0) & (start_ns < lookup(teams.end_ns, team, 0))
+    return is_served
+
+
+def _with_native_pools(profile: Profile, legs: Legs, waits: Pieces) -> list[Pieces]:
     """A caller that sleeps while a native pool does its work is running."""
     spans = profile.timeline
     work = np.flatnonzero((spans.owner != spans.thread) & (spans.state == State.RUNNING))
-    window = Window(profile.start_ns, profile.end_ns)
-    helpers = ThreadIntervals(window, spans.owner[work], spans.start_ns[work], spans.end_ns[work])
-    on_futex = np.isin(lookup(spans.reason, pieces.span, Reason.NONE), [Reason.LOCK, Reason.OTHER])
-    may_wait = on_futex & (pieces.part == Part.WAITING)
-    waits = pieces.take(may_wait)
+    helpers = ThreadIntervals(profile.dependencies.window, spans.owner[work], spans.start_ns[work], spans.end_ns[work])
     wait, row, start_ns, end_ns = helpers.meet(legs.thread[waits.leg], waits.start_ns, waits.end_ns)
-    helped = Pieces(waits.leg[wait], start_ns, end_ns, np.full(len(wait), Part.RUNNING), work[row])
-    return [pieces.take(~may_wait), helped, _remainder(waits, wait, helped)]
+    helped = replace(waits.take(wait), start_ns=start_ns, end_ns=end_ns, span=work[row])
+    helped.part[:] = Part.RUNNING
+    return [helped, _remainder(waits, wait, helped)]
+
+
+def _with_awaited_work(profile: Profile, timeline: ThreadIntervals, paths: Paths, pieces: Pieces) -> list[Pieces]:
+    """The time stays `waiting`: only the probes could say that the work was the request's and not a queue before it."""
+    legs = paths.legs
+    is_wait = (pieces.part == Part.WAITING) & (legs.thread[pieces.leg] >= 0)
+    waits = pieces.take(is_wait)
+    wait, work, start_ns, end_ns = find_awaited_work(profile, timeline, paths, waits.leg, waits.start_ns, waits.end_ns)
+    explained = replace(waits.take(wait), start_ns=start_ns, end_ns=end_ns, work=work)
+    return [pieces.take(~is_wait), explained, _remainder(waits, wait, explained)]
 
 
 def _without_timer_rounding(profile: Profile, timeline: ThreadIntervals, legs: Legs, pieces: Pieces) -> list[Pieces]:

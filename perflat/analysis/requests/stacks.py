@@ -11,9 +11,9 @@ from perflat.analysis.core.tree import ROOT, StackTree
 from perflat.analysis.ingest.editing import renumber_stacks, wait_marker
 from perflat.analysis.ingest.frames import FrameTable, marker
 from perflat.analysis.ingest.stacks import RUNNABLE, UNSAMPLED
-from perflat.analysis.requests.paths import Legs, Paths
+from perflat.analysis.requests.legs import Leg, Legs
+from perflat.analysis.requests.paths import Paths
 from perflat.analysis.requests.pieces import Part, Pieces
-from perflat.analysis.requests.walk import Leg
 from perflat.analysis.timeline.unread_waits import SURELY_READ_NS
 from perflat.recording.request_events import SITE_FIELDS
 from perflat.recording.tables import Reason, SampleFlag
@@ -25,6 +25,7 @@ _QUEUE_MARKERS = {
     Leg.POOL: marker("[queued: pool]", "[queued]"),
     Leg.LOOP: _LOOP,
     Leg.TIMER: _LOOP,
+    Leg.SERVER: marker("[queued: server]", "[queued]"),
     Leg.HAND_OVER: marker("[queued: handed over]", "[queued]"),
 }
 _KIND_OF_PART = np.array([Kind.WAIT, Kind.UNKNOWN, Kind.GIL, Kind.RUNNABLE, Kind.WAIT], np.int8)
@@ -49,7 +50,8 @@ def attach_stacks(profile: Profile, paths: Paths, pieces: Pieces) -> tuple[Profi
     group = pieces.leg * len(Part) + pieces.part
     source = _nearest_own(group, is_own)
     span = lookup(pieces.span, source, -1)
-    needs_pool = on_thread & (source < 0)
+    has_work = pieces.work >= 0
+    needs_pool = on_thread & (source < 0) & ~has_work
 
     frames = FrameTable()
     for frame in profile.frames:
@@ -59,11 +61,13 @@ def attach_stacks(profile: Profile, paths: Paths, pieces: Pieces) -> tuple[Profi
     markers = np.array([[frames.number(_marker(leg, part)) for part in Part] for leg in Leg])
     unread = span < 0
     tree, stack[unread] = tree.extended(stack[unread], markers[legs.leg[pieces.leg], pieces.part][unread])
+    tree, stack[has_work] = tree.grafted(stack[has_work], spans.stack[pieces.work[has_work]])
 
     tree, renumbered = tree.rebuilt(np.ones(len(tree), bool))
     extended = renumber_stacks(replace(profile, frames=frames.frames, tree=tree), renumbered)
+    span[has_work], unread = pieces.work[has_work], unread & ~has_work
     kind = np.where(unread, _KIND_OF_PART[pieces.part], lookup(spans.kind, span, 0))
-    weight = _pool_weights(profile, pieces, group, is_own)
+    weight = _pool_weights(profile, pieces, group, is_own) * ~has_work
     return extended, PieceStacks(renumbered[stack], kind, span, needs_pool, weight)
 
 

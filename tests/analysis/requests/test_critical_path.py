@@ -14,10 +14,11 @@ from perflat.recording.request_events import (
     Leaving,
     Outcome,
     Queue,
+    RequestEvent,
 )
 from perflat.recording.tables import Reason, SampleFlag, Switch
 from tests.analysis.requests.scenario import Scenario
-from tests.synthetic import MAIN
+from tests.synthetic import MAIN, ns
 
 
 def stacks_ms(profile):
@@ -201,6 +202,96 @@ def test_a_caller_that_sleeps_while_its_native_pool_works_is_running():
     run.begin(0).end(45)
 
     assert run.parts_ms() == [{"running": 40, "waiting": 5}]
+
+
+def test_a_job_that_began_long_before_the_wait_for_it_is_on_the_path_throughout():
+    run = Scenario(100)
+    worker = run.thread(101)
+    run.run(MAIN, 0, 89, ["meanwhile"])
+    run.run(worker, 0, 90, ["job"], cpu=1)
+    request = run.begin(0)
+    ticket = request.post(0, Queue.POOL)
+    request.leave(89, Leaving.BLOCKED)
+    request.enter(90, request.job(ticket, worker, 0, 90, wakes=True))
+    request.end(90)
+
+    assert stacks_ms(narrow_to_requests(run.profile())) == {"job": 90}
+
+
+def test_a_timeout_finds_the_unfinished_job_behind_many_finished_ones():
+    run = Scenario(1000)
+    slow, quick = run.thread(101), run.thread(102)
+    run.run(slow, 0, 1000, ["stuck"], cpu=1)
+    request = run.begin(0)
+    request.enter(0, request.post(0, Queue.POOL), "stuck", slow)
+    for time in range(300):
+        request.job(request.post(time, Queue.POOL), quick, time, time + 0.5)
+    request.leave(400, Leaving.BLOCKED)
+    request.enter(900, request.post(900, Queue.WAKE | INTERRUPTED, tid=0))
+    request.end(900)
+
+    assert stacks_ms(narrow_to_requests(run.profile())) == {"stuck": 900}
+
+
+def test_a_result_that_comes_back_unseen_through_a_callback_leads_to_its_job():
+    run = Scenario(100)
+    worker = run.thread(101)
+    run.run(worker, 0, 50, ["job"], cpu=1)
+    request = run.begin(0)
+    ticket = request.post(0, Queue.PROCESS_POOL | AWAITED)
+    request.leave(0, Leaving.SUSPENDED, ["gather"])
+    request.job(ticket, worker, 10, 40)
+    request.enter(45, request.post(42, Queue.LOOP, tid=0), "callback")
+    ticket = request.post(45, Queue.LOOP)
+    request.leave(45)
+    request.enter(45, ticket)
+    request.end(45)
+
+    assert stacks_ms(narrow_to_requests(run.profile(), "get")) == {
+        "gather;[queued: pool]": 10,
+        "job": 30,
+        "gather;[wait: await]": 2,
+        "gather;[queued: event loop]": 3,
+    }
+
+
+@pytest.mark.parametrize(("is_for_another", "beneath"), [(False, ";convert"), (True, "")])
+def test_work_that_only_the_threads_table_knows_stands_beneath_the_wait(is_for_another, beneath):
+    run = Scenario(100)
+    child = run.thread(200, pid=200, start=10, end=60)
+    run.run(MAIN, 0, 10, ["handle"])
+    run.run(child, 10, 60, ["convert"], cpu=1)
+    run.blocked(MAIN, 20, ["handle"], Reason.CHILD, subject=child)
+    run.run(MAIN, 60, 100, ["handle"])
+    run.begin(0).end(70)
+    if is_for_another:
+        run.begin(10, "other", child).end(60)
+
+    assert run.parts_ms()[0] == {"running": 20, "waiting": 50}
+    assert stacks_ms(narrow_to_requests(run.profile(), "get")) == {"handle": 20, f"handle;[wait: child]{beneath}": 50}
+
+
+@pytest.mark.parametrize(("queue", "marker"), [(Queue.LOOP, "event loop"), (Queue.SERVER, "server")])
+def test_a_request_is_queued_from_its_arrival(queue, marker):
+    run = Scenario(100)
+    run.run(MAIN, 0, 60, ["hog"])
+    run.run(MAIN, 60, 70, ["handle"])
+    request = run.begin(60)
+    run.event(RequestEvent.ARRIVED, 60, MAIN, request.id, ns(15), detail=queue)
+    request.end(70)
+
+    assert stacks_ms(narrow_to_requests(run.profile())) == {f"[queued: {marker}]": 45, "handle": 10}
+
+
+def test_requests_read_in_batches_keep_their_own_legs(monkeypatch):
+    monkeypatch.setattr("perflat.analysis.requests.paths._BATCH_EVENTS", 20)
+    run = Scenario(400)
+    worker = run.thread(101)
+    run.run(worker, 0, 400, ["job"], cpu=1)
+    for index in range(1, 10):
+        run.begin(40 * index).through_pool(40 * index, worker, 41 * index, 41 * index + 20)
+
+    assert run.parts_ms() == [{"queued": index, "running": 20} for index in range(1, 10)]
 
 
 def test_short_requests_pool_their_stacks_by_name_and_take_none_of_their_neighbours():
