@@ -17,6 +17,7 @@ struct stack_builder {
     const struct raw_sample *raw;
     const struct mapping_list *mappings;
     const struct mapping *last_mapping;
+    bool met_unmapped;
     uint64_t live_address, live_size;
     size_t depth, previous_depth;
     struct frame frames[MAX_FRAMES]; // Innermost first.
@@ -44,9 +45,11 @@ static const struct mapping *mapping_at(struct stack_builder *builder, uint64_t 
 }
 
 static bool find_code(void *context, uint64_t address, struct unwind_mapping *code) {
-    const struct mapping *mapping = mapping_at(context, address);
+    struct stack_builder *builder = context;
+    const struct mapping *mapping = mapping_at(builder, address);
     if (mapping)
         *code = mapping->code;
+    builder->met_unmapped |= !mapping;
     return mapping;
 }
 
@@ -77,6 +80,7 @@ static void begin(struct stack_builder *builder, const struct raw_sample *raw) {
     builder->raw = raw;
     builder->mappings = raw->process ? raw->process->space.mappings : NULL;
     builder->last_mapping = NULL;
+    builder->met_unmapped = false;
     builder->depth = builder->live_size = 0;
 }
 
@@ -195,5 +199,5 @@ struct built_stack build_stack(struct stack_builder *builder, const struct raw_s
     }
     keep_jit_names(builder, native);
     push_user_frames(builder, native);
-    return (struct built_stack){intern_frames(builder), leaf};
+    return (struct built_stack){intern_frames(builder), leaf, builder->met_unmapped};
 }

@@ -7,6 +7,7 @@
 struct built_stack {
     uint32_t node; // The innermost, or 0 for an empty stack.
     struct leaf_code leaf;
+    bool met_unmapped;     // An address lay in no mapping that we know of.
 };
 
 struct stack_builder;

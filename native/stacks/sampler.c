@@ -3,6 +3,8 @@
 #include "output/intern.h"
 
 #define MAX_CALLERS 4
+// Pool samples that are this close share one reading of a caller, so its cost does not grow with the pool.
+#define SHARED_READING_NS (100 * MICROSECOND_NS)
 
 void sampler_init(struct sampler *sampler) {
     *sampler = (struct sampler){epoch_guard_new(), batch_new(), stack_builder_new(), NULL};
@@ -59,6 +61,23 @@ bool sampler_read_python_sample(struct sampler *sampler, struct process *process
     return raw.python.result != PYTHON_NO_FRAMES;
 }
 
+static bool read_caller(struct sampler *sampler, struct process *process, struct sample_record *sample) {
+    struct thread *thread = tasks_find_thread(sample->tid);
+    if (!thread)
+        return false;
+    if (sample->time_ns > thread->caller_read_ns + SHARED_READING_NS) {
+        struct sample_record fresh = {.time_ns = sample->time_ns, .tid = sample->tid, .source = SOURCE_CALLER};
+        uint64_t read_ns = now_ns();
+        bool has_frames = sampler_read_python_sample(sampler, process, &fresh);
+        thread->caller_reading = has_frames ? (uint64_t)fresh.stack << 8 | fresh.flags : 0;
+        thread->caller_read_ns = read_ns;
+    }
+    uint64_t reading = thread->caller_reading;
+    sample->stack = (uint32_t)(reading >> 8);
+    sample->flags |= (uint8_t)reading;
+    return reading;
+}
+
 void sampler_add_callers(struct sampler *sampler, struct process *process, const struct sample_record *native,
                          bool (*may_have_moved)(uint32_t tid)) {
     if (!process || !process->space.python)
@@ -88,7 +107,7 @@ void sampler_add_callers(struct sampler *sampler, struct process *process, const
             .source = SOURCE_CALLER,
             .flags = native->flags & SAMPLE_LATE,
         };
-        if (sampler_read_python_sample(sampler, process, &sample))
+        if (read_caller(sampler, process, &sample))
             batch_add(sampler->batch, TABLE_SAMPLES, &sample, 1);
     }
 }

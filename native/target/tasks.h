@@ -32,6 +32,8 @@ struct thread {
     _Atomic bool exited;
     _Atomic uint32_t last_child; // The process that it forked last.
     _Atomic uint64_t python_seen_ns;
+    // The last reading of it for a pool thread: its node above its flags, or 0 without frames.
+    _Atomic uint64_t caller_reading, caller_read_ns;
     _Atomic uint64_t page_faults; // Its total when that was last read.
 
     // For the scanning thread only.
