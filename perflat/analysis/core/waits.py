@@ -51,6 +51,7 @@ class Waits(Columns):
     woken_ns: Ints  # A moment at which the waker was on a CPU.
     evidence: Ints  # WakerEvidence.
     awaited: Ints  # The waker; or the GIL's holder, or the thread that a polling loop watches; or -1.
+    counterpart: Ints  # Equal for one thread's waits for one party: a thread or process, and its peers.
     link: Ints  # Link.
     dispatched_ns: Ints  # When the awaited pool began its work, if that was before the wait. Else `start_ns`.
 

@@ -57,12 +57,14 @@ class Awaited:
         from_main = self._chains(self._awaiting[waits.thread[self._awaiting] == dependencies.main_thread], True)
         downwards = self._awaiting[self._leads_down(self._awaiting)]
         direct = [from_main, self._chains(downwards, False)]
+        both = _Claims.concatenate(direct)
         everyone = np.arange(len(threads))
         rules = [
             *(self._rule(everyone, claims) for claims in direct),
             *(self._peers(claims) for claims in direct),
-            self._joined(_Claims.concatenate(direct)),
-            self._whole_processes(_Claims.concatenate(direct)),
+            self._joined(both),
+            self._whole_processes(both),
+            self._peers(self._workers_behind(both)),
         ]
         self._rules = [rule for rule in rules if len(rule.claims)]
 
@@ -169,7 +171,6 @@ class Awaited:
         """A peer is awaited if that site awaits it at other times, or if its job ends while the site still waits."""
         waits, threads = self._waits, self._threads
         direct = direct.take(waits.reason[direct.wait] != Reason.GIL)
-        direct = direct.take(np.bincount(self._peer_group)[self._peer_group[direct.party]] > 1)
         pairs = np.unique(direct.party.astype(np.int64) << 32 | waits.site[direct.wait])
         site_end_ns = np.zeros(len(waits), np.int64)
         np.maximum.at(site_end_ns, waits.site[direct.wait], waits.end_ns[direct.wait])
@@ -210,6 +211,13 @@ class Awaited:
         is_child = (waits.reason[direct.wait] == Reason.CHILD) & (waits.awaited[direct.wait] == direct.party)
         direct = direct.take(is_child & (threads.process[direct.party] != threads.process[waits.thread[direct.wait]]))
         return self._rule(threads.process, replace(direct, party=threads.process[direct.party]))
+
+    def _workers_behind(self, direct: _Claims) -> _Claims:
+        """A worker process's helper threads answer for it, as they do when they hand its results over."""
+        process = self._threads.process
+        is_helper = process[direct.party] != process[self._waits.thread[direct.wait]]
+        is_helper &= self._dependencies.takes_jobs[direct.party] & (process[direct.party] != direct.party)
+        return replace(direct, party=process[direct.party]).take(is_helper)
 
 
 def _keys(window: Window, party: Ints, start_ns: Ints, end_ns: Ints) -> tuple[Ints, Ints]:

@@ -14,19 +14,31 @@ def link_to_holders(observed: Observed, waits: Waits) -> None:
     """Threads take turns at the GIL, as they would on one CPU.
 
     So a holder delays the waiter by its own work only if that work ends first. One that outlasts the waiter
-    takes its turns however fast it is.
+    takes its turns however fast it is. One that was at work first, and ends about when the waiter can, is what
+    the waiter really waits for: a DataLoader's worker can hand a batch over only once it has made the next.
     """
     rows = np.flatnonzero(waits.reason == Reason.GIL)
     if not len(rows):
         return
     holder = _holders(observed, waits.take(rows))
     rows, holder = rows[holder >= 0], holder[holder >= 0]
-    is_break = (waits.reason != Reason.GIL) & (waits.end_ns - waits.start_ns > observed.period_ns)
-    periods = BusyPeriods(observed.window, observed.threads, waits, is_break)
-    _, own_end_ns = periods.around(waits.thread[rows], waits.start_ns[rows])
-    began_ns, end_ns = periods.around(holder, waits.start_ns[rows])
+    threads, is_long = observed.threads, waits.end_ns - waits.start_ns > observed.period_ns
+    is_idle = (waits.reason != Reason.GIL) & is_long
+    own_began_ns, own_end_ns = BusyPeriods(observed.window, threads, waits, is_idle).around(
+        waits.thread[rows], waits.start_ns[rows]
+    )
+    # A short wait's reason is a guess, but no other process can have held the GIL.
+    is_idle |= (waits.waker >= 0) & (threads.process[waits.waker] != threads.process[waits.thread])
+    began_ns, end_ns = BusyPeriods(observed.window, threads, waits, is_idle).around(holder, waits.start_ns[rows])
     is_passing = own_end_ns - end_ns > SLIGHT_SHARE * (end_ns - began_ns)
-    waits.awaited[rows], waits.link[rows] = holder, np.where(is_passing, Link.GIL_PASSING, Link.GIL_LASTING)
+
+    own_ns = own_end_ns - own_began_ns
+    job_given = observed.window.latest(waits.thread[is_idle], waits.end_ns[is_idle], holder, began_ns)
+    is_ahead = (began_ns < own_began_ns) & (lookup(waits.awaited[is_idle], job_given, -1) >= 0)
+    is_ahead &= (end_ns - own_end_ns < SLIGHT_SHARE * own_ns) & (own_ns > SLIGHT_SHARE * (end_ns - began_ns))
+    is_ahead &= is_passing | (end_ns < threads.end_ns[holder])  # One that exits just then was told to.
+    waits.awaited[rows] = holder
+    waits.link[rows] = np.select([is_ahead, is_passing], [Link.HANDED_OVER, Link.GIL_PASSING], Link.GIL_LASTING)
 
 
 def _holders(observed: Observed, waits: Waits) -> Ints:

@@ -33,6 +33,7 @@ def blank_waits(thread: Ints, start_ns: Ints, end_ns: Ints) -> Waits:
         woken_ns=end_ns.copy(),
         evidence=np.full(count, WakerEvidence.UNKNOWN, np.int8),
         awaited=np.full(count, -1, np.int32),
+        counterpart=np.full(count, -1, np.int32),
         link=np.full(count, Link.NONE, np.int8),
         dispatched_ns=start_ns.copy(),
     )
@@ -48,6 +49,9 @@ def find_dependencies(observed: Observed, timeline: Spans) -> Dependencies:
     waits.link[(waits.evidence == WakerEvidence.UNKNOWN) & np.isin(waits.reason, _ENDED_BY_A_THREAD)] = Link.IN_DOUBT
     waits.link[waits.awaited >= 0] = Link.HANDED_OVER
     link_to_holders(observed, waits)
+    process = observed.threads.process
+    party = np.where(process[waits.awaited] == process[waits.thread], waits.awaited, process[waits.awaited])
+    waits.counterpart[:] = group_rows(waits.thread, roles.peer_group[party])[0]
     waits.extend([_births(observed), _outliving_main(observed), _idle_spins(observed, timeline, waits)])
     waits.reorder(np.lexsort((waits.start_ns, waits.thread)))
     return Dependencies(

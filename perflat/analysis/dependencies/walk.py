@@ -2,8 +2,8 @@
 
 A strict walk never comes back from a thread that did not wait. One lock that a bystander held for a moment, or
 the join after it was told to stop, would put the bystander's whole life on the path, though speeding it up could
-save that moment at most. So the path stays with the awaited thread only for as long as the waiter's own waits at
-that site are more than a slight share of the time. A near tie goes to the waiter.
+save that moment at most. So the path stays with the awaited thread only for as long as the waiter's own waits for
+that party are more than a slight share of the time. A near tie goes to the waiter.
 """
 
 from array import array
@@ -15,9 +15,11 @@ import numpy as np
 from perflat.analysis.core.columns import Ints
 from perflat.analysis.core.intervals import differs_from_previous
 from perflat.analysis.core.waits import SLIGHT_SHARE, Dependencies, Legs, Link, Waits
+from perflat.recording.tables import Reason
 
 _STOPS = [Link.IN_DOUBT, Link.HANDED_OVER, Link.BIRTH, Link.GIL_PASSING, Link.CERTAIN, Link.UNPROMPTED]
-_IN_DOUBT, _BIRTH, _UNPROMPTED = int(Link.IN_DOUBT), int(Link.BIRTH), int(Link.UNPROMPTED)
+_IN_DOUBT, _HANDED_OVER, _BIRTH = int(Link.IN_DOUBT), int(Link.HANDED_OVER), int(Link.BIRTH)
+_UNPROMPTED, _GIL_PASSING, _GIL_LASTING = int(Link.UNPROMPTED), int(Link.GIL_PASSING), int(Link.GIL_LASTING)
 # These two bounds only keep a damaged recording from looping.
 _MOST_HOPS_AT_ONE_INSTANT = 256
 _MOST_VISITS_PER_WAIT = 32
@@ -37,7 +39,10 @@ def path_of_run(dependencies: Dependencies) -> Legs:
 
 def walk(waits: Waits, thread: Ints, start_ns: Ints, end_ns: Ints) -> Legs:
     """A path for each stretch of time that ends in the given thread."""
-    stops = waits.take(np.isin(waits.link, _STOPS))
+    # A thread that waits for the GIL gets it back now and then, which matters once the path has left it for the holder.
+    left_for_holder = waits.thread[(waits.link == Link.HANDED_OVER) & (waits.reason == Reason.GIL)]
+    may_return = (waits.link == Link.GIL_LASTING) & np.isin(waits.awaited, np.unique(left_for_holder))
+    stops = waits.take(np.isin(waits.link, _STOPS) | may_return)
     legs = Legs(np.arange(len(thread)), thread.astype(np.int64), start_ns, end_ns)
     if not len(stops) or not len(legs):
         return legs
@@ -58,20 +63,20 @@ def walk(waits: Waits, thread: Ints, start_ns: Ints, end_ns: Ints) -> Legs:
 def _limits(stops: Waits) -> tuple[Ints, Ints]:
     """For each wait: how far back the waiter's slack supports a path elsewhere, and where that slack begins.
 
-    The surplus is the waiter's time in waits at one site, less a slight share of all time. Going back from a
+    The surplus is the waiter's time in waits for one party, less a slight share of all time. Going back from a
     wait, the horizon is where it turns negative, and the slack begins where it was largest.
     """
     horizon_ns, slack_from_ns = stops.start_ns.copy(), stops.start_ns.copy()
     horizon_ns[stops.link == Link.CERTAIN] = np.iinfo(np.int64).min
     rows = np.flatnonzero(stops.link == Link.HANDED_OVER)
-    rows = rows[np.argsort(stops.site[rows], kind="stable")]
+    rows = rows[np.argsort(stops.counterpart[rows], kind="stable")]
     start_ns, length_ns = stops.start_ns[rows], np.maximum(stops.woken_ns[rows] - stops.start_ns[rows], 0)
     at_start = np.cumsum(length_ns) - length_ns - SLIGHT_SHARE * (start_ns - start_ns[:1].sum())
     at_end = at_start + length_ns * (1 - SLIGHT_SHARE)
     earliest, lowest = array("q"), array("q")
     peaks: list[int] = []
     starts, ends = memoryview(at_start), memoryview(at_end)
-    for row, is_first in enumerate(differs_from_previous(stops.site[rows]).tolist()):
+    for row, is_first in enumerate(differs_from_previous(stops.counterpart[rows]).tolist()):
         if is_first:
             peaks.clear()
         first = low = row
@@ -142,15 +147,29 @@ class _Walker:
             if link == _UNPROMPTED:
                 link, awaited = _BIRTH, waiters[-1].thread if waiters else awaited
             known = places.get(awaited)
-            is_waiting_itself = known is not None and link != _BIRTH and now_ns > start[waiters[known].row]
-            if stalled > _MOST_HOPS_AT_ONE_INSTANT:
+            is_waiting_itself = (
+                known is not None and link not in (_BIRTH, _GIL_PASSING) and now_ns > start[waiters[known].row]
+            )
+            if stalled > _MOST_HOPS_AT_ONE_INSTANT or (link == _GIL_LASTING and known is None):
                 row -= 1
+            elif link == _GIL_LASTING and known is not None:
+                if start[waiters[known].row] > start[row]:
+                    go_back_to(max(start[waiters[known].row], begin_ns))
+                    return_to(known)
+                else:
+                    row -= 1
             elif link == _IN_DOUBT or is_waiting_itself:
                 if (time_ns := self._time_to_give_back(waiters, row, now_ns)) is None:
                     row -= 1
                 else:
                     go_back_to(max(time_ns, begin_ns))
                     return_to(len(waiters) - 1)
+            elif link == _GIL_PASSING or (
+                link == _HANDED_OVER and known is not None and self._is_slight(row, waiters[known].row)
+            ):
+                waiter, thread = thread, awaited
+                go_back_to(max(start[row], begin_ns))
+                thread, row = waiter, row - 1
             elif known is not None:
                 return_to(known)
             else:
@@ -161,6 +180,10 @@ class _Walker:
                     places[thread] = len(waiters)
                     waiters.append(_Waiter(thread, row, place))
                 thread, row = awaited, self._last_before(awaited, now_ns)
+
+    def _is_slight(self, row: int, other: int) -> bool:
+        """Whether all that a thread has lately waited for another is slight beside that one's wait for it."""
+        return self._woken[row] - self._horizon[row] < self._woken[other] - self._start[other]
 
     def _time_to_give_back(self, waiters: list[_Waiter], row: int, now_ns: int) -> int | None:
         """When a wait of doubtful cause leaves the path with the thread that waits for this one, if it does."""

@@ -173,3 +173,52 @@ def test_threads_that_outlive_the_main_one_hold_the_run_up():
 def test_a_range_has_as_much_critical_time_as_it_is_long(start_ms):
     part = during(starved().profile(), f"{start_ms}ms,{start_ms + 1}ms")
     assert sum(critical(part).values()) == exactly(1)
+
+
+def test_a_worker_that_can_hand_over_only_between_jobs_holds_the_loop_up():
+    """As in a DataLoader: the main process asks a thread of the worker for the batch, and that needs the GIL."""
+    run = Scene(530)
+    worker = run.process(101)
+    server = run.thread(102, pid=101, parent=101)
+    for start in range(0, 530, 53):
+        run.work(worker, start, start + 50, *WORKER, "augment", holds_gil=True)
+        run.work(MAIN, start, start + 30, "train")
+        run.wait(server, max(start - 1, 0), start + 30, "serve", waker=MAIN, reason=Reason.SOCKET)
+        run.work(server, start + 30, start + 31, "serve")
+        run.wait(server, start + 31, start + 50, "serve:2", waker=worker, reason=Reason.GIL)
+        run.work(server, start + 50, start + 52, "serve", holds_gil=True)
+        run.wait(MAIN, start + 30, start + 52, "get", waker=server, reason=Reason.SOCKET)
+        run.work(MAIN, start + 52, start + 53, "get")
+        run.wait(worker, start + 50, start + 53, *WORKER, waker=MAIN, reason=Reason.PIPE)
+    # Nobody is seen to give the worker its first job.
+    assert critical(run.profile()) == exactly({"augment": 450, "train": 30, "serve": 40, "get": 10})
+
+
+def test_a_moment_of_waiting_for_the_waiter_does_not_hand_the_path_back():
+    run = Scene(212)
+    loader = run.process(101, 0, 200)
+    for ready in range(20, 201, 20):
+        run.work(loader, ready - 20, ready - 10, "load")
+        run.wait(loader, ready - 10, ready - 9.9, "log", waker=MAIN)
+        run.work(loader, ready - 9.9, ready, "load")
+        run.wait(MAIN, ready - 8 if ready > 20 else 11, ready, "get", waker=loader, reason=Reason.PIPE)
+        run.work(MAIN, ready, ready + 12, "train")
+    run.work(MAIN, 0, 11, "train")
+    assert critical(run.profile()) == exactly({"load": 199, "train": 13})
+
+
+def test_a_producer_keeps_the_path_when_its_feeder_takes_the_gil_for_a_moment():
+    run = Scene(118)
+    loader = run.process(101)
+    feeder = run.thread(102, pid=101, parent=101)
+    run.work(loader, 0, 25, "load", holds_gil=True)
+    for ready in range(20, 101, 20):
+        run.wait(feeder, ready - 14 if ready > 20 else 0, ready, *WORKER, waker=loader)
+        run.work(feeder, ready, ready + 0.1, *WORKER)
+        run.wait(feeder, ready + 0.1, ready + 5, *WORKER, "send", waker=loader, reason=Reason.GIL)
+        run.work(feeder, ready + 5, ready + 6, *WORKER, holds_gil=True)
+        run.wait(loader, ready + 5, ready + 6, "load", waker=feeder, reason=Reason.GIL)
+        run.work(loader, ready + 6, min(ready + 25, 118), "load", holds_gil=True)
+        run.wait(MAIN, ready - 2 if ready > 20 else 0, ready + 6, "get", waker=feeder, reason=Reason.PIPE)
+        run.work(MAIN, ready + 6, ready + 18, "train")
+    assert critical(run.profile()) == exactly({"load": 96, "_worker": 5.1, "send": 4.9, "train": 12})
