@@ -22,6 +22,6 @@ class HelperBuildHook(BuildHookInterface):  # type: ignore[misc]
                 f"perflat could not compile its helper ({error}). Install make and a C compiler "
                 "(Debian and Ubuntu: apt-get install build-essential), then try again."
             ) from None
-        build_data["artifacts"] += ["perflat/record/perflat-helper", "perflat/probes/*.so"]
+        build_data["artifacts"] += ["perflat/record/perflat-helper", "perflat/*/*.so"]
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-linux_{platform.machine()}"

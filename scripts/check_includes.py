@@ -8,8 +8,8 @@ from pathlib import Path
 
 # A folder includes only itself and the layers after its own. Folders on one line do not include each other.
 LAYERS = [
-    ["session", "probes"],
-    ["sources/replay"],
+    ["session", "probes", "preload"],
+    ["sources/replay", "sources/timer"],
     ["sources/perf", "sources/poll"],
     ["sources"],
     ["stacks"],

@@ -2,6 +2,20 @@
 
 #define THREAD_ATTACHED 1
 
+size_t python_frame_bytes(const struct python_layout *layout) {
+    return layout->minor < 11 ? layout->frame_instruction + 8 : layout->frame_locals;
+}
+
+struct python_raw_frame python_parse_frame(const struct python_layout *layout, uint64_t address, const uint8_t *bytes) {
+    return (struct python_raw_frame){
+        .address = address,
+        .code_address = python_untagged(python_word(bytes, layout->frame_code)),
+        .globals = python_word(bytes, layout->frame_globals),
+        .instruction = python_word(bytes, layout->frame_instruction),
+        .bytecode_copy = layout->frame_bytecode_copy ? (uint32_t)python_int(bytes, layout->frame_bytecode_copy) : 0,
+    };
+}
+
 static bool peek_word(struct python_snapshot *snapshot, uint64_t address, uint64_t *word) {
     const uint8_t *bytes = python_snapshot_peek(snapshot, address, sizeof *word);
     if (bytes)

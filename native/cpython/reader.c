@@ -7,8 +7,11 @@
 
 #include <stdlib.h>
 
+#include "cpython/copied.h"
+
 #define MAX_ATTEMPTS 5
 #define ROOT_FRAMES_KEPT 255
+#define MAX_DEAD_FRAMES 16
 
 struct python_reader *python_reader_new(python_intern_code *intern, void *context) {
     struct python_reader *reader = calloc(1, sizeof *reader);
@@ -200,4 +203,36 @@ enum python_result python_read_stack(struct python_reader *reader, struct python
         reader->depth = 0;
     stack->depth = reader->depth;
     return result;
+}
+
+bool python_write_recipe(const struct python_process *process, struct python_recipe *recipe) {
+    *recipe = (struct python_recipe){process->runtime, process->layout};
+    return process->status == PYTHON_READABLE;
+}
+
+bool python_has_subinterpreters(struct python_process *process) {
+    uint64_t now_ns = python_now_ns();
+    if (process->status == PYTHON_READABLE && python_threads_are_due(process, now_ns))
+        python_threads_refresh(process, now_ns);
+    return process->threads.interpreter_count > 1;
+}
+
+enum python_result python_name_frames(struct python_reader *reader, struct python_process *process,
+                                      const struct python_raw_frame *frames, size_t count, struct python_stack *stack,
+                                      bool *is_whole) {
+    struct python_walk *walk = &reader->walk;
+    *walk = (struct python_walk){.frames = reader->raw_frames, .count = count};
+    memcpy(walk->frames, frames, count * sizeof *frames);
+    python_reader_turn_to(reader, process);
+    size_t gap = shorten(walk), first = 0;
+    while (!python_codes_resolve(&reader->codes, &reader->heap, walk->frames + first, walk->count - first,
+                                 python_now_ns()))
+        if (++first == walk->count || first > MAX_DEAD_FRAMES)
+            return PYTHON_UNREADABLE;
+    reader->depth = 0;
+    python_label_frames(reader, walk->frames + first, walk->count - first, python_now_ns());
+    append_walk(reader, first, gap);
+    *stack = (struct python_stack){.frames = reader->frames, .depth = reader->depth};
+    *is_whole = first == 0;
+    return reader->depth ? PYTHON_FRAMES : PYTHON_NO_FRAMES;
 }

@@ -10,7 +10,9 @@
 #include <sys/types.h>
 
 #define PYTHON_PAGE_BYTES 4096 // No system's pages are smaller, so each is mapped as a whole or not at all.
+#ifndef PYTHON_SNAPSHOT_PAGES // native/preload/ keeps fewer.
 #define PYTHON_SNAPSHOT_PAGES 256
+#endif
 #define PYTHON_MAX_PEEK_BYTES 320
 
 struct python_extent {

@@ -251,6 +251,13 @@ void python_threads_find(struct python_process *process, pid_t tid, struct pytho
     pthread_mutex_unlock(&threads->lock);
 }
 
+bool python_threads_are_due(struct python_process *process, uint64_t now_ns) {
+    pthread_mutex_lock(&process->threads.lock);
+    bool is_due = now_ns >= process->threads.refreshed_ns + SUBINTERPRETER_CHECK_NS;
+    pthread_mutex_unlock(&process->threads.lock);
+    return is_due;
+}
+
 void python_threads_forget(struct python_process *process, uint64_t address) {
     struct python_threads *threads = &process->threads;
     pthread_mutex_lock(&threads->lock);

@@ -64,5 +64,8 @@ void python_threads_find(struct python_process *process, pid_t tid, struct pytho
 // Brings the table up to date, and says whether it may have changed. If not, that took one system call.
 bool python_threads_refresh(struct python_process *process, uint64_t now_ns);
 
+// Whether it is time to look for a first subinterpreter.
+bool python_threads_are_due(struct python_process *process, uint64_t now_ns);
+
 // Drops a state that turned out to have been freed.
 void python_threads_forget(struct python_process *process, uint64_t address);

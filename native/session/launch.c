@@ -7,6 +7,17 @@
 
 #include "base/support.h"
 
+static void exec_command(char **command, const struct preload *preload) {
+    struct preload_entries entries;
+    char **environment = environ;
+    if (preload->library[0] &&
+        preload_prepare(preload, command[0], environment_search_path(environ), environ, &entries)) {
+        environment = allocate((environment_count(environ) + 3) * sizeof *environment);
+        environment_extend(environ, &entries, environment);
+    }
+    execvpe(command[0], command, environment);
+}
+
 struct launch launch_prepare(char **command, const sigset_t *signal_mask) {
     int sockets[2];
     // With SIGCHLD ignored we could not wait for the child, which is to inherit that all the same.
@@ -20,19 +31,19 @@ struct launch launch_prepare(char **command, const sigset_t *signal_mask) {
     if (pid > 0)
         return (struct launch){pid, sockets[0]};
 
-    char go;
-    if (read(sockets[1], &go, 1) == 1) {
+    struct preload preload;
+    if (recv(sockets[1], &preload, sizeof preload, MSG_WAITALL) == sizeof preload) {
         signal(SIGCHLD, child_handling);
         sigprocmask(SIG_SETMASK, signal_mask, NULL);
-        execvp(command[0], command);
+        exec_command(command, &preload);
         send(sockets[1], &errno, sizeof errno, MSG_NOSIGNAL);
     }
     _exit(127);
 }
 
-int launch_release(struct launch *launch) {
+int launch_release(struct launch *launch, const struct preload *preload) {
     int error = 0;
-    send(launch->socket, "", 1, MSG_NOSIGNAL);
+    send(launch->socket, preload ? preload : &(struct preload){0}, sizeof *preload, MSG_NOSIGNAL);
     if (read(launch->socket, &error, sizeof error) == sizeof error)
         launch_cancel(launch);
     else

@@ -10,6 +10,7 @@
 #include "session/sweep.h"
 #include "sources/perf/perf_events.h"
 #include "sources/replay/replay.h"
+#include "sources/timer/probe.h"
 
 // The errno of reading a child's memory, or 0.
 static int try_reading_child(void) {
@@ -31,13 +32,15 @@ static int try_reading_child(void) {
 static int probe_main(void) {
     struct perf_events events;
     int memory_error = try_reading_child();
+    const char *timer_step = timer_probe();
+    int timer_error = errno;
     const char *failed_step = perf_events_init(&events, MILLISECOND_NS);
     int perf_error = failed_step ? errno : 0;
     printf("{\"perf_step\":\"%s\",\"perf_errno\":%d,\"kernel_samples\":%d,\"sample_ring_bytes\":%zu,"
-           "\"memory_errno\":%d,\"prompt_wakeups\":%d}\n",
+           "\"memory_errno\":%d,\"prompt_wakeups\":%d,\"timer_step\":\"%s\",\"timer_errno\":%d}\n",
            failed_step ? failed_step : "", perf_error, events.kernel_samples,
            failed_step ? 0 : (size_t)events.cpus[0].rings[STREAM_SAMPLES].data_bytes, memory_error,
-           request_short_slice() || request_real_time());
+           request_short_slice() || request_real_time(), timer_step ? timer_step : "", timer_error);
     perf_events_deinit(&events);
     return 0;
 }

@@ -44,14 +44,20 @@ static void flush(uint64_t end_ns) {
                       totals.scan_reads, clock_ns(CLOCK_PROCESS_CPUTIME_ID));
 }
 
+// `auto` takes the first that works.
 static bool choose_backend(const char *wanted) {
-    session.backend = strcmp(wanted, "poll") == 0 ? &poll_backend : &perf_backend;
-    const char *failed_step = session.backend->prepare(&session.plan);
-    if (!failed_step)
-        return true;
-    tell_front_end(session.control_fd, "no-perf %s %d", failed_step, errno);
-    session.backend = &poll_backend;
-    return strcmp(wanted, "auto") == 0 && !session.backend->prepare(&session.plan);
+    const struct backend *backends[] = {&perf_backend, &timer_backend, &poll_backend};
+    for (size_t index = 0; index < COUNT_OF(backends); index++) {
+        session.backend = backends[index];
+        bool is_automatic = strcmp(wanted, "auto") == 0 && session.backend != &timer_backend;
+        if (!is_automatic && strcmp(wanted, session.backend->name) != 0)
+            continue;
+        const char *failed_step = session.backend->prepare(&session.plan);
+        if (!failed_step)
+            return true;
+        tell_front_end(session.control_fd, "no-%s %s %d", session.backend->name, failed_step, errno);
+    }
+    return false;
 }
 
 static void write_source_meta(void) {
@@ -65,7 +71,7 @@ static void write_source_meta(void) {
             size += (size_t)snprintf(list + size, sizeof list - size, "%s\"%s\"", size ? "," : "", names[bit]);
     writer_write_meta("{\"backend\":\"%s\",\"capabilities\":[%s],\"period_ns\":%" PRIu64
                       ",\"kernel_samples\":%s,\"root_pid\":%u}",
-                      session.backend->name, list, session.plan.period_ns,
+                      session.backend->name, list, session.plan.granted_period_ns,
                       capabilities & CAPABILITY_KERNEL_FRAMES ? "true" : "false", session.plan.pids[0]);
 }
 
@@ -154,7 +160,14 @@ int record_main(int argc, char **argv) {
     }
     for (size_t index = 0; index < pid_count; index++)
         pids[index] = launched ? (uint32_t)launch.pid : (uint32_t)number(argv[FIRST_TARGET + index]);
-    session.plan = (struct recording_plan){number(argv[PERIOD_NS]), pids, pid_count, launched, session.delay_ns > 0};
+    session.plan = (struct recording_plan){
+        .period_ns = number(argv[PERIOD_NS]),
+        .pids = pids,
+        .pid_count = pid_count,
+        .launched = launched,
+        .delayed = session.delay_ns > 0,
+        .granted_period_ns = number(argv[PERIOD_NS]),
+    };
 
     // The ELF reader handles the fault of a file that is truncated under it. Blocked, that would kill us.
     sigset_t faults;
@@ -172,7 +185,10 @@ int record_main(int argc, char **argv) {
         return 1;
     }
     tell_front_end(control_fd, "root %u", pids[0]);
-    int exec_error = launched ? launch_release(&launch) : 0;
+    if (session.plan.preload && !launched)
+        tell_front_end(control_fd, "preload %s %s", session.plan.preload->shared_file,
+                       session.plan.preload->library);
+    int exec_error = launched ? launch_release(&launch, session.plan.preload) : 0;
     if (exec_error) {
         tell_front_end(control_fd, "no-exec %d", exec_error);
         return 1;

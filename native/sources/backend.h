@@ -11,6 +11,9 @@ struct recording_plan {
     size_t pid_count;
     bool launched; // The root is our child, and is held just before its exec.
     bool delayed;  // Samples are not wanted until start_sampling.
+    // The source may set these.
+    uint64_t granted_period_ns;    // If it cannot keep to `period_ns`.
+    const struct preload *preload; // A library that the source needs in the root, or NULL.
 };
 
 // What a source can see. The analysis asks for these, and never for the source's name.
@@ -26,7 +29,7 @@ enum capability {
 struct backend {
     const char *name;
     // Returns NULL, or the step that failed, with errno set and nothing left open.
-    const char *(*prepare)(const struct recording_plan *plan);
+    const char *(*prepare)(struct recording_plan *plan);
     // Called once a launched root has been let go. Returns when recording began.
     uint64_t (*start)(void);
     void (*start_sampling)(void);
@@ -39,4 +42,4 @@ struct backend {
     void (*set_period)(uint64_t period_ns);
 };
 
-extern const struct backend perf_backend, poll_backend;
+extern const struct backend perf_backend, timer_backend, poll_backend;

@@ -18,10 +18,22 @@ void leaf_code_keep(struct leaf_code leaf, uint32_t tid) {
         writer_add(TABLE_JIT_CODE, &row);
 }
 
-bool leaf_code_follows_spin_hint(struct leaf_code leaf) {
+// The four bytes before it, or NULL.
+static const uint8_t *code_before(struct leaf_code leaf) {
     if (!leaf.mapping || !leaf.mapping->code.image)
-        return false;
+        return NULL;
     const struct unwind_mapping *code = &leaf.mapping->code;
-    const uint8_t *before = elf_image_at_offset(code->image, leaf.pc - code->start + code->file_offset - 4, 4);
+    return elf_image_at_offset(code->image, leaf.pc - code->start + code->file_offset - 4, 4);
+}
+
+bool leaf_code_follows_spin_hint(struct leaf_code leaf) {
+    const uint8_t *before = code_before(leaf);
     return before && (arch_is_spin_hint(before, 4) || arch_is_spin_hint(before + 2, 2));
+}
+
+bool leaf_code_follows_system_call(struct leaf_code leaf) {
+    // The code that a signal handler returns to ends in that instruction.
+    const uint8_t *before = code_before(leaf), *end = arch.signal_return_code + arch.signal_return_size;
+    size_t size = arch.has_link_register ? 4 : 2;
+    return before && memcmp(before + 4 - size, end - size, size) == 0;
 }

@@ -15,3 +15,5 @@ void leaf_code_keep(struct leaf_code leaf, uint32_t tid);
 
 // Whether it is just after a spin hint. That steers what a source reads next, and is not recorded.
 bool leaf_code_follows_spin_hint(struct leaf_code leaf);
+// Whether it is just after a system call, where a signal that came during the call is handled.
+bool leaf_code_follows_system_call(struct leaf_code leaf);

@@ -18,6 +18,7 @@ from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.ingest.programs import read_interpreters, read_mapped_files
 from perflat.analysis.spin.verdict import SpinVerdict
 from perflat.analysis.timeline.assembly import build_timeline
+from perflat.analysis.timeline.lock_on import lock_on_warnings
 from perflat.analysis.timeline.thread_clocks import host_stolen_seconds
 from perflat.analysis.weights.overhead import without_adapters
 from perflat.analysis.weights.perf_rule import weigh_as_perf
@@ -43,11 +44,11 @@ def build_profile(
     timeline = build_timeline(observed, spin)
     step_done()
     dependencies = find_dependencies(observed, timeline)
-    has_addresses = Capability.INSTRUCTION_ADDRESSES in observed.capabilities
-    if has_addresses:
+    notes = [*recording.warnings, *lock_on_warnings(observed, timeline)]
+    if Capability.INSTRUCTION_ADDRESSES in observed.capabilities:
         attach_to_callers(observed, timeline, dependencies)
         attach_to_main_threads(observed, timeline)
-    else:
+    if Capability.THREAD_STATES in observed.capabilities:
         attach_to_native_calls(observed, timeline)
     link_pool_waits(observed, timeline, dependencies.waits)
     step_done()
@@ -69,16 +70,22 @@ def build_profile(
         path=path_of_run(dependencies),
         teams=TeamSpans.empty(),
         samples=Samples(
-            samples.thread, samples.time_ns, samples.source, samples.flags, samples.delay_us, samples.location
+            samples.thread,
+            samples.time_ns,
+            samples.source,
+            samples.flags,
+            samples.subject,
+            samples.delay_us,
+            samples.location,
         ),
         instructions=recording.table(tables.LOCATIONS)["instruction"],
         mapped_files=read_mapped_files(recording),
         interpreters=read_interpreters(recording),
         probes=ProbeRecords(recording),
-        sample_count=observed.count_of(*([Source.TIMER, Source.MISSED] if has_addresses else [Source.POLLED])),
+        sample_count=observed.count_of(Source.TIMER, Source.MISSED, Source.POLLED),
         host_stolen_seconds=host_stolen_seconds(observed, timeline),
         model=model,
-        notes=list(recording.warnings),
+        notes=notes,
         find_caveats=caveats,
     )
     if model == "perf":

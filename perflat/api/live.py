@@ -21,7 +21,7 @@ from perflat.record.session import Attachment, RecordOptions
 from perflat.record.spool import Spool, pass_on
 from perflat.recording import chunks
 
-_BACKENDS = ("auto", "perf", "poll")
+_BACKENDS = ("auto", "perf", "timer", "poll")
 _MAX_HZ = 10_000
 _ADAPTERS_OF_RECORD = "_perflat_probes.frameworks"  # As probes/startup/sitecustomize.py names them.
 
@@ -32,7 +32,7 @@ def profile(
     profile_memory: bool = False,
     operators: bool = True,
     frequency_hz: float | None = None,
-    backend: Literal["auto", "perf", "poll"] = "auto",
+    backend: Literal["auto", "perf", "timer", "poll"] = "auto",
     activities: object = None,
     with_flops: bool = True,
     with_stack: bool = True,

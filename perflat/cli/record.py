@@ -73,7 +73,7 @@ _OPTIONS = [
     ),
     click.option("--ops", is_flag=True, help="Record the operators of torch, ONNX Runtime, LiteRT and TFLite."),
     click.option(
-        "--backend", type=click.Choice(["auto", "perf", "poll"]), default="auto", show_default=True,
+        "--backend", type=click.Choice(["auto", "perf", "timer", "poll"]), default="auto", show_default=True,
         help="auto takes poll where perf events are denied.",
     ),
     click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),

@@ -15,6 +15,7 @@ from perflat.record.helper import BEGIN, STOP_RECORDING, HeldDescriptor, Helper
 from perflat.record.hosts.host import CpuQuota, busy_seconds, host_facts
 from perflat.record.hosts.permissions import perf_obstacle
 from perflat.record.output import Output, expand_output_name, job_rank
+from perflat.record.preload import timer_obstacle
 from perflat.record.spool import Spool
 from perflat.recording import chunks
 from perflat.recording.masking import masked_command
@@ -127,7 +128,7 @@ class Recorder:
         self._output.keep()
         self.result.backend = messages.get("started", [""])[0]
         if "no-perf" in messages:
-            self.warn(f"Recorded with the poll backend, because {self._why_no_perf('For the full backend')}")
+            self._explain_backend()
 
     def follow(self) -> None:
         """Wait for the recording to end. Meanwhile, collect the probes' events."""
@@ -204,6 +205,17 @@ class Recorder:
             self._write_error = error.errno or errno.EIO
             self.helper.send(STOP_RECORDING)
 
+    def _explain_backend(self) -> None:
+        """The timer backend lacks little, so it needs no warning."""
+        if self.result.backend == "poll":
+            self.warn(f"Recorded with the poll backend, because {self._why_no_perf('For the full backend')}")
+            if self.helper.messages.get("no-timer", ["attach"])[0] != "attach":
+                self.warn(f"The timer backend could not stand in: {self._why_no_timer()}.")
+
+    def _why_no_timer(self) -> str:
+        step, error = self.helper.messages["no-timer"]
+        return timer_obstacle(step, int(error))
+
     def _why_no_perf(self, purpose: str) -> str:
         step, error = self.helper.messages["no-perf"]
         cause, command = perf_obstacle(step, int(error))
@@ -215,7 +227,9 @@ class Recorder:
             return exec_refusal(self._target[0], int(messages["no-exec"][0]))
         if "no-perf" in messages:
             why = self._why_no_perf("To mend that")
-            return PerflatError(f"Cannot use the perf backend: {why}\nOr record with: --backend poll")
+            return PerflatError(f"Cannot use the perf backend: {why}\nOr leave out --backend.")
+        if "no-timer" in messages:
+            return PerflatError(f"Cannot use the timer backend: {self._why_no_timer()}. Leave out --backend.")
         return PerflatError("The helper ended before it began to record. Check this host with `perflat doctor`.")
 
     def _read_back(self) -> "Recording":

@@ -12,6 +12,7 @@ from perflat.record import command as commands
 from perflat.record import leftovers
 from perflat.record.consent import consent_to
 from perflat.record.helper import STOP_RECORDING
+from perflat.record.preload import OwnTimers
 from perflat.record.recorder import Recorder, RecordOptions, RecordResult
 from perflat.record.spool import Spool
 
@@ -98,7 +99,7 @@ def record_command(
 class Attachment:
     """Records running processes and their descendants from now until `stop`. It may be this process itself.
 
-    It starts no thread and touches no signal handler. `spool` is drained during `wait`, and by `stop`.
+    It starts no thread. Only the timer backend sets a signal handler. `spool` is drained during `wait`, and by `stop`.
     """
 
     def __init__(self, pids: Sequence[int], options: RecordOptions, spool: Spool | None = None) -> None:
@@ -110,6 +111,8 @@ class Attachment:
         if self._is_own_process:
             consent_to(self._recorder.helper.process.pid)
         self._recorder.begin(command_line(pids[0]), pids[0])
+        preload = self._recorder.helper.messages.get("preload")
+        self._timers = OwnTimers(*preload) if preload else None
         for warning in dict.fromkeys(warnings):
             self._recorder.warn(warning)
 
@@ -127,6 +130,8 @@ class Attachment:
 
     def stop(self) -> RecordResult:
         """Finish the file."""
+        if self._timers:
+            self._timers.stop()
         self._recorder.disown_closed_descriptors()
         try:
             self.request_stop()

@@ -123,6 +123,9 @@ SWITCHES = table("SWCH", time_ns="<u8", tid="<u4", cpu="<u2", event="u1", spare=
 DISPLACEMENTS = table("DISP", time_ns="<u8", tid="<u4", duration_ns="<u4")
 # A thread's totals from /proc/PID/task/TID/schedstat.
 SCHEDSTATS = table("SCHD", time_ns="<u8", run_ns="<u8", queued_ns="<u8", tid="<u4")
+# A thread's exact CPU time, from the timer backend: at its birth and end, and at each TIMER and BLOCKED sample.
+# There, a BLOCKED sample's `delay_us` is the time since the thread was last looked at.
+CPU_CLOCKS = table("CLOK", time_ns="<u8", run_ns="<u8", tid="<u4")
 # For how much of a stretch a hypervisor kept a CPU from running, by /proc/stat. A CPU that lost none has no row.
 STEALS = table("STEA", start_ns="<u8", end_ns="<u8", stolen_ns="<u8", cpu="<u2")
 
@@ -146,18 +149,37 @@ WAKE_UPS = table("WAKE", time_ns="<u8", tid="<u4", waker="<u4", context="u1")
 class Source(IntEnum):
     """Why a stack was read."""
 
-    TIMER = 0  # A perf sample.
+    TIMER = 0  # The sampling timer interrupted the thread.
     MISSED = 1  # The thread ran for a period and gave no sample. Python frames only.
     BLOCKED = 2  # The thread is off the CPU until its next switch-in.
     CALLER = 3  # A Python thread's frames at a native thread's sample: same time, `subject` is that thread.
     AWAITING = 4  # Replaces the BLOCKED sample of the same thread and time with a task's await chain.
-    POLLED = 5  # Poll backend: the thread was running or ready to. Python frames only.
+    POLLED = 5  # A scan found it running or ready to. Python frames only. `subject` is a PollCause.
+    CONTROL = 6  # The same at a random time, for a thread that has TIMER samples. It only serves to check those.
+
+
+class PollCause(IntEnum):
+    """Why the timer backend left a thread to the scans."""
+
+    NONE = 0
+    NOT_LOADED = 1  # Its process does not have the library.
+    OWN_HANDLER = 2  # The program handles or ignores the signal itself.
+    BLOCKS_SIGNAL = 3
+    SMALL_STACK = 4  # Its alternate signal stack has too little room.
+    SECCOMP = 5
+    NO_TIMER = 6  # The library did not see it born, or could not give it a timer.
+    SILENT = 7  # It has a timer, and has run for long without a sample.
+    IO_URING = 8
 
 
 class SampleFlag(IntFlag):
     HOLDS_GIL = 1  # On a free-threaded build: attached to the interpreter.
     LATE = 2  # The thread may have moved on before its Python stack was read.
     COLLECTING = 128  # It held the GIL during a garbage collection. A finalizer can let other threads run in one.
+    # The rest are the timer backend's. The first two say what happened since the thread's last TIMER sample.
+    AFTER_WAIT = 4
+    AFTER_PREEMPTION = 8
+    IN_SYSTEM_CALL = 16
 
 
 class Reason(IntEnum):

@@ -103,7 +103,7 @@ static void inherit_events(struct thread *thread, const struct thread *creator, 
     perf_thread(thread)->maybe_doubled = inherited->maybe_doubled;
 }
 
-static const char *prepare(const struct recording_plan *wanted) {
+static const char *prepare(struct recording_plan *wanted) {
     plan = *wanted;
     tasks_begin_source(inherit_events);
     const char *failed_step = perf_events_init(&events, plan.period_ns);

@@ -2,21 +2,13 @@
 
 #include <string.h>
 
+#include "sources/poll/task_state.h"
+
 #define MAX_PROBED_IDS 256
 // A full listing, or a reading of the mappings, may take one part in this many of the time.
 #define ROUTINE_SHARE 500
 #define URGENT_SHARE 30
 #define ROUTINE_INTERVAL_NS (500 * MILLISECOND_NS)
-
-struct watched_thread {
-    bool is_reported;
-};
-DEFINE_SOURCE_STATE(watched_thread, thread);
-
-struct watched_process {
-    uint64_t mapped_bytes, maps_due_ns; // Its size when its mappings were last read, and when they may be again.
-};
-DEFINE_SOURCE_STATE(watched_process, process);
 
 static int newest_id_fd = -1;
 static uint32_t newest_id;

@@ -10,6 +10,7 @@ import numpy as np
 
 from perflat.analysis.advice.late_reads import largest_excess
 from perflat.analysis.advice.margin import SMALLEST_NOTABLE_SHARE, notable_share
+from perflat.analysis.advice.polling import polling_caveats
 from perflat.analysis.advice.shortage import AGAINST_STEAL, find_shortage
 from perflat.analysis.core.columns import Mask
 from perflat.analysis.core.intervals import without_overlap
@@ -23,13 +24,7 @@ _RUSAGE_SLACK_SHARE, _RUSAGE_SLACK_SECONDS = 0.05, 0.02
 
 
 def caveats(profile: Profile) -> list[str]:
-    found = [*dict.fromkeys(_interpreters(profile)), *_late_reads(profile)]
-    if Capability.INSTRUCTION_ADDRESSES not in profile.capabilities:
-        found.append(
-            "The poll backend sees no native functions, kernel time or very short processes. Code that runs "
-            "without the GIL counts as native, and spin is an estimate. `perflat doctor` says how to get the "
-            "full backend."
-        )
+    found = [*dict.fromkeys(_interpreters(profile)), *_late_reads(profile), *polling_caveats(profile)]
     if not profile.recording.meta.get("complete") and profile.end_ns == profile.whole.end_ns:
         found.append(
             "The recording was interrupted, so it lacks the end of the run. "

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from perflat.analysis.advice.overlap import earlier_work, harmless_work, waiting_loops
+from perflat.analysis.advice.polling import may_be_spin
 from perflat.analysis.advice.reading import WORTH_SAYING, Finding, Reading
 from perflat.analysis.advice.shortage import find_shortage
 from perflat.analysis.advice.turns import blocked_event_loop, gil_held_seconds, gil_waits, pool_callbacks
@@ -92,8 +93,13 @@ def _work(reading: Reading) -> Iterator[Finding]:
     yield from _about(reading, f"Native code on one core{rest}", (kind == Kind.NATIVE) & is_serial & ~apart, True)
     yield from _about(reading, f"Time in the kernel{rest}", (kind == Kind.KERNEL) & ~apart)
     parallel = np.isin(kind, [Kind.PYTHON, Kind.NATIVE]) & (reading.charges.parallelism > 1) & ~is_serial
-    for finding in _about(reading, "Work that already runs on several cores", parallel):
-        yield finding._replace(share=finding.share / 3)
+    is_doubtful = may_be_spin(reading.profile, reading.charges)
+    for subject, rows in (
+        ("Work that already runs on several cores", parallel & ~is_doubtful),
+        ("Native code on several threads, of which some may only spin,", parallel & is_doubtful),
+    ):
+        for finding in _about(reading, subject, rows):
+            yield finding._replace(share=finding.share / 3)
 
 
 def _waits(reading: Reading) -> Iterator[Finding]:

@@ -74,6 +74,7 @@ class Samples(Columns):
     time_ns: Ints
     source: Ints  # Source.
     flags: Ints  # SampleFlag.
+    subject: Ints  # What it means depends on the source.
     delay_us: Ints  # Until its Python stack was read.
     location: Ints  # The machine code of its innermost frame: a row of Profile.instructions, or -1.
 

@@ -63,7 +63,9 @@ def attach_to_callers(observed: Observed, spans: Spans, dependencies: Dependenci
     """Sets `owner` and `stack` of the spans of the pools' jobs. An idle pool thread's spin keeps its own root."""
     samples = observed.samples
     rows = np.flatnonzero(
-        (spans.state == State.RUNNING) & observed.may_serve_python[spans.thread] & (spans.sample >= 0)
+        (spans.state == State.RUNNING)
+        & observed.may_serve_python[spans.thread]
+        & lookup(samples.source != Source.POLLED, spans.sample, False)
     )
     if not len(rows):
         return
@@ -121,6 +123,8 @@ def attach_to_native_calls(observed: Observed, spans: Spans) -> None:
     is_native_code = tree.per_node(np.array([frame == NATIVE_CODE for frame in observed.stacks.frames], bool))
     is_work = is_native_code[np.where(is_ready, tree.parent[spans.stack], spans.stack)]
     pool = np.flatnonzero(is_work & observed.may_serve_python[spans.thread])
+    if not len(pool):
+        return
     scanned = np.flatnonzero(spans.sample >= 0)
     calling = scanned[observed.in_native_call(spans.sample[scanned])]
     calling = calling[observed.is_caller[spans.thread[calling]]]

@@ -24,7 +24,6 @@ class ObservedSamples(Samples):
     stack: Ints
     kind: Ints  # By its stack alone, so never SPIN.
     reason: Ints
-    subject: Ints
     cpu: Ints
 
 
@@ -72,9 +71,11 @@ class Observed:
         return steps * self.period_ns // tables.STRETCH_STEPS
 
     def in_native_call(self, rows: Ints) -> Mask:
-        """Whether these scans found a Python thread inside a native call: running, or blocked in a library."""
+        """Whether these samples found a Python thread inside a native call: running, or blocked in a library."""
         samples, stack = self.samples, self.samples.stack[rows]
-        runs_natively = (samples.source[rows] == Source.POLLED) & (samples.kind[rows] == Kind.NATIVE)
+        runs_natively = np.isin(samples.source[rows], [Source.POLLED, Source.TIMER]) & (
+            samples.kind[rows] == Kind.NATIVE
+        )
         waits_in_library = self.stacks.in_library(stack) & (samples.reason[rows] != Reason.GIL)
         in_call: Mask = (runs_natively | waits_in_library) & (self.stacks.python_part(stack) != ROOT)
         return in_call

@@ -102,7 +102,7 @@ def _find_gaps(observed: Observed, axis: CpuAxis) -> _OffCpuIntervals:
     # A new thread is ready from birth. One that was there before we looked is taken to be asleep.
     is_new = observed.threads.is_forked & (threads.start_ns > observed.window.start_ns)
     at_birth = np.where(is_new, Switch.OUT_PREEMPTED, Switch.OUT_BLOCKED).astype(np.int8)
-    if Capability.SWITCHES not in observed.capabilities:
+    if not observed.capabilities & (Capability.SWITCHES | Capability.THREAD_STATES):
         at_birth[:] = Switch.LOST
     gaps = _OffCpuIntervals.concatenate(
         [

@@ -1,13 +1,12 @@
-"""The timeline of a recording without switches, from the states that scans of /proc found.
+"""The time of the threads that were polled, from the states that scans of /proc found.
 
-The states say when a thread was ready, and the scheduler's totals for how much of that it had a CPU. What it ran
-comes from its nearest sample or, where there are no instruction addresses, from the scan itself.
+The states say when a thread was ready, and the scheduler's totals for how much of that it had a CPU.
 """
 
 import numpy as np
 
-from perflat.analysis.core.columns import Floats, Ints, lookup, ratio, sum_by
-from perflat.analysis.core.intervals import differs_from_next, differs_from_previous, nearest_in_group
+from perflat.analysis.core.columns import Floats, Ints, Mask, lookup, ratio, sum_by
+from perflat.analysis.core.intervals import differs_from_next, differs_from_previous
 from perflat.analysis.core.profile import Kind, Spans, State
 from perflat.analysis.ingest.frames import marker
 from perflat.analysis.ingest.observed import Observed
@@ -15,7 +14,6 @@ from perflat.analysis.ingest.scheduler import read_schedstats
 from perflat.analysis.ingest.stacks import NATIVE_CODE, RUNNABLE, UNSAMPLED
 from perflat.analysis.spin.verdict import SpinVerdict
 from perflat.analysis.timeline.blocked import wait_kind
-from perflat.recording.capabilities import Capability
 from perflat.recording.tables import Source
 
 _SPIN = marker("[spin, estimated]", "[native]")
@@ -24,22 +22,23 @@ _SMOOTHING_NS = 100_000_000
 _UNCONTENDED = 0.9  # The poller itself takes a little.
 
 
-def polled_spans(observed: Observed, spin: SpinVerdict) -> Spans:
-    spans = _held_states(observed)
-    if Capability.INSTRUCTION_ADDRESSES in observed.capabilities:
-        _take_sampled_stacks(observed, spin, spans)
-    else:
-        _mark_unseen_code(observed, spin, spans)
-    blocked = spans.state == State.BLOCKED
-    spans.stack[blocked] = observed.stacks.with_wait(spans.stack[blocked], spans.reason[blocked])
+def polled_spans(observed: Observed, spin: SpinVerdict, is_polled: Mask, sampled: Spans) -> Spans:
+    """Adds the spans of the polled threads to those of the others, which may have been polled for a while too."""
+    held = _held_states(observed, is_polled)
+    blocked = held.state == State.BLOCKED
+    held.stack[blocked] = observed.stacks.with_wait(held.stack[blocked], held.reason[blocked])
+    spans = Spans.concatenate([held, sampled])
+    _mark_unseen_code(observed, spin, spans)
+    spans, sampled = spans.take(is_polled[spans.thread]), spans.take(~is_polled[spans.thread])
     readings = _Readings(observed)
     spans = Spans.concatenate(
-        [*_take_turns(observed, spans, readings.cpu_share(spans)), _never_polled(observed, spans)]
+        [*_take_turns(observed, spans, readings.cpu_share(spans)), _never_polled(observed, spans, is_polled)]
     )
     on_cpu_ns = (spans.end_ns - spans.start_ns) * (spans.state <= State.SPINNING)
     seen_ns = sum_by(spans.thread, on_cpu_ns, len(observed.threads))
     scale = np.where(readings.has_total, ratio(readings.total_run_ns, seen_ns), 1)
     spans.cpu_seconds = on_cpu_ns * scale[spans.thread] / 1e9
+    spans.extend([sampled])
     return spans
 
 
@@ -62,7 +61,7 @@ def _spans(thread: Ints, start_ns: Ints, end_ns: Ints, sample: Ints, stack: Ints
     )
 
 
-def _held_states(observed: Observed) -> Spans:
+def _held_states(observed: Observed, is_polled: Mask) -> Spans:
     """A thread stays as it was found until it is found otherwise."""
     samples, threads, window = observed.samples, observed.threads, observed.window
     rows = observed.rows_from(Source.POLLED, Source.BLOCKED)
@@ -71,6 +70,7 @@ def _held_states(observed: Observed) -> Spans:
         samples.thread[rows], samples.time_ns[rows], samples.thread[awaiting], samples.time_ns[awaiting]
     )
     rows[replaced[replaced >= 0]] = awaiting[replaced >= 0]
+    rows = rows[is_polled[samples.thread[rows]]]
     thread = samples.thread[rows]
     found_ns = np.clip(samples.time_ns[rows], threads.start_ns[thread], threads.end_ns[thread])
     start_ns = np.where(differs_from_previous(thread), threads.start_ns[thread], found_ns)
@@ -84,26 +84,16 @@ def _held_states(observed: Observed) -> Spans:
     return spans.take(end_ns > start_ns)
 
 
-def _take_sampled_stacks(observed: Observed, spin: SpinVerdict, spans: Spans) -> None:
-    samples, window, stacks = observed.samples, observed.window, observed.stacks
-    ready, taken = np.flatnonzero(spans.state == State.RUNNING), observed.rows_from(Source.TIMER)
-    thread, middle_ns = spans.thread[ready], (spans.start_ns[ready] + spans.end_ns[ready]) // 2
-    taken_at = window.key(samples.thread[taken], samples.time_ns[taken])
-    nearest = nearest_in_group(samples.thread[taken], taken_at, thread, window.key(thread, middle_ns))
-    rows, sample, unsampled = ready[nearest >= 0], taken[nearest[nearest >= 0]], ready[nearest < 0]
-    spans.sample[rows], spans.instant_ns[rows] = sample, samples.time_ns[sample]
-    spans.stack[rows], spans.kind[rows] = samples.stack[sample], spin.kind_of(sample)
-    spans.state[spans.kind == Kind.SPIN] = State.SPINNING
-    spans.stack[unsampled], spans.kind[unsampled] = stacks.with_frame(spans.stack[unsampled], UNSAMPLED), Kind.UNKNOWN
-
-
 def _mark_unseen_code(observed: Observed, spin: SpinVerdict, spans: Spans) -> None:
-    is_named = spin.kind_of(spans.sample) == Kind.SPIN  # By a user's rule for a Python function.
-    spans.state[is_named], spans.kind[is_named] = State.SPINNING, Kind.SPIN
+    is_unseen = lookup(observed.samples.source == Source.POLLED, spans.sample, False) & (spans.state <= State.SPINNING)
+    named = np.flatnonzero(is_unseen)
+    named = named[spin.kind_of(spans.sample[named]) == Kind.SPIN]  # By a user's rule for a Python function.
+    spans.state[named], spans.kind[named] = State.SPINNING, Kind.SPIN
     idle = spin.idle_pool_spans(spans)
+    idle = idle[is_unseen[idle]]
     spans.state[idle], spans.kind[idle] = State.SPINNING, Kind.SPIN
     spans.stack[idle] = observed.stacks.with_frame(spans.stack[idle], _SPIN)
-    is_native = spans.kind == Kind.NATIVE
+    is_native = is_unseen & (spans.kind == Kind.NATIVE)
     spans.stack[is_native] = observed.stacks.with_frame(spans.stack[is_native], NATIVE_CODE)
 
 
@@ -154,10 +144,10 @@ def _take_turns(observed: Observed, spans: Spans, cpu_share: Floats) -> list[Spa
     return parts
 
 
-def _never_polled(observed: Observed, spans: Spans) -> Spans:
+def _never_polled(observed: Observed, spans: Spans, is_polled: Mask) -> Spans:
     threads = observed.threads
     unseen = (np.bincount(spans.thread, minlength=len(threads)) == 0) & (threads.end_ns > threads.start_ns)
-    thread = np.flatnonzero(unseen).astype(np.int32)
+    thread = np.flatnonzero(unseen & is_polled).astype(np.int32)
     stack = observed.stacks.with_frame(thread * 0, UNSAMPLED)
     result = _spans(thread, threads.start_ns[thread], threads.end_ns[thread], thread * 0 - 1, stack)
     result.state[:] = State.BLOCKED

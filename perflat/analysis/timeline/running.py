@@ -25,10 +25,11 @@ from perflat.analysis.ingest.stacks import UNSAMPLED, UNSAMPLED_KERNEL
 from perflat.analysis.spin.verdict import SpinVerdict
 from perflat.analysis.timeline.switches import OnCpuIntervals
 from perflat.recording.capabilities import Capability
-from perflat.recording.tables import Source
+from perflat.recording.tables import SampleFlag, Source
 
 _LATE_SAMPLE_PERIODS = 1.5  # Beyond the timer's jitter.
 _WHOLE_PERIOD = 0.95
+_BRIEF_PERIODS, _FEWEST_LENDERS = 2, 5
 
 
 class CpuAxis:
@@ -87,6 +88,42 @@ def running_spans(observed: Observed, spin: SpinVerdict, axis: CpuAxis, rows: In
         [*_cells(observed, spin, axis, placed, unexplained_ns, doubt), _never_sampled(observed, axis, placed)]
     )
     del placed
+    return _spans_of_cells(observed, axis, cells)
+
+
+def nearest_sample_spans(observed: Observed, spin: SpinVerdict, axis: CpuAxis, rows: Ints) -> Spans:
+    """For a source that drops no sample. One that came during a system call was taken as the call returned."""
+    placed = _place_samples(observed, axis, rows)
+    stack, kind = observed.samples.stack[placed.sample], spin.kind_of(placed.sample)
+    in_kernel = (observed.samples.flags[placed.sample] & SampleFlag.IN_SYSTEM_CALL != 0) & (kind != Kind.SPIN)
+    stack[in_kernel], kind[in_kernel] = observed.stacks.with_frame(stack[in_kernel], UNSAMPLED_KERNEL), Kind.KERNEL
+    own = _Cells(*_nearest_stretches(axis, placed), placed.sample, stack, kind, np.ones(len(placed), bool))
+    unsampled = _never_sampled(observed, axis, placed)
+    _lend_to_brief_threads(observed, axis, placed, own, unsampled)
+    return _spans_of_cells(observed, axis, _Cells.concatenate([own, unsampled]))
+
+
+def _lend_to_brief_threads(
+    observed: Observed, axis: CpuAxis, placed: _PlacedSamples, own: _Cells, unsampled: _Cells
+) -> None:
+    """Ticks hit brief threads in proportion to their CPU time, so those that one thread made stand for each other."""
+    is_brief = axis.thread_end - axis.thread_start < _BRIEF_PERIODS * observed.period_ns
+    thread, creator = np.searchsorted(axis.thread_end, unsampled.start, "right"), observed.threads.creator + 1
+    hits = np.flatnonzero(is_brief[placed.thread] & (creator[placed.thread] > 0))
+    hits = hits[np.lexsort((placed.thread[hits], creator[placed.thread[hits]]))]
+    first, end = (np.searchsorted(creator[placed.thread[hits]], creator[thread], side) for side in ("left", "right"))
+    rows = np.flatnonzero(is_brief[thread] & (end - first >= _FEWEST_LENDERS))
+    lender = hits[first[rows] + (evenly_spread(len(rows)) * (end - first)[rows]).astype(np.int64)]
+    unsampled.stack[rows], unsampled.kind[rows] = own.stack[lender], own.kind[lender]
+
+
+def _nearest_stretches(axis: CpuAxis, placed: _PlacedSamples) -> tuple[Ints, Ints]:
+    first, last = differs_from_previous(placed.thread), differs_from_next(placed.thread)
+    start = np.where(first, axis.thread_start[placed.thread], (placed.position + np.roll(placed.position, 1)) // 2)
+    return start, np.where(last, axis.thread_end[placed.thread], np.roll(start, -1))
+
+
+def _spans_of_cells(observed: Observed, axis: CpuAxis, cells: _Cells) -> Spans:
     cells.reorder(np.argsort(cells.start, kind="stable"))
     cell, interval, start, end = overlaps(cells.start, cells.end, axis.interval_start, axis.interval_end)
     cpu_seconds = axis.cpu_ns(start, end) / 1e9
@@ -208,9 +245,7 @@ def _cells(
     observed: Observed, spin: SpinVerdict, axis: CpuAxis, placed: _PlacedSamples, unexplained_ns: Floats, doubt: Mask
 ) -> list[_Cells]:
     samples = observed.samples
-    first, last = differs_from_previous(placed.thread), differs_from_next(placed.thread)
-    start = np.where(first, axis.thread_start[placed.thread], (placed.position + np.roll(placed.position, 1)) // 2)
-    end = np.where(last, axis.thread_end[placed.thread], np.roll(start, -1))
+    start, end = _nearest_stretches(axis, placed)
     at_start, at_end, sure_before, sure_after = _uncovered_ns(observed, axis, placed, unexplained_ns)
     stack, kind = samples.stack[placed.sample], spin.kind_of(placed.sample)
     unsampled_spin = spin.among(placed.sample)
