@@ -23,7 +23,9 @@ _CAUSES = {
 
 
 def _is_polled(profile: Profile, charges: Charges) -> Mask:
-    return lookup(profile.samples.source == Source.POLLED, charges.sample, False) & (charges.kind != Kind.RUNNABLE)
+    is_polled: Mask = lookup(profile.samples.source == Source.POLLED, charges.sample, False)
+    is_polled &= charges.kind != Kind.RUNNABLE
+    return is_polled
 
 
 def may_be_spin(profile: Profile, charges: Charges) -> Mask:
