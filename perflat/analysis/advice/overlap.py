@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from perflat.analysis.advice.places import Places
 from perflat.analysis.advice.reading import WORTH_SAYING, Finding, Reading
 from perflat.analysis.core.columns import Mask, lookup, sum_by
 from perflat.analysis.core.intervals import Coverage
@@ -65,9 +66,10 @@ def waiting_loops(reading: Reading) -> Iterator[Finding]:
         for name, is_such in (("Output", _gives_output), ("Input", _takes_input)):
             if 2 * places.beneath(is_such)[loop.stack].sum() > len(loop):
                 label = f"{name}-bound: the loop"
-        awaited = places.top(rows & (places.blamed > at_line)[charges.stack] & _runs_python(reading), reading.seconds)
+        # Another program is better known by its name than by a function.
+        in_python = (places.blamed > at_line)[charges.stack] & profile.dependencies.runs_python[charges.owner]
         worker = _busiest(reading, rows)
-        name = profile.thread_titles[worker] if awaited is None else places.title(awaited)
+        name = places.name(rows & in_python, reading.seconds) or profile.thread_titles[worker]
         yield Finding(
             waited_seconds / reading.total_seconds,
             f"{label} in {places.title(frame)} waits for {name}, in {_whereabouts(reading, worker, waiter)}, for "
@@ -75,12 +77,6 @@ def waiting_loops(reading: Reading) -> Iterator[Finding]:
             f"{min(waited_seconds / reading.total_seconds, 1):.0%} of the wall clock.",
             rows | np.isin(charges.owner, worker) & (reading.seconds > 0),
         )
-
-
-def _runs_python(reading: Reading) -> Mask:
-    """Per charge. Another program is better known by its name than by a function."""
-    found: Mask = reading.profile.dependencies.runs_python[reading.charges.owner]
-    return found
 
 
 def _busiest(reading: Reading, rows: Mask) -> int:
@@ -98,8 +94,12 @@ def _whereabouts(reading: Reading, worker: int, other: int) -> str:
     return "a worker process" if is_child else "another process"
 
 
-def harmless_work(reading: Reading, gil_holders: Mask) -> Iterator[Finding]:
-    """The busiest function beside the path. `gil_holders` are the threads that delay it from there."""
+def harmless_work(reading: Reading, gil_holders: Mask) -> list[Finding]:
+    """The busiest function beside the path, if any. `gil_holders` are the threads that delay it from there."""
+    return list(_bystander(reading, gil_holders)) or list(_loader_ahead(reading))
+
+
+def _bystander(reading: Reading, gil_holders: Mask) -> Iterator[Finding]:
     profile, charges, places = reading.profile, reading.charges, reading.places
     rows = reading.is_bystander & (charges.kind != Kind.SPIN) & ~gil_holders[charges.owner]
     if reading.cpu_share(rows) < WORTH_SAYING:
@@ -132,6 +132,38 @@ def _feeds_a_loop(reading: Reading, worker: int) -> bool:
     is_waiting = places.beneath(_takes_input)[waits.stack] & (waits.thread != worker)
     was_awaited = lookup(threads.process, waits.awaited[is_waiting], -1) == threads.process[worker]
     return bool(held_back.any() or (taken.any() and was_awaited.any()))
+
+
+def _loader_ahead(reading: Reading) -> Iterator[Finding]:
+    """A region holds only the work that it waits for, so a loader that keeps ahead of it is found in the whole run."""
+    profile, whole, dependencies = reading.profile, reading.profile.whole, reading.profile.dependencies
+    if not (profile.scope and profile.scope.region and reading.follows_path):
+        return
+    waits, timeline, process = dependencies.waits, profile.timeline, profile.threads.process
+    blocked = timeline.take((timeline.kind == Kind.WAIT) & reading.places.beneath(_takes_input)[timeline.stack])
+    wait = dependencies.window.latest(waits.thread, waits.start_ns, blocked.thread, blocked.start_ns)
+    is_own = lookup(waits.is_own, wait, False)
+    blocked, awaited = blocked.take(is_own), waits.awaited[wait[is_own]]
+    awaited, waited_share = (
+        awaited[awaited >= 0],
+        (blocked.end_ns - blocked.start_ns).sum() / 1e9 / reading.total_seconds,
+    )
+    if not len(awaited) or waited_share >= WORTH_SAYING or 2 * reading.share(reading.charges.kind == Kind.WAIT) > 1:
+        return
+    waiter, charges = int(blocked.thread[0]), whole.charges
+    is_loader = np.isin(dependencies.peer_group, dependencies.peer_group[awaited])
+    is_loader |= np.isin(process, process[awaited]) & (process != process[waiter])
+    own = timeline.take(timeline.thread == waiter)
+    rows = is_loader[charges.owner] & (charges.kind != Kind.SPIN)
+    rows &= Coverage(own.start_ns, own.end_ns).within(charges.instant_ns, charges.instant_ns + 1) > 0
+    if (share := charges.cpu_seconds[rows].sum() / reading.total_seconds) >= WORTH_SAYING:
+        worker = int(sum_by(charges.owner[rows], charges.cpu_seconds[rows], 0).argmax())
+        name = Places(whole).name(rows, charges.cpu_seconds) or profile.thread_titles[worker]
+        yield Finding(
+            share,
+            f"Compute-bound: the loop waits for its input for only {waited_share:.0%} of its time. {name}, in "
+            f"{_whereabouts(reading, worker, waiter)}, keeps ahead of it, so speeding that up saves at most this wait.",
+        )
 
 
 def earlier_work(reading: Reading) -> Iterator[Finding]:

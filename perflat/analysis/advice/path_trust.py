@@ -67,6 +67,21 @@ class PathTrust:
         return not (self.says_little or is_open or self._is_parked(rows))
 
     def warnings(self) -> list[str]:
+        return [*self._about_the_program(), *self._about_polling()]
+
+    def _about_polling(self) -> list[str]:
+        profile, charges = self._profile, self._profile.charges
+        if Capability.SWITCHES in profile.capabilities or self._lacks_waits or len(profile.threads) < 2:
+            return []
+        for_threads = (charges.kind == Kind.WAIT) & np.isin(charges.reason, [Reason.LOCK, Reason.PIPE])
+        if not self._is_notable and charges.critical_seconds[for_threads].sum() <= self._least_seconds:
+            return []
+        return [
+            "Without switch records, critical time follows only the waits that a scan saw, and only where it can infer "
+            "who ended them. Other waits, such as those shorter than a period, stay with the waiter."
+        ]
+
+    def _about_the_program(self) -> list[str]:
         profile, critical_seconds = self._profile, self._profile.charges.critical_seconds
         if not self._is_notable:
             return []

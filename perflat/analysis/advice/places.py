@@ -54,10 +54,18 @@ class Places:
         sums = self.by_frame(node_of_stack[self._profile.charges.stack[rows]], seconds[rows])
         return int(sums.argmax()) if sums.any() else None
 
-    def callers(self) -> Ints:
-        """Per stack, the function of the user's that called the blamed one, or ROOT."""
-        tree = self._profile.tree
-        return tree.innermost(self.is_own & ~self._is_module)[tree.parent[self.blamed]]
+    def name(self, rows: Mask, seconds: Floats) -> str | None:
+        """The title of the top frame. Where its function has several callers, also the one that this time is from."""
+        tree, frame = self._profile.tree, self.top(rows, seconds)
+        if frame is None:
+            return None
+        callers = np.where((self.is_own & ~self._is_module)[tree.parent], tree.parent, ROOT)
+        calls = (self.function == self.function[np.argmax(tree.frame == frame)]) & (callers != ROOT)
+        here = rows & (tree.frame[self.blamed] == frame)[self._profile.charges.stack]
+        caller = self.top(here, seconds, callers[self.blamed])
+        if caller is None or len(np.unique(self.function[callers[calls]])) < 2:
+            return self.title(frame)
+        return f"{self.title(frame)} as called by {self._profile.frames[caller].symbol}"
 
     def title(self, frame: int) -> str:
         found = self._profile.frames[frame]

@@ -12,8 +12,6 @@ from perflat.analysis.core.tree import ROOT
 from perflat.analysis.core.waits import SLIGHT_SHARE
 from perflat.analysis.query.event_loops import blocked_loops
 
-_CURE = "Processes or a free-threaded build may help."
-
 
 def gil_held_seconds(reading: Reading) -> Floats:
     """Per thread, for how long the path waited for the GIL while this one held it."""
@@ -31,9 +29,6 @@ def gil_waits(reading: Reading, held_seconds: Floats) -> Iterator[Finding]:
     if waiter is None:
         return
     here = rows & (reading.profile.tree.frame[places.blamed] == waiter)[charges.stack]
-    name = places.title(waiter)
-    if (caller := places.top(here, reading.seconds, places.callers())) is not None:
-        name += f", called by {reading.profile.frames[caller].symbol},"
 
     running = np.flatnonzero((charges.kind == Kind.PYTHON) & (held_seconds > 0)[charges.thread])
     holding_ns = np.zeros(len(charges))
@@ -49,8 +44,8 @@ def gil_waits(reading: Reading, held_seconds: Floats) -> Iterator[Finding]:
     share = reading.share(rows)
     yield Finding(
         share,
-        f"{name} waits for the GIL{held}. Waits for the GIL are {share:.0%} of the wall clock. {_CURE} "
-        "That saves at most this share.",
+        f"{places.name(here, reading.seconds)} waits for the GIL{held}. Processes or a free-threaded build would save "
+        f"at most the waits for it, which are {share:.0%} of the wall clock.",
         rows,
     )
 

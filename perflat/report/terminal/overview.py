@@ -45,7 +45,7 @@ def print_overview(console: Console, layout: Layout, selection: Selection, rows:
         _print_own_lines(console, layout, profile)
     else:
         print_heading(console, "Top functions")
-        top = layout.shown(tabulate(profile, ["comm", "symbol"])).head(2 * _TOP_LINES)
+        top = layout.top(tabulate(profile, ["comm", "symbol"]), 2 * _TOP_LINES)
         lines = [Line(row, [row["comm"], row["symbol"]]) for row in top.to_dict("records")]
         print_lines(console, layout, ["Comm", "Symbol"], lines)
 
@@ -61,10 +61,10 @@ def print_overview(console: Console, layout: Layout, selection: Selection, rows:
 def _python_lines(layout: Layout, rows: pd.DataFrame) -> Iterator[Line]:
     outside = rows["kind"].map(lambda kind: "[idle pool threads]" if kind == "spin" else "[outside any Python line]")
     rows = rows.assign(title=(rows["function"] + "  " + rows["line"]).where(rows["line"] != NO_PYTHON, outside))
-    for line in layout.shown(summed_by(rows, ["title"])).head(_TOP_LINES).to_dict("records"):
+    for line in layout.top(summed_by(rows, ["title"]), _TOP_LINES).to_dict("records"):
         yield Line(line, [line["title"]], "bold")
         own = rows[(rows["title"] == line["title"]) & (rows["dso"] != "[python]")]
-        for row in layout.shown(summed_by(own, ["symbol", "kind"])).head(_TOP_BENEATH).to_dict("records"):
+        for row in layout.top(summed_by(own, ["symbol", "kind"]), _TOP_BENEATH).to_dict("records"):
             symbol = _ABI_TAG.sub("", row["symbol"])
             is_plain = row["kind"] == "native" or symbol.startswith("[")
             yield Line(row, ["  " + symbol + ("" if is_plain else f"  ({row['kind']})")])
@@ -78,7 +78,7 @@ def _print_own_lines(console: Console, layout: Layout, profile: Profile) -> None
     if seconds < _LIBRARY_SHARE * layout.totals.latency_seconds:
         return
     rows = tabulate(replace(profile, charges=replace(charges, stack=own[charges.stack])), ["line", "function"])
-    top = layout.shown(rows[rows["line"] != NO_PYTHON]).head(_TOP_OWN_LINES)
+    top = layout.top(rows[rows["line"] != NO_PYTHON], _TOP_OWN_LINES)
     print_heading(console, "Your own lines, with the libraries that they call")
     lines = [Line(row, [f"{row['function']}  {row['line']}"]) for row in top.to_dict("records")]
     print_lines(console, layout, ["Line"], lines)

@@ -49,6 +49,13 @@ class Layout(NamedTuple):
             large |= rows["critical_seconds"] >= limit * max(self.totals.critical_seconds, 1e-12)
         return sorted_rows(rows[large], self.order)
 
+    def top(self, rows: pd.DataFrame, count: int) -> pd.DataFrame:
+        """Beside critical time, a row with much latency stays, so that it shows how little that row matters."""
+        rows = self.shown(rows)
+        if self.has_critical_column:
+            rows = rows.loc[rows[[Measure.CRITICAL, Measure.LATENCY]].max(axis=1).nlargest(count).index].sort_index()
+        return rows.head(count)
+
 
 def print_header(console: Console, selection: Selection) -> None:
     first, summary, totals = selection.profiles[0], selection.summary(), selection.totals

@@ -9,7 +9,7 @@ from perflat.analysis.query.regions import narrow_to_region
 from perflat.analysis.query.rows import Measure
 from perflat.recording.tables import Reason, Source
 from tests.analysis.dependencies.scenes import WORKER, Scene
-from tests.analysis.overlapping import LIB, bystander, prefetched, starved
+from tests.analysis.overlapping import GET, LIB, bystander, prefetched, starved
 from tests.synthetic import MAIN, Synthetic
 
 ASYNCIO = [f"{LIB}/asyncio/base_events.py|BaseEventLoop.run_forever"]
@@ -30,7 +30,7 @@ def test_a_starved_loop_is_input_bound():
         "Input-bound: the loop in loop (app.py:5) waits for load (app.py:2), in a worker process, for 42% of its time. "
         "Speeding that up saves at most 41% of the wall clock."
     )
-    assert harmless == "train (app.py:3), in the main thread, uses 38% of the CPU and delays nothing."
+    assert harmless == "train (app.py:3), in the main thread, uses 37% of the CPU and delays nothing."
 
 
 def test_a_region_has_the_verdict_of_its_own_calls():
@@ -46,6 +46,20 @@ def test_a_loader_that_is_ahead_gets_no_advice():
     advice, harmless = findings(prefetched().profile())
     assert advice.startswith("Serial Python is 100% of the critical path") and "is in train (app.py:3)" in advice
     assert harmless.startswith("Compute-bound:") and "load (app.py:2), in a worker process, uses 38%" in harmless
+
+
+def test_a_region_whose_loader_is_ahead_is_compute_bound():
+    run = Scene(212)
+    loader = run.process(101)
+    run.wait(MAIN, 0, 12, "loop:5", GET, waker=loader, reason=Reason.PIPE)
+    run.work(MAIN, 12, 212, "loop:6", "train:3")
+    for start in range(0, 200, 20):
+        run.work(loader, start, start + 12, "produce", "load:2")
+        run.wait(loader, start + 12, start + 20, "produce", "receive", waker=MAIN)
+    run.region("epoch", 0, 212)
+    assert findings(narrow_to_region(run.profile(), "epoch"))[-1].startswith(
+        "Compute-bound: the loop waits for its input for only 6% of its time. load (app.py:2), in a worker process,"
+    )
 
 
 @pytest.mark.parametrize("reason", [Reason.SLEEP, Reason.GPU])
@@ -93,7 +107,7 @@ def server(waits, reason, stack):
         pytest.param([(n, n + 49.5) for n in range(0, 300, 50)], Reason.SLEEP, ["main"], id="dozing"),
         pytest.param([(0, 300)], Reason.LOCK, ["main", f"{LIB}/threading.py|Thread.join"], id="cut off in a join"),
         pytest.param(
-            [(n, n + 22) for n in range(0, 300, 30)], Reason.SOCKET, ["main", f"{LIB}/socket.py|socket.accept"], id="accepts"
+            [(n, n + 22) for n in range(0, 300, 30)], Reason.SOCKET, ["main", "socket.accept"], id="accepts"
         ),
     ],
 )  # fmt: skip
@@ -123,12 +137,12 @@ def test_the_holder_of_the_gil_is_named_and_is_not_harmless():
     holder = run.thread(101)
     for start in range(0, 300, 10):
         run.wait(MAIN, start, start + 6, "contended", "digest", waker=holder, reason=Reason.GIL)
-        run.work(MAIN, start + 6, start + 10, "contended", "digest", "libcrypto.so!md5")
+        run.work(MAIN, start + 6, start + 10, "contended" if start else "alone", "digest", "libcrypto.so!md5")
     run.work(holder, 0, 300, *WORKER, "background", holds_gil=True)
     found = findings(run.profile())
     assert found[0].startswith(
-        "digest (app.py:1), called by contended, waits for the GIL, which background (app.py:1) holds. "
-        "Waits for the GIL are 60% of the wall clock."
+        "digest (app.py:1) as called by contended waits for the GIL, which background (app.py:1) holds. "
+        "Processes or a free-threaded build would save at most the waits for it, which are 60% of the wall clock."
     )
     assert not any("delays nothing" in text for text in found)
 
