@@ -11,6 +11,7 @@ from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.filters import having
 from perflat.analysis.query.rows import Measure, Totals, totals_of
 from perflat.analysis.query.stack_keys import frame_lines
+from perflat.analysis.query.thread_waits import ThreadWait, thread_waits
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Selection:
     is_filtered: bool
     warnings: list[str]
     measure: Measure  # The one to act on.
+    tids: Collection[int] = ()  # Those that were asked for, where that is the only filter within a process.
 
     def names(self) -> Iterator[str]:
         """What a finding or a warning may quote."""
@@ -34,6 +36,9 @@ class Selection:
         """They speak of one program's wall clock, so a filtered or a perf-weighted report has none."""
         first, *others = self.profiles
         return [] if others or self.is_filtered or first.model != "wall" else findings(first)
+
+    def waits(self) -> list[ThreadWait]:
+        return [wait for profile in self.profiles for wait in thread_waits(profile, self.tids)] if self.tids else []
 
     def summary(self) -> dict[str, Any]:
         """The top level of the JSON."""
@@ -72,4 +77,5 @@ def select(
     ]
     for key, wanted in (filters or {}).items():
         profiles = [having(profile, key, wanted) for profile in profiles]
-    return Selection(list(profiles), totals, wall_seconds, margin, scope, bool(filters), warnings, measure)
+    tids = [int(tid) for tid in filters.get("tid", ())] if filters and filters.keys() <= {"tid", "pid"} else []
+    return Selection(list(profiles), totals, wall_seconds, margin, scope, bool(filters), warnings, measure, tids)

@@ -1,17 +1,22 @@
 """Prints each process and thread, with how it spent its time."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 from rich.console import Console
 
+from perflat.analysis.core.profile import FrameType
+from perflat.analysis.core.sources import short_paths
 from perflat.analysis.query.thread_times import STATE_COLUMNS
-from perflat.report.writing.output import print_table, print_text
+from perflat.analysis.query.thread_waits import ThreadWait
+from perflat.report.writing.output import format_duration, print_heading, print_table, print_text, print_title
 
 _COLUMNS = ["latency_seconds", *STATE_COLUMNS[:2], "imbalance_seconds", *STATE_COLUMNS[2:]]
 _HEADERS = ["Latency", "Run", "Spin", "Imbal.", "GIL", "Wait", "Runnable", "Thread"]
 _MOST_LISTED = 40
+_MOST_WAITS = 3
 
 
 def print_threads(console: Console, rows: pd.DataFrame, show_all: bool, with_critical: bool) -> None:
@@ -45,3 +50,23 @@ def print_threads(console: Console, rows: pd.DataFrame, show_all: bool, with_cri
         "worker was still busy. Runnable is ready but without a CPU.",
         "dim",
     )
+
+
+def print_waits(console: Console, waits: Sequence[ThreadWait], show_all: bool) -> None:
+    """`waits` come sorted. Each thread's longest are shown, with their whole stacks."""
+    paths = short_paths(frame.file for wait in waits for frame in wait.stack if frame.type == FrameType.PYTHON)
+    counts: Counter[int] = Counter()
+    for wait in waits:
+        counts[wait.tid] += 1
+        if show_all or counts[wait.tid] <= _MOST_WAITS:
+            print_heading(console, f"{wait.tid} {wait.comm} waited {format_duration(wait.waiting_seconds)} in")
+            for frame in wait.stack:
+                place = f"  {paths[frame.file]}:{frame.line}" if frame.type == FrameType.PYTHON else ""
+                print_title(console, f"  {frame.symbol}{place}", style="")
+    if not show_all and (omitted := sum(max(count - _MOST_WAITS, 0) for count in counts.values())):
+        print_text(console, f"Shorter waits, at {omitted:,} more stacks: --percent-limit 0 shows all.", "dim")
+
+
+def wait_record(wait: ThreadWait) -> dict[str, Any]:
+    stack = [{"symbol": frame.symbol, "file": frame.file, "line": frame.line or None} for frame in wait.stack]
+    return wait._asdict() | {"stack": stack}

@@ -14,7 +14,7 @@ from perflat.report.selection import Selection
 from perflat.report.terminal.call_tree import print_call_tree
 from perflat.report.terminal.overview import overview_tables, print_overview
 from perflat.report.terminal.tables import Layout, print_flat, print_header, print_hierarchy
-from perflat.report.terminal.threads import print_threads
+from perflat.report.terminal.threads import print_threads, print_waits, wait_record
 from perflat.report.writing.output import print_text, write_csv, write_json
 
 
@@ -45,7 +45,8 @@ def report_rows(selection: Selection, view: View) -> pd.DataFrame:
         tables = []
         for profile in profiles:
             rows = thread_rows(profile)
-            rows = rows[rows.index.isin(profile.charges.thread)] if selection.is_filtered else rows
+            is_matched = rows.index.isin(profile.charges.thread) | rows["tid"].isin(list(selection.tids))
+            rows = rows[is_matched] if selection.is_filtered else rows
             tables.append(rows.assign(rank=profile.recording.meta["rank"]) if len(profiles) > 1 else rows)
         rows = pd.concat(tables)
     elif view.tree or view.inverted:
@@ -61,15 +62,18 @@ def write_data(selection: Selection, view: View, output_format: str) -> None:
     if output_format == "csv":
         write_csv(list(rows.columns), records)
         return
-    write_json(selection.summary() | {"findings": selection.findings(), "rows": records})
+    waits = {"waits": list(map(wait_record, selection.waits()))} if selection.tids else {}
+    write_json(selection.summary() | waits | {"findings": selection.findings(), "rows": records})
 
 
 def print_report(console: Console, selection: Selection, view: View) -> None:
     profiles = selection.profiles
+    waits = selection.waits()
     print_header(console, selection)
-    if not any(len(profile.charges) for profile in profiles):
+    if not any(len(profile.charges) for profile in profiles) and not (waits and view.threads):
         console.line()
-        print_text(console, "Nothing in the recording matches." if selection.is_filtered else "Nothing was recorded.")
+        nothing = "Nothing in the recording matches." if selection.is_filtered else "Nothing was recorded."
+        print_text(console, "It only waited, which took no share of the wall clock." if waits else nothing)
     elif view.is_overview and len(profiles) > 1:
         from perflat.report.terminal.ranks import print_comparison
 
@@ -80,6 +84,7 @@ def print_report(console: Console, selection: Selection, view: View) -> None:
     else:
         console.line()
         _print_rows(console, selection, view)
+    print_waits(console, waits, show_all=view.percent_limit == 0)
 
 
 def _layout(selection: Selection, view: View, tables: Sequence[pd.DataFrame]) -> Layout:
