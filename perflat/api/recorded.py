@@ -1,13 +1,12 @@
 """The object that `perflat.load()` and `perflat.profile()` both give."""
 
-import html
 import io
 import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import BinaryIO, Protocol, Self
+from typing import Any, BinaryIO, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -19,6 +18,7 @@ from perflat.analysis.query import operators, regions
 from perflat.analysis.query.keys import charge_labels, checked_keys
 from perflat.analysis.query.rows import Measure, sorted_rows, tabulate
 from perflat.api.averages import Averages, key_averages
+from perflat.api.notebook import inline_html
 from perflat.errors import PerflatError
 from perflat.files.kinds import RECORDING
 from perflat.files.writing import OutputFile
@@ -210,15 +210,11 @@ class Recorded:
     def __repr__(self) -> str:
         return str(self) if self._source is None else f"<perflat profile of {self.wall_seconds:.3f} s>"
 
-    def _repr_html_(self) -> str:
-        parts = [f"<pre>{html.escape(str(self))}</pre>"]
-        if self._source is not None:
-            for title, rows in (("Regions", self.regions), ("Operators", self.operators)):
-                if len(rows):
-                    parts.append(
-                        f"<h4>{title}</h4>{rows.head(15).to_html(index=False, na_rep='', float_format='{:.4g}'.format)}"
-                    )
-        return "".join(parts)
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str | None:
+        return None if self._source is None else inline_html(self._profile, str(self))
 
 
 def _check_warmup(region: str | None, warmup: int) -> None:

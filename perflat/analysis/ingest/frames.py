@@ -11,6 +11,7 @@ from perflat.analysis.core.columns import Ints, group_rows, lookup
 from perflat.analysis.core.profile import Frame, FrameType
 from perflat.analysis.core.tree import StackTree
 from perflat.recording import tables
+from perflat.recording.cells import read_cells
 from perflat.recording.file import Recording, Records
 from perflat.recording.tables import CodeFlag, InterpreterStatus, Marker, ModuleType, NodeType
 
@@ -98,10 +99,11 @@ class _Namer:
         self._recording = recording
         self._kernel_dso = "[kernel.kallsyms]" if recording.meta.get("origin") == "perf.data" else "[kernel]"
         self._names = [str(name) for names in recording.documents(tables.NAMES_TAG)[-1:] for name in names]
+        cell_names = {file: cell.name for file, cell in read_cells(recording).items()}
         self._codes = [
             (
                 recording.text(code["name"]),
-                recording.text(code["file"]),
+                cell_names.get(file := recording.text(code["file"]), file),
                 int(code["first_line"]),
                 code["flags"],
             )

@@ -1,4 +1,4 @@
-"""The Python source around the sampled lines. A recording holds none, so it is read from this machine."""
+"""The Python source around the sampled lines. A recording holds only notebook cells: files are read from here."""
 
 import importlib.util
 import os
@@ -12,6 +12,7 @@ import numpy as np
 
 from perflat.analysis.core.columns import sum_by
 from perflat.analysis.core.profile import Frame, FrameType, Profile
+from perflat.recording.cells import read_cells
 from perflat.text import printable
 
 _MAX_FILE_BYTES = 4_000_000
@@ -72,16 +73,18 @@ def read_sources(profile: Profile, places: list[str], detail: float) -> tuple[li
         if frame.type == FrameType.PYTHON and not frame.file.startswith("<"):
             frames_by_file[frame.file].append(frame)
 
+    cells = {cell.name: cell.source.split("\n") for cell in read_cells(profile.recording).values()}
     sources = []
     room = _MAX_TOTAL_CHARACTERS * detail
     unread = unfitting = 0
     for name, frames in frames_by_file.items():
         if room <= 0 or printable(name) not in place_numbers:
             unfitting += 1
-        elif (lines := _read_lines(path := _on_disk(name))) and (excerpt := _excerpt(lines, frames)):
+        elif (lines := cells.get(name) or _read_lines(_on_disk(name))) and (excerpt := _excerpt(lines, frames)):
             room -= sum(len(text) for _, text in excerpt)
             place = place_numbers[printable(name)]
-            sources.append({"place": place, "lines": excerpt, "note": _staleness(path, profile)})
+            note = "" if name in cells else _staleness(_on_disk(name), profile)
+            sources.append({"place": place, "lines": excerpt, "note": note})
         else:
             unread += 1
     causes = {"that could not be read": unread, "with too little time to make room for": unfitting}

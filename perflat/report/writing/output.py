@@ -31,6 +31,7 @@ def make_console(file: TextIO | None = None, plain: bool = False) -> Console:
         file=file,
         width=None if is_terminal else PIPE_COLUMNS,
         force_terminal=is_terminal and not plain,
+        force_jupyter=False,  # Else rich would send each line to the notebook as an output of its own.
         markup=False,
         emoji=False,
         highlight=False,
