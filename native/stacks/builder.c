@@ -20,6 +20,7 @@ struct stack_builder {
     bool met_unmapped;
     uint64_t live_address, live_size;
     size_t depth, previous_depth;
+    uint64_t renewed_ns;
     struct frame frames[MAX_FRAMES]; // Innermost first.
     struct unwind_frame native[MAX_NATIVE_FRAMES];
     // The stack before, outermost first. Most of it is the same, and needs no lookup.
@@ -139,6 +140,11 @@ static void push_user_frames(struct stack_builder *builder, struct unwind_result
 
 static uint32_t intern_frames(struct stack_builder *builder) {
     uint32_t node = 0;
+    // `perflat top` keeps only recent nodes, so none may be reused for long after the table has forgotten it.
+    if (builder->raw->time_ns > builder->renewed_ns + SECOND_NS) {
+        builder->renewed_ns = builder->raw->time_ns;
+        builder->previous_depth = 0;
+    }
     for (size_t level = 0; level < builder->depth; level++) {
         struct frame frame = builder->frames[builder->depth - 1 - level];
         if (level >= builder->previous_depth || memcmp(&builder->previous[level].frame, &frame, sizeof frame)) {
@@ -200,4 +206,9 @@ struct built_stack build_stack(struct stack_builder *builder, const struct raw_s
     keep_jit_names(builder, native);
     push_user_frames(builder, native);
     return (struct built_stack){intern_frames(builder), leaf, builder->met_unmapped};
+}
+
+const struct frame *stack_builder_frames(const struct stack_builder *builder, size_t *depth) {
+    *depth = builder->depth;
+    return builder->frames;
 }

@@ -1,6 +1,7 @@
 // Makes one interned stack of a raw sample's kernel, native and Python frames. One builder serves one thread.
 #pragma once
 
+#include "output/intern.h"
 #include "stacks/leaf_code.h"
 #include "stacks/raw_sample.h"
 
@@ -15,3 +16,5 @@ struct stack_builder *stack_builder_new(void);
 
 // Call it inside an epoch.
 struct built_stack build_stack(struct stack_builder *builder, const struct raw_sample *raw);
+// The frames of the stack that was built last, innermost first.
+const struct frame *stack_builder_frames(const struct stack_builder *builder, size_t *depth);

@@ -1,6 +1,7 @@
 """Gives every code address of a recording its name and its evidence of spinning."""
 
 import os
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -29,12 +30,27 @@ from perflat.symbols.symbol_table import Function
 UNKNOWN_CODE = "[unknown code]"
 UNNAMED_JIT_CODE = "[unnamed JIT code]"
 _INSTRUCTION_BYTES = 16
+_MOST_KEPT_BINARIES = 128
 _CLOCK_SLACK_SECONDS = 2  # File times are coarse.
 
 
-def add_names(recording: Recording, fd: int | None = None) -> None:
+class KeptBinaries:
+    """For naming one recording after another of the same processes: their files stay open, and their symbols read."""
+
+    def __init__(self) -> None:
+        self._binaries: dict[bytes, Binary | None] = {}
+
+    def open(self, recording: Recording, module: Any) -> Binary | None:
+        key = module.tobytes()
+        self._binaries[key] = self._binaries.pop(key, None) or open_module(recording, module)
+        if len(self._binaries) > _MOST_KEPT_BINARIES and (oldest := self._binaries.pop(next(iter(self._binaries)))):
+            oldest.__exit__()
+        return self._binaries[key]
+
+
+def add_names(recording: Recording, fd: int | None = None, kept: KeptBinaries | None = None) -> None:
     """Set LOCATIONS and the list of names, in memory and, given its O_APPEND descriptor, in the file."""
-    naming = _Naming(recording)
+    naming = _Naming(recording, kept)
     naming.name_all()
     documents: list[tuple[bytes, Any]] = [(NAMES_TAG, list(naming.name_ids))]
     if naming.warnings:
@@ -63,8 +79,8 @@ def _other_machine(meta: dict[str, Any]) -> str:
 
 
 class _Naming:
-    def __init__(self, recording: Recording) -> None:
-        self.recording = recording
+    def __init__(self, recording: Recording, kept: KeptBinaries | None) -> None:
+        self.recording, self._kept = recording, kept
         self.locations, node_location = distinct_locations(recording)
         self._heat = measure_heat(recording, self.locations, node_location)
         self.name_ids: dict[str, int] = {}
@@ -97,13 +113,13 @@ class _Naming:
 
     def _name_file(self, rows: Records, module: Any) -> None:
         file_name = module_file_name(self.recording, module)
-        binary = open_module(self.recording, module)
+        binary = (self._kept.open if self._kept else open_module)(self.recording, module)
         if binary is None:
             self._lost_files.append(file_name)
             offsets = self.locations["address"][rows].tolist()
             self._set_names(rows, [f"{file_name}+{offset:#x}" for offset in offsets])
             return
-        with binary:
+        with nullcontext() if self._kept else binary:
             self._name_from_binary(rows, binary, file_name, module["type"] == ModuleType.VDSO)
 
     def _name_from_binary(self, rows: Records, binary: Binary, file_name: str, is_vdso: bool) -> None:
