@@ -26,18 +26,26 @@ class Spool:
     """Make it before the launch, `drain` it about twice a second, and `finish` it once the target is done.
 
     With `ops`, the target's interpreters also load the framework adapters. One that `listens` keeps a socket
-    open for the warnings of processes that cannot reach its folder.
+    open for the warnings of processes that cannot reach its folder. `target_tmp` is the way to the /tmp of a
+    target that does not share ours.
     """
 
-    def __init__(self, ops: bool = False, listens: bool = True) -> None:
+    def __init__(self, ops: bool = False, listens: bool = True, target_tmp: str | None = None) -> None:
         self.folder: str | None = None
+        self.folder_in_target: str | None = None
+        self._parent_fd: int | None = None
         self.warnings: list[str] = []  # They are in the recording too.
         self._ops = ops
         self._written_warnings = 0
         self._drained_bytes: dict[str, int] = {}
         self._socket: socket.socket | None = None
         try:
-            self.folder = _make_folder()
+            if target_tmp is None:
+                self.folder = self.folder_in_target = _make_folder(None)
+            else:  # That way ends with the target, and its last records are read after that.
+                self._parent_fd = os.open(target_tmp, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+                self.folder = _make_folder(parent := f"/proc/{os.getpid()}/fd/{self._parent_fd}")
+                self.folder_in_target = "/tmp" + self.folder.removeprefix(parent)
         except OSError as error:
             self.warnings.append(
                 f"Regions, requests and operators were not recorded: {error.strerror}. "
@@ -95,6 +103,9 @@ class Spool:
         if self._socket is not None:
             self._socket.close()
             self._socket = None
+        if self._parent_fd is not None:
+            os.close(self._parent_fd)
+            self._parent_fd = None
 
     def _receive_warnings(self) -> list[str]:
         sentences: list[str] = []
@@ -103,7 +114,7 @@ class Spool:
         with contextlib.suppress(OSError):  # None is left.
             for _ in range(_MAX_MESSAGES):
                 spool, _separator, text = self._socket.recv(_MAX_MESSAGE_BYTES).partition(b"\0")
-                if os.fsdecode(spool) == self.folder:
+                if os.fsdecode(spool) == self.folder_in_target:
                     sentences.append(text.decode("utf-8", "replace"))
         return sentences
 
@@ -168,9 +179,9 @@ def pass_on(recording_path: str, spool_folder: str) -> None:
             draft.rename(segment)
 
 
-def _make_folder() -> str:
+def _make_folder(parent: str | None) -> str:
     """Root's program may become any user. So all may write there who know its name, and nobody can list that."""
-    outer = tempfile.mkdtemp(prefix="perflat-")
+    outer = tempfile.mkdtemp(prefix="perflat-", dir=parent)
     folder = os.path.join(outer, secrets.token_hex(16))
     try:
         os.mkdir(folder, 0o700)

@@ -7,11 +7,13 @@ a task starts inside those that were open where it was made.
 
 from __future__ import annotations
 
+import os
 import sys
 from contextvars import Context, ContextVar
 from functools import partial, wraps
+from itertools import chain
 
-from .. import loops, transport
+from .. import loops, mailbox, transport
 from ..hooks import Hooks
 from ..loops import this_thread, watched_classes
 from ..transport import name_ids, new_id
@@ -225,14 +227,39 @@ def _watch_for_loops(asyncio: Any) -> None:
     _running_loop = asyncio._get_running_loop
 
 
-def _idle_method() -> object:
-    """A C function that takes any arguments and returns something false costs less than an empty method."""
-    method: Any = partial("".format)
+def _idle_method(method: Any) -> object:
+    """A C function that returns something false costs less than an empty method."""
     method.__func__ = lambda *arguments: None  # torch.compile traces this, and fails without it.
     return staticmethod(method) if sys.version_info >= (3, 13) else method  # There, a partial binds or warns.
 
 
-_RECORDING_METHODS = {"__enter__": Region.__enter__, "__exit__": Region.__exit__}
+def _idle_enter() -> object:
+    """Reads the mailbox's alert without running any Python, until that is set."""
+    if "t" in sys.abiflags:  # Threads may not share an iterator without the GIL.
+        return lambda region: (mailbox.page[mailbox.ALERT] and _on_alert()) or None
+    alert = memoryview(mailbox.page)[mailbox.ALERT : mailbox.ALERT + 1].cast("B", ())
+    return _idle_method(partial(next, chain(iter(alert.tolist, 1), iter(_on_alert, True))))
+
+
+def _on_alert() -> None:
+    """The region that notices goes unrecorded, as `with` has already looked up its idle __exit__."""
+    if not mailbox.is_recording():
+        _renew_idle_enter()
+
+
+def _renew_idle_enter() -> None:
+    if transport.folder is None:
+        setattr(Region, "__enter__", _idle_enter())  # noqa: B010
+        if transport.folder is not None:  # Another thread has switched meanwhile.
+            _switch(True)
+
+
+def _enter_while_attached(region: Region) -> None:
+    mailbox.is_recording()  # The recorder may have gone, or another have come.
+    _enter(region)
+
+
+_enter, _exit = Region.__enter__, Region.__exit__
 
 
 def _switch(is_recording: bool) -> None:
@@ -242,9 +269,12 @@ def _switch(is_recording: bool) -> None:
         _hooks.when_imported("asyncio", _watch_for_loops)
         _events.load_native_writer()
         _try_emit = _events.emit
-    for name, method in _RECORDING_METHODS.items():
-        setattr(Region, name, method if is_recording else _idle_method())
+    enter = _enter_while_attached if transport.folder is mailbox.accepted_spool else _enter
+    methods = (enter, _exit) if is_recording else (_idle_enter(), _idle_method(partial("".format)))
+    for name, method in zip(("__enter__", "__exit__"), methods):
+        setattr(Region, name, method)
 
 
 loops.listeners.append((_on_resume, _on_suspend))
 transport.on_switch(_switch)
+os.register_at_fork(after_in_child=_renew_idle_enter)  # A child has a mailbox of its own.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from .. import transport
+from .. import mailbox, transport
+from ..mailbox import ALERT
 from . import events
 from .path_names import PathNames
 from .request import Request, follow_requests, new_request
@@ -44,7 +45,7 @@ class ASGIMiddleware:
             follow_requests()
 
     async def __call__(self, scope: MutableMapping[str, Any], receive: Any, send: Any) -> None:
-        if transport.folder is None or scope.get("type") != "http":
+        if not (mailbox.page[ALERT] and mailbox.is_recording()) or scope.get("type") != "http":
             return await self.app(scope, receive, send)
         method, path, status = scope.get("method", "GET"), scope.get("path", ""), ""
         request = new_request(_paths.name(method, path))
@@ -75,7 +76,7 @@ class WSGIMiddleware:
             follow_requests()
 
     def __call__(self, environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
-        if transport.folder is None:
+        if not (mailbox.page[ALERT] and mailbox.is_recording()):
             return self.app(environ, start_response)
         response = _Response(environ, start_response)
         try:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from _thread import RLock
 from time import monotonic_ns
 
-from .. import transport
+from .. import mailbox, transport
 from ..hooks import Hooks
 from ..loops import watch_running_loop
+from ..mailbox import ALERT
 from ..transport import name_ids, new_id, this_thread
 from . import events
 from .events import BEGIN, END, current, here, stream
@@ -117,7 +118,9 @@ def request(name: str) -> AbstractContextManager[None]:
     Its identity follows the work into threads, pools and asyncio tasks, and `perflat requests` shows where
     its latency went. Use few distinct names, such as routes. Unless perflat is recording, this does nothing.
     """
-    return _NOT_RECORDING if transport.folder is None else new_request(name if type(name) is str else str(name))
+    if mailbox.page[ALERT] and mailbox.is_recording():
+        return new_request(name if type(name) is str else str(name))
+    return _NOT_RECORDING
 
 
 class _Batch(tuple[events.Identity, ...]):
