@@ -3,7 +3,10 @@
 import html
 import linecache
 import sys
+from collections.abc import Mapping
 from typing import Any
+
+import pandas as pd
 
 from perflat.analysis.core.profile import Profile
 from perflat.recording import chunks, tables
@@ -12,6 +15,7 @@ from perflat.recording.file import parse_recording
 from perflat.report.page import profile_page
 
 _FRAME_HEIGHT_PIXELS = 720
+_SHOWN_ROWS = 15
 
 
 def add_cells(path: str) -> None:
@@ -36,11 +40,14 @@ def cell_number(shell: Any, file_name: str) -> int | None:
     return number
 
 
-def inline_html(profile: Profile, report: str) -> str:
-    """The page runs in a sandbox. The report is what stays where frames are not shown, as in a notebook not trusted."""
+def inline_html(profile: Profile, report: str, tables_by_title: Mapping[str, pd.DataFrame]) -> str:
+    """The page runs in a sandbox. The report is what stays where frames are not shown, as in an untrusted notebook."""
+    parts = [f"<details open><summary>Report</summary><pre>{html.escape(report)}</pre>"]
+    for title, rows in tables_by_title.items():
+        if len(rows):
+            table = rows.head(_SHOWN_ROWS).to_html(index=False, na_rep="", float_format="{:.4g}".format)
+            parts.append(f"<h4>{title}</h4>{table}")
     page = html.escape(profile_page(profile).decode())
-    return (
-        f"<details open><summary>Report</summary><pre>{html.escape(report)}</pre></details>"
-        f'<iframe title="perflat" sandbox="allow-scripts" srcdoc="{page}" '
-        f'style="width: 100%; height: {_FRAME_HEIGHT_PIXELS}px; border: 0"></iframe>'
-    )
+    style = f"width: 100%; height: {_FRAME_HEIGHT_PIXELS}px; border: 0"
+    parts.append(f'</details><iframe title="perflat" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>')
+    return "".join(parts)

@@ -214,7 +214,9 @@ class Recorded:
         printer.text(str(self))
 
     def _repr_html_(self) -> str | None:
-        return None if self._source is None else inline_html(self._profile, str(self))
+        if self._source is None:
+            return None
+        return inline_html(self._profile, str(self), {"Regions": self.regions, "Operators": self.operators})
 
 
 def _check_warmup(region: str | None, warmup: int) -> None:

@@ -236,9 +236,14 @@ def _idle_method(method: Any) -> object:
 def _idle_enter() -> object:
     """Reads the mailbox's alert without running any Python, until that is set."""
     if "t" in sys.abiflags:  # Threads may not share an iterator without the GIL.
-        return lambda region: (mailbox.page[mailbox.ALERT] and _on_alert()) or None
+        return _check_alert
     alert = memoryview(mailbox.page)[mailbox.ALERT : mailbox.ALERT + 1].cast("B", ())
     return _idle_method(partial(next, chain(iter(alert.tolist, 1), iter(_on_alert, True))))
+
+
+def _check_alert(region: Region) -> None:
+    if mailbox.page[mailbox.ALERT]:
+        _on_alert()
 
 
 def _on_alert() -> None:
