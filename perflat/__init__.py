@@ -52,9 +52,9 @@ def load_ipython_extension(shell: "Any") -> None:
 
         -o keeps the profile in a variable. The others are the arguments of perflat.profile().
         """
-        from perflat.api.magic import run_cell
+        from importlib import import_module
 
-        run_cell(shell, line, cell)
+        import_module("perflat.api.magic").run_cell(shell, line, cell)
 
     shell.register_magic_function(perflat, "cell")
 
