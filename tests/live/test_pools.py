@@ -127,7 +127,9 @@ def test_python_pools(perflat_as_each_user, mode):
     else:
         # A worker's own frames, beneath the line that waits for it, hold none of those that it inherited.
         stacks = perflat.run("export", "--format", "folded", "-o", "-").stdout.splitlines()
-        in_workers = [stack.rpartition("[wait")[2] for stack in stacks if "_process_worker" in stack and "[wait" in stack]
+        in_workers = [
+            stack.rpartition("[wait")[2] for stack in stacks if "_process_worker" in stack and "[wait" in stack
+        ]
         assert any("crunch" in stack for stack in in_workers)
         assert not any("timed" in stack for stack in in_workers)
 

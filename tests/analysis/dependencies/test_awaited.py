@@ -3,7 +3,7 @@
 import pytest
 
 from perflat.analysis.query.regions import narrow_to_region
-from perflat.recording.tables import Reason
+from perflat.recording.tables import Reason, Switch
 from tests.analysis.dependencies.scenes import WORKER, Scene, critical, starved
 from tests.analysis.model.rows import exactly, milliseconds, stacks
 from tests.synthetic import MAIN
@@ -134,3 +134,15 @@ def test_a_region_keeps_its_time_and_has_a_path_of_its_own():
     assert critical(epoch) == exactly({"load": 200, "train": 12})
     assert milliseconds(epoch, "function") == exactly({"load": 92, "train": 66})
     assert critical(step) == exactly({"train": 120})
+
+
+def test_a_pool_that_mostly_lacks_a_cpu_still_serves_its_caller():
+    run = Scene(101)
+    pool = run.thread(101)
+    run.run(pool, 0, 10, ["libdf.so!sort"], 1, then=Switch.OUT_PREEMPTED)
+    run.work(pool, 90, 100, "libdf.so!sort")
+    run.wait(MAIN, 0, 100, "select", "libdf.so!latch", waker=pool)
+    run.work(MAIN, 100, 101, "report")
+    assert critical(run.profile(), "function,kind") == exactly(
+        {"select,native": 20, "select,runnable": 80, "report,python": 1}
+    )
