@@ -20,7 +20,8 @@ MAX_WRONG_PERCENT = 1
 COMMANDS = {
     **{shape: ["overlap.py", shape] for shape in ("prefetch", "starved", "fanout", "bystander", "pipe")},
     **{loop: ["overlap_loader.py", loop] for loop in ("compute-bound", "input-bound")},
-    **{shape: ["overlap_shapes.py", shape] for shape in ("make", "pipeline", "barrier", "convoy")},
+    # Not `make`: nearly all its waits end in an exit, of which the kernel reports no wake-up.
+    **{shape: ["overlap_shapes.py", shape] for shape in ("pipeline", "barrier", "convoy")},
     "region": ["region_waits_for_process.py"],
     "joined": ["joined_thread_sleeps.py", "numpy"],
     "callbacks": ["callback_pipeline.py"],

@@ -208,6 +208,14 @@ def test_a_recording_without_objects_goes_by_reason_and_timing(reason, expected)
     assert run.wakers() == [expected]
 
 
+def test_threads_that_take_turns_every_few_microseconds_wake_each_other():
+    run = Scene(1)
+    run.process(101)
+    for turn in range(200):
+        run.run(MAIN + turn % 2, turn / 200, (turn + 0.8) / 200)
+    assert [waker for waker, _ in run.wakers()] == [101] * 99
+
+
 def test_polling_shows_a_relay_by_its_new_wait():
     run = Scene(30, backend="poll")
     worker = run.process(101)

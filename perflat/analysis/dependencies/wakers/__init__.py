@@ -22,7 +22,7 @@ def name_wakers(observed: Observed, timeline: Spans, waits: Waits) -> None:
     """Sets `waker`, `woken_ns` and `evidence`."""
     runs = Runs(observed, timeline)
     resumed_ns = runs.resumption(waits.thread, waits.end_ns)
-    objects = read_objects(observed, waits, resumed_ns, runs.resolution_ns)
+    objects = read_objects(observed, waits, resumed_ns, runs.resolution_ns(resumed_ns))
     # A span without a reason is one whose switch records were lost.
     is_open = (waits.reason != Reason.NONE) & (waits.end_ns < observed.threads.end_ns[waits.thread])
     interrupted = _take_the_kernels_word(observed, waits, resumed_ns, objects, is_open)
@@ -40,7 +40,11 @@ def name_wakers(observed: Observed, timeline: Spans, waits: Waits) -> None:
     if len(rows):
         # One broadcast wakes all who wait in one place, and one write all of a process that watch a descriptor.
         is_on_descriptor = np.isin(waits.reason, [Reason.PIPE, Reason.SOCKET])
-        runs.note_waits(waits, np.where(is_on_descriptor, -1 - observed.threads.process[waits.thread], waits.stack))
+        runs.note_waits(
+            waits,
+            np.where(is_on_descriptor, -1 - observed.threads.process[waits.thread], waits.stack),
+            objects.futex * ~objects.is_private,
+        )
         scopes = Scopes(observed, runs, waits, objects, rows)
         unexplained = infer_from_timing(runs, scopes, waits, resumed_ns, rows, objects.odds_of_nobody[rows])
         # None of its peers ran. It got a signal, or the peers were borrowed from a wait on something else.
@@ -122,7 +126,7 @@ def _follow_exits(observed: Observed, waits: Waits, resumed_ns: Ints, runs: Runs
 
     rows, other = np.append(rows, for_child), np.append(other, lookup(last, ended, -1))
     exit_ns = threads.end_ns[other]
-    fits = (other >= 0) & (exit_ns > waits.start_ns[rows]) & (exit_ns <= resumed_ns[rows] + runs.resolution_ns)
+    fits = (other >= 0) & (exit_ns > waits.start_ns[rows]) & (exit_ns <= resumed_ns[rows] + runs.resolution_ns(exit_ns))
     fits &= (other != waits.thread[rows]) & ((exit_ns < observed.window.end_ns) | is_unfinished[rows])
     rows, woken_ns = rows[fits], np.minimum(exit_ns, resumed_ns[rows])[fits]
     _name(waits, rows, other[fits], woken_ns, WakerEvidence.SHARED_OBJECT)
@@ -134,7 +138,7 @@ def _follow_group_exits(observed: Observed, waits: Waits, resumed_ns: Ints, runs
     threads = observed.threads
     last_ns = np.zeros(len(threads), np.int64)  # When each thread last resumed.
     last_ns[waits.thread] = resumed_ns
-    is_killed = threads.end_ns - last_ns < _DYING_NS + runs.resolution_ns
+    is_killed = threads.end_ns - last_ns < _DYING_NS + runs.resolution_ns(last_ns)
     main = threads.process[waits.thread]
     fits = is_open & (resumed_ns == last_ns[waits.thread]) & is_killed[waits.thread] & (main != waits.thread)
     fits &= (last_ns[main] < resumed_ns) & (np.abs(threads.end_ns[main] - resumed_ns) < _KILLING_NS)

@@ -13,6 +13,7 @@ from perflat.recording.file import Records
 from perflat.recording.tables import Reason, WaitFlag
 
 _ARMING_NS = 50_000  # From a timer's start to its thread's leaving the CPU.
+_GIL_TIMEOUT_NS = 5_000_000  # Python's default, for recordings without objects.
 _ALIKE_RATIO = 4  # An unread wait is on the same object as a read one only if their lengths are this near.
 
 # The odds that no recorded thread ended a wait, against those of a thread that ran all through it.
@@ -31,6 +32,7 @@ class WaitObjects:
     is_outside: Mask  # No recorded thread can end it.
     may_be_outside: Mask
     odds_of_nobody: Floats
+    futex: Ints  # Its address, or 0.
     peers: Ints  # A group of `groups`, or 0.
     is_for_peers_only: Mask
     is_private: Mask  # Only its own process can end it.
@@ -41,7 +43,7 @@ class WaitObjects:
         return np.isin(self.peers[rows] << 32 | pid, members)
 
 
-def read_objects(observed: Observed, waits: Waits, resumed_ns: Ints, resolution_ns: int) -> WaitObjects:
+def read_objects(observed: Observed, waits: Waits, resumed_ns: Ints, resolution_ns: Ints) -> WaitObjects:
     """A wait that was too short to be read borrows the object, and the length of the timeout, with its stack."""
     records = observed.recording.table(tables.WAIT_OBJECTS)
     read_ns = lookup(observed.samples.time_ns, waits.sample, 0)
@@ -71,6 +73,7 @@ def read_objects(observed: Observed, waits: Waits, resumed_ns: Ints, resolution_
     has_timed_out = has(WaitFlag.FOR_DURATION | WaitFlag.UNTIL_DEADLINE) & (length_ns >= timeout_ns - early_ns)
     # A sleep's deadline may be unknown, or differ from the last one's.
     has_timed_out |= (waits.reason == Reason.SLEEP) & is_alike & ~(is_read & is_known)
+    has_timed_out |= (waits.reason == Reason.GIL) & is_alike & ~is_known & (length_ns >= _GIL_TIMEOUT_NS)
 
     is_outside = has(WaitFlag.OUTSIDE) & ~has(WaitFlag.UNLISTED) & (peers == 0)
     is_outside |= ~is_known & is_alike & np.isin(waits.reason, [Reason.FILE, Reason.GPU])
@@ -88,6 +91,7 @@ def read_objects(observed: Observed, waits: Waits, resumed_ns: Ints, resolution_
         is_outside=is_outside,
         may_be_outside=may_be_outside,
         odds_of_nobody=odds,
+        futex=lookup(records["futex"], record, 0).astype(np.int64),
         peers=peers,
         is_for_peers_only=(peers != 0) & ~has(WaitFlag.UNLISTED),
         is_private=has(WaitFlag.PRIVATE_FUTEX) | is_alike & (waits.reason == Reason.GIL),

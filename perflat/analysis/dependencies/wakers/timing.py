@@ -16,19 +16,21 @@ from perflat.analysis.core.waits import Waits, WakerEvidence
 from perflat.analysis.dependencies.wakers.runs import Runs
 from perflat.analysis.dependencies.wakers.scopes import EVERYBODY, Scopes
 
-_SURE_SHARE = 0.7
-_USUAL_DELAY_NS = 30_000  # From a wake-up to the run queue's end, on an idle CPU. Half of them take longer.
+_SURE_SHARE = 0.75
+_USUAL_DELAY_NS = 30_000  # From a wake-up to the run queue's end, on an idle CPU.
 _LEAST_DELAY_NS = 5_000
+_PREEMPTING_DELAY_NS = 10_000
 _QUEUED_DELAY_NS = 200_000
 _TEARDOWN_NS = 3_000_000  # From a process's reported exit to the closing of its descriptors.
 _LEAST_HISTORY_NS = 20_000_000  # Over which a thread's habits are measured.
 _LEAST_SHARE = 0.01  # Threads also run together for reasons other than chance, so no coincidence counts for more.
 _WOKEN_TOGETHER_NS = 100_000
 _IF_WOKEN_TOGETHER = 0.001
+_IF_IT_MAY_HOLD_THE_LOCK = 4
 _FAINT_WEIGHT = 0.1
 _IF_STARTED_IN_THE_SAME_SCAN = 0.1  # It is more often an effect than the cause.
 _UNSEEN_WAKE_UPS = 0.5  # What any thread is credited with at a site, before its own.
-_ROUNDS = 3
+_ROUNDS = 5
 _BATCH_WAITS = 1 << 15
 
 
@@ -39,11 +41,12 @@ class _Asked(Columns):
     thread: Ints
     site: Ints
     kin: Ints
+    futex: Ints
     start_ns: Ints
     end_ns: Ints  # The latest that it is likely to have been woken.
     resumed_ns: Ints
     may_be_nobodys: Mask
-    is_queue_unknown: Mask  # It waited for its CPU, and the scheduler's totals do not show that.
+    delay_ns: Ints  # About how much earlier it was.
 
 
 @dataclass
@@ -63,16 +66,19 @@ def infer_from_timing(
     if not len(rows) or not len(runs):
         return rows[:0]
     resumed_ns = resumed_ns[rows]
-    follows_on = lookup(runs.follows_on, runs.latest(waits.thread[rows], resumed_ns + 1), False)
+    # The scheduler's totals miss some time in the run queue. How the thread got its CPU shows whether there was any.
+    resumed, is_unqueued = runs.latest(waits.thread[rows], resumed_ns + 1), waits.end_ns[rows] == resumed_ns
+    arrivals = [lookup(arrival, resumed, False) & is_unqueued for arrival in (runs.follows_on, runs.preempts)]
     asked = _Asked(
         thread=waits.thread[rows],
         site=waits.site[rows],
         kin=runs.kin[rows],
+        futex=runs.futex[rows],
         start_ns=waits.start_ns[rows],
-        end_ns=np.maximum(waits.end_ns[rows] - _LEAST_DELAY_NS * (not runs.resolution_ns), waits.start_ns[rows] + 1),
+        end_ns=np.maximum(waits.end_ns[rows] - _LEAST_DELAY_NS * (not runs.is_polled), waits.start_ns[rows] + 1),
         resumed_ns=resumed_ns,
         may_be_nobodys=odds_of_nobody > _FAINT_WEIGHT,
-        is_queue_unknown=follows_on & (waits.end_ns[rows] == resumed_ns),
+        delay_ns=np.select(arrivals, [_QUEUED_DELAY_NS, _PREEMPTING_DELAY_NS], _USUAL_DELAY_NS),
     )
     parts, unlisted = [], np.zeros(len(rows))
     for first in range(0, len(rows), _BATCH_WAITS):
@@ -110,8 +116,9 @@ def _weigh(runs: Runs, waits: _Asked, wait: Ints, run: Ints) -> _Candidates:
     wait, run = wait[is_possible], run[is_possible]
     blocked_ns, woken_ns, resumed_ns = waits.start_ns[wait], waits.end_ns[wait], waits.resumed_ns[wait]
     queued_ns, end_ns, is_teardown = resumed_ns - woken_ns, runs.end_ns[run], runs.ends_process[run]
-    delay_ns = np.select([is_teardown, waits.is_queue_unknown[wait]], [_TEARDOWN_NS, _QUEUED_DELAY_NS], _USUAL_DELAY_NS)
-    delay_ns = delay_ns + runs.resolution_ns // 2
+    delay_ns = np.where(is_teardown, _TEARDOWN_NS, waits.delay_ns[wait])
+    resolution_ns = runs.resolution_ns(resumed_ns)
+    delay_ns = delay_ns + resolution_ns // 2
 
     def chance_after(time_ns: Ints) -> Floats:
         """That the wake-up came after this. The time in the run queue is an estimate, and delays have a long tail."""
@@ -126,13 +133,17 @@ def _weigh(runs: Runs, waits: _Asked, wait: Ints, run: Ints) -> _Candidates:
     too_late = chance_after(end_ns)
     weight = (chance_after(runs.start_ns[run]) - too_late) / np.maximum(on_cpu, _LEAST_SHARE)
     weight += (chance_after(end_ns - runs.tail_ns[run]) - too_late) / np.maximum(in_tails, _LEAST_SHARE)
+    weight /= np.where(is_teardown, 1, chance_after(blocked_ns))  # It did come after the wait began.
     # A thread that was woken at the same moment, by what may be the same event, yields to any other.
     is_sibling = runs.woken_kin[run] == waits.kin[wait]
-    is_sibling &= runs.woken_ns[run] > woken_ns - queued_ns - _WOKEN_TOGETHER_NS - runs.resolution_ns
+    is_sibling &= runs.woken_ns[run] > woken_ns - queued_ns - _WOKEN_TOGETHER_NS - resolution_ns
     has_rival = np.isin(wait, wait[~is_sibling & (weight > _FAINT_WEIGHT)])
     weight[is_sibling & has_rival] *= _IF_WOKEN_TOGETHER
+    # A lock's holder is one of those who wait for it at other times. Unlike a fellow consumer, it came from elsewhere.
+    may_hold = runs.waits_on(run, waits.futex[wait]) & (runs.woken_futex[run] != waits.futex[wait])
+    weight[may_hold & ~is_sibling] *= _IF_IT_MAY_HOLD_THE_LOCK
     # Timers expire together. A heartbeat that has not ended this wait before is no reason to doubt a timeout.
-    is_beat = runs.follows_timer[run] & runs.follows_timer[run - 1] & (runs.thread[run - 1] == runs.thread[run])
+    is_beat = runs.is_beat[run] & runs.is_beat[run - 1] & (runs.thread[run - 1] == runs.thread[run])
     is_beat &= (runs.start_ns[run - 1] > blocked_ns) & (runs.end_ns[run - 1] < runs.woken_ns[run])
     weight[is_beat & waits.may_be_nobodys[wait]] *= _IF_WOKEN_TOGETHER
     weight[(runs.seen_ns[run] >= resumed_ns) & (end_ns > resumed_ns)] *= _IF_STARTED_IN_THE_SAME_SCAN
