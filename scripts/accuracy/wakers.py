@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from perflat.recording import tables
+from perflat.recording.capabilities import Capability
 from perflat.recording.file import Recording, read_recording
 from tests.harness import USERS, WORKLOADS, Perflat
 from tests.wakers import compare_wakers
@@ -45,7 +46,7 @@ def record(folder: Path, command: list[str], as_ordinary_user: bool) -> Recordin
         program = Perflat(folder, "ordinary").argv("record", "-o", "ordinary.perflat", "--", *program)
     Perflat(folder, "root").run("record", "-o", "root.perflat", *["-F", "1"] * as_ordinary_user, "--", *program)
     roots = read_recording(folder / "root.perflat")
-    if not len(roots.table(tables.WAKE_UPS)):
+    if Capability.WAKERS not in roots.capabilities:
         raise click.ClickException("This host does not allow the tracepoint sched:sched_waking.")
     if not as_ordinary_user:
         return roots

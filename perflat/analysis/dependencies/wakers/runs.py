@@ -88,7 +88,7 @@ class Runs:
 
     def waits_on(self, run: Ints, futex: Ints) -> Mask:
         """Whether each run's thread is ever seen to wait on that shared futex."""
-        return np.isin(futex * _MIXER + self.thread[run], self._futex_users) & (futex != 0)
+        return np.asarray(np.isin(futex * _MIXER + self.thread[run], self._futex_users) & (futex != 0))
 
     def resumption(self, thread: Ints, woken_ns: Ints) -> Ints:
         """When each thread next had a CPU."""
