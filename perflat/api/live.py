@@ -12,6 +12,7 @@ from pathlib import Path
 from time import monotonic_ns
 from typing import Literal
 
+from perflat.api.notebook import add_cells
 from perflat.api.recorded import Recorded, Source
 from perflat.errors import PerflatError
 from perflat.loading import load_profile
@@ -102,6 +103,7 @@ class _OwnProcess:
             self._probes.close()
             with open(self._path, "ab", buffering=0) as file:  # Starting and stopping are no part of the block.
                 chunks.append_document(file.fileno(), chunks.META_TAG, {"start_ns": self._start_ns, "end_ns": end_ns})
+            add_cells(self._path)
             if self._outer_spool is not None:
                 pass_on(self._path, self._outer_spool)
             return Source(load_profile(self._path), io.BytesIO(Path(self._path).read_bytes()))
