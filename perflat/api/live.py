@@ -87,8 +87,8 @@ class _OwnProcess:
 
     def _switch_probes_on(self, spool: Spool) -> None:
         self._outer_spool = transport.folder
-        self._probes.callback(_use_spool, self._outer_spool)
-        _use_spool(spool.folder)
+        self._probes.callback(_use_spool, self._outer_spool, os.environ.get(transport.SPOOL_VARIABLE))
+        _use_spool(spool.folder, spool.folder)
         if self._adapters is not None:
             if outer_adapters := sys.modules.get(_ADAPTERS_OF_RECORD):
                 outer_adapters.make_way("the script started a perflat.profile() of its own")
@@ -124,10 +124,9 @@ def _leave_parents_recording() -> None:
 os.register_at_fork(after_in_child=_leave_parents_recording)
 
 
-def _use_spool(folder: str | None) -> None:
-    """For this process, and those that it starts."""
-    if folder is None:
+def _use_spool(folder: str | None, childrens_folder: str | None) -> None:
+    if childrens_folder is None:
         os.environ.pop(transport.SPOOL_VARIABLE, None)
     else:
-        os.environ[transport.SPOOL_VARIABLE] = folder
+        os.environ[transport.SPOOL_VARIABLE] = childrens_folder
     transport.switch_to(folder)

@@ -130,9 +130,10 @@ class Recorder:
         if "no-perf" in messages:
             self._explain_backend()
 
-    def follow(self) -> None:
+    def follow(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         """Wait for the recording to end. Meanwhile, collect the probes' events."""
         while not self.helper.wait_for("finished", _DRAIN_INTERVAL_SECONDS):
+            meanwhile()
             with self._appending():
                 if self._spool and not self._write_error:
                     self._spool.drain(self._output.fd)

@@ -6,7 +6,9 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from perflat.record import command as commands
 from perflat.record import leftovers
@@ -116,9 +118,12 @@ class Attachment:
         for warning in dict.fromkeys(warnings):
             self._recorder.warn(warning)
 
-    def wait(self) -> None:
+    def wait(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         """Until the processes or the duration end, or `request_stop` is called."""
-        self._recorder.follow()
+        self._recorder.follow(meanwhile)
+
+    def warn(self, sentence: str) -> None:
+        self._recorder.warn(sentence)
 
     def request_stop(self) -> None:
         """Returns at once. A signal handler or another thread may call it."""
@@ -152,23 +157,47 @@ def record_processes(
     if timer_command and not shutil.which(timer_command[0]):  # Before the earlier recording is moved.
         is_file = os.sep in timer_command[0] and os.path.exists(timer_command[0])
         raise commands.exec_refusal(timer_command[0], errno.EACCES if is_file else errno.ENOENT)
+    from perflat.record.invitation import Invitations, target_temporary_folder  # A launch need not wait for psutil.
+
     interruptions: list[int] = []
-    with commands.catching_signals(_STOP_SIGNALS, interruptions.append):
-        attachment = Attachment(pids, options)
+    target_tmp = target_temporary_folder(pids[0])
+    with commands.catching_signals(_STOP_SIGNALS, interruptions.append), Spool(target_tmp=target_tmp) as spool:
+        folders = [os.path.dirname(spool.folder_in_target)] if spool.folder_in_target else []
+        folders = [os.path.join(target_tmp, os.path.basename(each)) if target_tmp else each for each in folders]
+        attachment = Attachment(pids, replace(options, temporary_folders=tuple(folders)), spool)
+        invitations = Invitations(pids, spool)
         try:
             with commands.catching_signals(_STOP_SIGNALS, lambda _: attachment.request_stop()):
+                invitations.renew()
                 on_start()
-                if timer_command and not interruptions:
-                    _run_unrecorded(timer_command)
-                elif not interruptions:
-                    attachment.wait()
+                if not interruptions:
+                    with _timed_by(timer_command, attachment.request_stop):
+                        attachment.wait(invitations.renew)
         finally:
+            for warning in invitations.withdraw():
+                attachment.warn(warning)
             result = attachment.stop()
     return result
 
 
-def _run_unrecorded(command: Sequence[str]) -> None:
+@contextlib.contextmanager
+def _timed_by(command: Sequence[str], on_end: Callable[[], None]) -> Iterator[None]:
+    """Runs the command, if there is one, unrecorded. Leaving waits for its end."""
+    if not command:
+        yield
+        return
     try:
-        subprocess.run(command, check=False)
+        process = subprocess.Popen(command)
     except OSError as error:
         raise commands.exec_refusal(command[0], error.errno or 0) from None
+
+    def wait() -> None:
+        process.wait()
+        on_end()
+
+    waiter = threading.Thread(target=wait)
+    waiter.start()
+    try:
+        yield
+    finally:
+        waiter.join()
