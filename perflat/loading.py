@@ -32,7 +32,7 @@ def open_recording(path: str | os.PathLike[str], event: str | None = None, like_
         recording = parse_recording(file, name)
     if not recording.documents(tables.NAMES_TAG) and len(recording.table(tables.NODES)):
         # `record` was killed before it added them. Files that are still the same can give them now.
-        from perflat.symbols import add_names
+        from perflat.symbols.naming import add_names
 
         add_names(recording)
     return recording
@@ -71,6 +71,6 @@ def load_profiles(
 
 def add_source_lines(profile: Profile) -> None:
     """Native lines are too slow to find for every recording, so they are read from the files on demand."""
-    from perflat.symbols import source_lines
+    from perflat.symbols.source_lines import source_lines
 
     profile.source_lines = source_lines(profile.recording, set(np.unique(shown_locations(profile)).tolist()))

@@ -63,6 +63,12 @@ uint64_t next_scan_ns(uint64_t due_ns, uint64_t period_ns) {
     return (is_late ? time_ns : due_ns) + interval_ns;
 }
 
+void raise_descriptor_limit(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
 pthread_t start_thread(void *(*run)(void *), void *argument) {
     pthread_attr_t attributes;
     pthread_t thread;

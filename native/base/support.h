@@ -69,6 +69,7 @@ bool wakeup_wait_until(struct wakeup *wakeup, uint64_t deadline_ns);
 // A scan delays the target, so after a fixed interval it would find it in a fixed phase.
 uint64_t next_scan_ns(uint64_t due_ns, uint64_t period_ns);
 
+void raise_descriptor_limit(void);
 pthread_t start_thread(void *(*run)(void *), void *argument);
 uint32_t usable_cpu_count(void);
 bool pin_to_cpu(uint32_t cpu);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/target_memory.h"
+#include "session/dump.h"
 #include "session/record.h"
 #include "session/sweep.h"
 #include "sources/perf/perf_events.h"
@@ -49,6 +50,8 @@ int main(int argc, char **argv) {
     const char *command = argc > 1 ? argv[1] : "";
     if (strcmp(command, "record") == 0)
         return record_main(argc - 1, argv + 1);
+    if (strcmp(command, "dump") == 0)
+        return dump_main(argc - 1, argv + 1);
     if (strcmp(command, "probe") == 0)
         return probe_main();
     if (strcmp(command, "replay") == 0)

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/totals.h"
@@ -120,12 +119,6 @@ static void finish(uint64_t end_ns) {
                       ",\"escaped_processes\":%" PRIu64 ",\"complete\":%s}",
                       totals.lost_task_records, totals.throttles, totals.awaits_over_limit, totals.escaped_processes,
                       session.supervisor.front_end_left ? "false" : "true");
-}
-
-static void raise_descriptor_limit(void) {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
 int record_main(int argc, char **argv) {

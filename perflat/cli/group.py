@@ -15,6 +15,7 @@ _SUMMARIES = {
     "record": "Run a command, or attach to a process, and record it.",
     "report": "Show where the wall-clock and CPU time went.",
     "run": "Record a command, then report on it.",
+    "dump": "Print the stacks of a running process, and whether it is stuck.",
     "view": "Write an HTML page with flame graphs and a timeline.",
     "regions": "Show the time in each perflat.region().",
     "ops": "Show the time in each framework operator.",

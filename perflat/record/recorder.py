@@ -260,7 +260,7 @@ class Recorder:
 
     def _add_names(self) -> None:
         from perflat.recording.tables import SAMPLES, TASKS, Source, TaskEvent
-        from perflat.symbols import add_names
+        from perflat.symbols.naming import add_names
 
         recording = self._read_back()
         tasks = recording.table(TASKS)

@@ -9,8 +9,8 @@ import numpy as np
 from perflat.recording import tables
 from perflat.recording.file import Recording
 from perflat.recording.tables import ModuleType, NodeType
-from perflat.symbols import add_names
 from perflat.symbols.locations import location_rows
+from perflat.symbols.naming import add_names
 
 
 def output(*command, **options):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from perflat.recording.tables import NodeType
-from perflat.symbols import source_lines
+from perflat.symbols.source_lines import source_lines
 from tests.harness import WORKLOADS
 from tests.symbols.recordings import names_of, output, recording_of
 

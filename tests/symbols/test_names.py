@@ -11,7 +11,9 @@ import pytest
 from perflat.recording import chunks, tables
 from perflat.recording.file import read_recording
 from perflat.recording.tables import ModuleType, NodeType
-from perflat.symbols import add_names, debug_files, kernel, source_lines
+from perflat.symbols import debug_files, kernel
+from perflat.symbols.naming import add_names
+from perflat.symbols.source_lines import source_lines
 from tests.symbols.recordings import (
     build,
     functions_of,

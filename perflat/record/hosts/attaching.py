@@ -9,7 +9,7 @@ from perflat.record.hosts.host import status_field
 from perflat.record.hosts.permissions import may_trace_anyone, memory_obstacle
 
 
-def check_attachable(pid: int) -> list[str]:
+def check_attachable(pid: int, command_name: str = "record") -> list[str]:
     """Refuse a process that cannot be recorded. Returns warnings about one that can be only in part."""
     owner_pid = status_field("Tgid", pid)
     if not owner_pid and not _exists(pid):
@@ -21,7 +21,8 @@ def check_attachable(pid: int) -> list[str]:
     try:
         os.readlink(f"/proc/{pid}/ns/pid")  # The check that perf_event_open makes, too.
     except OSError:
-        raise PerflatError(f"Cannot attach to process {pid}: permission denied. {_denial_advice(pid)}") from None
+        advice = _denial_advice(pid, command_name)
+        raise PerflatError(f"Cannot attach to process {pid}: permission denied. {advice}") from None
     try:
         with open(f"/proc/{pid}/syscall", "rb") as file:  # The stricter check that reading memory gets.
             file.read()
@@ -61,7 +62,7 @@ def _exists(pid: int) -> bool:
     return True
 
 
-def _denial_advice(pid: int) -> str:
+def _denial_advice(pid: int, command_name: str) -> str:
     if os.geteuid() == 0 and not may_trace_anyone():
         return "Root here lacks CAP_SYS_PTRACE. Start the container with: docker run --cap-add SYS_PTRACE ..."
     try:
@@ -69,4 +70,4 @@ def _denial_advice(pid: int) -> str:
     except psutil.Error:
         is_ours = False
     cause = "It has privileges that you lack, or is not dumpable" if is_ours else "It belongs to another user"
-    return f"{cause}. Run: sudo perflat record -p {pid}"
+    return f"{cause}. Run: sudo perflat {command_name} -p {pid}"

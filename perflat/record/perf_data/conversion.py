@@ -19,8 +19,8 @@ from perflat.record.perf_data.replay import Records, Totals, build_id_cache, rep
 from perflat.record.perf_data.unpacking import drained, unpack
 from perflat.recording import chunks, tables
 from perflat.recording.file import Recording
-from perflat.symbols import add_names
 from perflat.symbols.kernel import KALLSYMS
+from perflat.symbols.naming import add_names
 
 _USUAL_PERIOD_NS = 250_000
 _MAX_PERIOD_NS = 100 * 10**9

@@ -11,7 +11,7 @@ from perflat.analysis.spin.verdict import spinning_samples
 from perflat.recording import tables
 from perflat.recording.file import read_recording
 from perflat.recording.tables import Source
-from perflat.symbols import add_names
+from perflat.symbols.naming import add_names
 from tests.harness import WORKLOADS, heavy
 from tests.symbols.recordings import functions_of, output, recording_of, to_offsets
 
