@@ -62,7 +62,7 @@ static void mirror_job_state(struct supervisor *supervisor) {
     if (!change.si_pid && !ended_while_stopped)
         return;
     supervisor->command_is_stopped = change.si_code == CLD_STOPPED;
-    if (getppid() == supervisor->front_end_pid)
+    if (getppid() == supervisor->front_end_pid && getsid(0) != getpid()) // A detached command is no part of its job.
         kill(supervisor->front_end_pid, supervisor->command_is_stopped ? change.si_status : SIGCONT);
 }
 

@@ -16,6 +16,7 @@ _SUMMARIES = {
     "report": "Show where the wall-clock and CPU time went.",
     "run": "Record a command, then report on it.",
     "dump": "Print the stacks of a running process, and whether it is stuck.",
+    "top": "Show where the last few seconds went, live.",
     "view": "Write an HTML page with flame graphs and a timeline.",
     "regions": "Show the time in each perflat.region().",
     "ops": "Show the time in each framework operator.",

@@ -16,12 +16,13 @@ if TYPE_CHECKING:
 
 # Options stop at the command's name, so that its own need no `--`.
 CONTEXT_SETTINGS = {"allow_interspersed_args": False}
+BACKENDS = ["auto", "perf", "timer", "poll"]
 
 _SECONDS_PER_UNIT = {"ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 _MAX_SECONDS = 366 * 86400
 
 
-class _Time(click.types.FloatParamType):
+class Time(click.types.FloatParamType):
     name = "time"
 
     def __init__(self, default_unit: str, may_be_zero: bool) -> None:
@@ -37,7 +38,7 @@ class _Time(click.types.FloatParamType):
         return seconds
 
 
-def _parse_pids(_context: click.Context, _parameter: click.Parameter, text: str | None) -> list[int]:
+def parse_pids(_context: click.Context, _parameter: click.Parameter, text: str | None) -> list[int]:
     items = split_list(text)
     if text is not None and not (items and all(re.fullmatch("[1-9][0-9]{0,18}", item) for item in items)):
         raise click.BadParameter(f"{printable(text)} is not a process id, or several with commas between.")
@@ -60,20 +61,20 @@ _OPTIONS = [
         help="The same as a period, in nanoseconds.",
     ),
     click.option(
-        "-p", "--pid", "pids", callback=_parse_pids, metavar="PID[,PID]",
+        "-p", "--pid", "pids", callback=parse_pids, metavar="PID[,PID]",
         help="Attach to running processes and their descendants. A COMMAND then only sets for how long.",
     ),
     click.option(
-        "--duration", "duration_seconds", type=_Time("s", may_be_zero=False), metavar="S",
+        "--duration", "duration_seconds", type=Time("s", may_be_zero=False), metavar="S",
         help="Stop recording after this many seconds. The target goes on.",
     ),
     click.option(
-        "-D", "--delay", "delay_seconds", type=_Time("ms", may_be_zero=True), default="0", metavar="MS",
+        "-D", "--delay", "delay_seconds", type=Time("ms", may_be_zero=True), default="0", metavar="MS",
         help="Leave out this many milliseconds at the start, or a time with a unit, such as 2s.",
     ),
     click.option("--ops", is_flag=True, help="Record the operators of torch, ONNX Runtime, LiteRT and TFLite."),
     click.option(
-        "--backend", type=click.Choice(["auto", "perf", "timer", "poll"]), default="auto", show_default=True,
+        "--backend", type=click.Choice(BACKENDS), default="auto", show_default=True,
         help="auto takes poll where perf events are denied.",
     ),
     click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
@@ -90,7 +91,7 @@ def record_options(function: Callable[..., None]) -> Callable[..., None]:
     return function
 
 
-def _say(sentence: str) -> None:
+def say(sentence: str) -> None:
     with contextlib.suppress(OSError):  # A closed or full stderr must not change the exit status.
         click.echo(f"perflat: {printable(sentence)}", err=True)
 
@@ -115,13 +116,13 @@ def make_recording(
     def on_attach() -> None:
         if not quiet:
             until = "" if options.duration_seconds or command_words else " Press Ctrl-C to stop."
-            _say(f"recording process {', '.join(map(str, pids))}.{until}")
+            say(f"recording process {', '.join(map(str, pids))}.{until}")
 
     def on_early_end(result: "RecordResult") -> None:
         while result.warnings:
-            _say(result.warnings.pop(0))
+            say(result.warnings.pop(0))
         if not quiet:
-            _say(f"{decode_argument(result.path)} is finished. Waiting for the command to end.")
+            say(f"{decode_argument(result.path)} is finished. Waiting for the command to end.")
 
     if pids:
         return session.record_processes(pids, options, on_attach, command_words)
@@ -144,9 +145,9 @@ def command(**arguments: Any) -> None:
 
     result = make_recording(**arguments)
     for warning in result.warnings:
-        _say(warning)
+        say(warning)
     if result.is_readable and not arguments["quiet"]:
-        _say(
+        say(
             f"wrote {decode_argument(result.path)} ({result.sample_count:,} samples in {result.wall_seconds:.2f} s, "
             f"{result.size_bytes / 1e6:.2f} MB, {result.backend} backend)."
         )

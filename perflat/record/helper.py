@@ -48,7 +48,9 @@ class Helper:
     With `environment`, it is to launch a command, which inherits that and this process's descriptors.
     """
 
-    def __init__(self, output_fd: int, arguments: Sequence[str], environment: Mapping[str, str] | None) -> None:
+    def __init__(
+        self, output_fd: int, arguments: Sequence[str], environment: Mapping[str, str] | None, detached: bool = False
+    ) -> None:
         self.messages: dict[str, list[str]] = {}
         self.has_left = False
         self._unfinished_line = b""
@@ -61,7 +63,8 @@ class Helper:
                 [HELPER_PATH, "record", *map(str, descriptors), *arguments],
                 env=environment,
                 pass_fds=descriptors + (_inherited_descriptors() if launches else []),
-                process_group=None if launches else 0,  # It tells which signals went to the command's group.
+                process_group=None if launches or detached else 0,  # It tells which signals went to a command's group.
+                start_new_session=detached,
             )
         except OSError as error:
             self._socket.close()

@@ -76,16 +76,17 @@ class Output:
     `keep` or `withdraw` it once the start's fate is known.
     """
 
-    def __init__(self, path: str, force: bool = False) -> None:
+    def __init__(self, path: str, force: bool = False, pipe_fd: int | None = None) -> None:
         self.path = path
-        self.fd = -1
-        self.is_file = True
+        self.fd = -1 if pipe_fd is None else pipe_fd
+        self.is_file = pipe_fd is None
         self._force = force
         self._real_path = path
         self._renames: list[tuple[str, str]] = []
         self._discarded_paths: list[str] = []
         try:
-            self._open()
+            if self.is_file:
+                self._open()
             written = os.write(self.fd, chunks.FILE_HEADER)
             if written < len(chunks.FILE_HEADER):
                 os.write(self.fd, chunks.FILE_HEADER[written:])

@@ -49,6 +49,8 @@ class RecordOptions:
     duration_seconds: float | None = None
     ops: bool = False
     force: bool = False  # Replace a file that is no recording.
+    pipe_fd: int | None = None  # Takes the place of `output`. The recorder closes it.
+    detached: bool = False  # The helper, and so a command, get a session of their own.
     temporary_folders: tuple[str, ...] = ()  # When attached, the helper removes them if we are killed.
 
 
@@ -90,7 +92,7 @@ class Recorder:
         self._recorded_pids: set[int] = set()
         self._started_at = time.time()
         self._is_attached = environment is None
-        self._output = Output(self.result.path, options.force)
+        self._output = Output(self.result.path, options.force, options.pipe_fd)
         self._output_descriptor = HeldDescriptor(self._output.fd)
         self._why_helper_left = "the helper was killed"
         times_ns = [*_rate_arguments(options), options.delay_seconds * 1e9, (options.duration_seconds or 0) * 1e9]
@@ -99,7 +101,7 @@ class Recorder:
         if environment is None:
             arguments += ["--", *options.temporary_folders]
         try:
-            self.helper = Helper(self._output.fd, arguments, environment)
+            self.helper = Helper(self._output.fd, arguments, environment, options.detached)
         except PerflatError:
             self._output.withdraw()
             raise
@@ -184,6 +186,10 @@ class Recorder:
             self.helper.release_socket()
             self.helper.process.wait()
             self._why_helper_left = "the program closed perflat's descriptors. Begin to profile after it does that"
+
+    def let_go_of_output(self) -> None:
+        """Add nothing more, so that a pipe ends when the helper is done with it."""
+        self._output.close()
 
     def abandon(self) -> None:
         self.helper.release_socket()
