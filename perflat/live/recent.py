@@ -8,7 +8,7 @@ import numpy as np
 
 from perflat.recording import chunks, tables
 from perflat.recording.file import Recording, Records
-from perflat.recording.tables import NODES, TASKS, Table, TaskEvent
+from perflat.recording.tables import NODES, RATES, TASKS, Table, TaskEvent
 
 _TABLES = {table.tag: table for table in vars(tables).values() if isinstance(table, Table)}
 _MARGIN_NS = 500_000_000  # Kept from before the window, for what was under way at its start.
@@ -101,6 +101,9 @@ class RecentRows:
                 older = np.flatnonzero(~is_kept)
                 older = older[np.isin(rows["tid"][older], living)]
                 is_kept[_latest(rows, older, rows["tid"].astype(np.int64) << 8 | sort)] = True
+            elif table is RATES:  # Each holds until the next.
+                is_kept[:-1] |= is_kept[1:]
+                is_kept[-1:] = True
             self._rows[table] = rows[is_kept]
         if len(self._node_ids) > _MOST_NODES:
             is_kept = self._with_ancestors(self._node_ids > self._node_count - _KEPT_NODES)
@@ -117,11 +120,11 @@ class RecentRows:
         ids = [rows["stack"] for table, rows in self._rows.items() if _has(table, "stack")]
         is_found = np.append(is_chosen, True)
         rows = self._node_rows(np.unique(np.concatenate([parents[is_chosen], *ids])))
-        parent_ids = np.append(self._node_ids, 0)
+        known_ids = np.append(self._node_ids, 0)  # Made once: a stack may be a thousand levels deep.
         while len(rows := np.unique(rows[~is_found[rows]])):
             is_found[rows] = True
             above = np.searchsorted(self._node_ids, parents[rows])
-            rows = above[parent_ids[above] == parents[rows]]
+            rows = above[known_ids[above] == parents[rows]]
         return is_found[:-1]
 
 

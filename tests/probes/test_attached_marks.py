@@ -80,8 +80,8 @@ def test_a_second_recorder_takes_nothing_and_a_killed_one_leaves_nothing(perflat
 def test_root_gets_the_marks_of_another_user(perflat, has_own_tmp):
     other = Perflat(perflat.folder, "ordinary")
     if has_own_tmp:  # As systemd's PrivateTmp gives. What the test needs of the old one stays in sight.
-        hide = f'exec 9<{ROOT}; mount -t tmpfs none /tmp; mkdir -p {ROOT}; mount -c --bind /proc/self/fd/9 {ROOT}; exec "$@" 9<&-'
-        other.prefix = ["unshare", "--mount", "sh", "-ec", hide, "sh", *other.prefix]
+        hide = f"exec 9<{ROOT}; mount -t tmpfs none /tmp; mkdir -p {ROOT}; mount -c --bind /proc/self/fd/9 {ROOT}"
+        other.prefix = ["unshare", "--mount", "sh", "-ec", hide + '; exec "$@" 9<&-', "sh", *other.prefix]
     with serving(other) as target, attached(perflat, target):
         assert tell(target, "notice 1") == tell(target, "regions 5") == "on"
         target.stdin.close()
