@@ -50,14 +50,21 @@ def weigh_path(stacks: StackEditor, profile: Profile) -> Charges:
     charges.critical_seconds[members] += weight * ratio(seconds, total)[call]
 
     waits = WaitingTime(stacks, profile).along(legs)
-    waits.critical_seconds = waits.latency_seconds * (1 - _share_at(window, teams, working_share, waits))
+    waits.critical_seconds = waits.latency_seconds * _unworked_share(window, teams, working_share, waits)
     waits.latency_seconds = np.zeros(len(waits))
     return waits.take(waits.critical_seconds > 0)
 
 
-def _share_at(window: Window, teams: TeamSpans, working_share: Floats, waits: Charges) -> Floats:
+def _unworked_share(window: Window, teams: TeamSpans, working_share: Floats, waits: Charges) -> Floats:
+    """What a pool's work leaves of its caller's waits. The part in which it lacked a CPU is the last to go."""
     span = window.latest(teams.thread, teams.start_ns, waits.thread, waits.start_ns)
-    return lookup(working_share, np.where(waits.start_ns < lookup(teams.end_ns, span, 0), span, -1), 0.0)
+    span[waits.start_ns >= lookup(teams.end_ns, span, 0)] = -1
+    is_starved = waits.kind == Kind.RUNNABLE
+    total, starved = (sum_by(span + 1, waits.latency_seconds * part, len(teams) + 1) for part in (1, is_starved))
+    left = total * (1 - np.append(0, working_share))
+    starved_share = np.minimum(ratio(left, starved), 1)
+    other_share = ratio(np.maximum(left - starved, 0), total - starved)
+    return np.where(span < 0, 1, np.where(is_starved, starved_share[span + 1], other_share[span + 1]))
 
 
 class _Passes:
