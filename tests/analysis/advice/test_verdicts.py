@@ -12,6 +12,7 @@ from tests.analysis.dependencies.scenes import WORKER, Scene
 from tests.analysis.overlapping import GET, LIB, bystander, prefetched, starved
 from tests.synthetic import MAIN, Synthetic
 
+ACCEPT = f"{LIB}/socket.py|socket.accept"
 ASYNCIO = [f"{LIB}/asyncio/base_events.py|BaseEventLoop.run_forever"]
 UVLOOP = [f"{LIB}/asyncio/runners.py|Runner.run", "uvloop/loop.so!uv_run"]
 TRIO = [f"{LIB}/site-packages/trio/_core/_run.py|run"]
@@ -107,7 +108,7 @@ def server(waits, reason, stack):
         pytest.param([(n, n + 49.5) for n in range(0, 300, 50)], Reason.SLEEP, ["main"], id="dozing"),
         pytest.param([(0, 300)], Reason.LOCK, ["main", f"{LIB}/threading.py|Thread.join"], id="cut off in a join"),
         pytest.param(
-            [(n, n + 22) for n in range(0, 300, 30)], Reason.SOCKET, ["main", "socket.accept"], id="accepts"
+            [(n, n + 22) for n in range(0, 300, 30)], Reason.SOCKET, ["main", ACCEPT], id="accepts"
         ),
     ],
 )  # fmt: skip
