@@ -18,6 +18,7 @@ from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.ingest.programs import read_interpreters, read_mapped_files
 from perflat.analysis.spin.verdict import SpinVerdict
 from perflat.analysis.timeline.assembly import build_timeline
+from perflat.analysis.timeline.causes import name_causes
 from perflat.analysis.timeline.lock_on import lock_on_warnings
 from perflat.analysis.timeline.thread_clocks import host_stolen_seconds
 from perflat.analysis.weights.overhead import without_adapters
@@ -51,6 +52,7 @@ def build_profile(
     if Capability.THREAD_STATES in observed.capabilities:
         attach_to_native_calls(observed, timeline)
     link_pool_waits(observed, timeline, dependencies.waits)
+    name_causes(observed, timeline)
     step_done()
     samples = observed.samples
     profile = Profile(

@@ -43,17 +43,19 @@ if TYPE_CHECKING:
 @click.option(
     "-s", "--sort", metavar="KEYS",
     help="One row per value of these keys: comm, pid, tid, dso, symbol, srcline, cpu, parallelism, kind, reason, "
-    "function, line, region, op, rank.",
+    "function, line, package, import, layer, block, region, op, rank.",
 )  # fmt: skip
 @click.option("--children/--no-children", help="Include in each row all that it calls.")
 @click.option("-H", "--hierarchy", is_flag=True, help="Nest the rows, one level for each key.")
 @click.option("-g", "--tree", is_flag=True, help="Show the call tree.")
 @click.option("-G", "--inverted", is_flag=True, help="Show the call tree from the leaves up.")
+@click.option("--unfold", is_flag=True, help="Show the calls within libraries, and each of a model's repeated blocks.")
 @click.option("-T", "--threads", is_flag=True, help="Show how each thread and process spent its time.")
 @click.option("--percent-limit", type=FiniteRange(0, 100), metavar="PERCENT", help="Hide smaller rows in text.")
 @format_option
 @click.option("--stdio", is_flag=True, help="Plain text, even on a terminal.")
 @time_option
+@click.option("--no-imports", is_flag=True, help="Leave out imports, and the interpreter's start-up and shutdown.")
 @click.option("--region", metavar="NAME", help="Only the time within this region.")
 @warmup_option
 @click.option("--request", "request_name", metavar="NAME", help="Only the critical paths of these requests.")
@@ -74,7 +76,7 @@ if TYPE_CHECKING:
 def command(**flags: Any) -> None:
     """Show where the wall-clock and CPU time went.
 
-    With no flags: findings, the split by kind, the top Python lines and the time at each level of parallelism.
+    With no flags: findings, the top lines and layers, the split by kind and the time at each level of parallelism.
     Where work overlaps, it adds critical time, which is what held the run up, and leads with that.
     """
     from perflat.analysis.query.keys import checked_keys
@@ -87,6 +89,7 @@ def command(**flags: Any) -> None:
     sort = split_list(flags["sort"])
     view = View(
         keys=checked_keys(sort),
+        unfold=flags["unfold"],
         **{name: flags[name] for name in ("children", "hierarchy", "tree", "inverted", "threads", "percent_limit")},
     )
     view = _ordered(view, flags, sort)
@@ -160,6 +163,7 @@ def _filters(flags: dict[str, Any]) -> dict[str, Collection[str | int]]:
 def _narrowed(profile: Profile, flags: dict[str, Any], keys: Collection[str]) -> tuple[Profile, str]:
     """The part of the profile that becomes the report's 100%, and that in words."""
     from perflat.analysis.query.filters import during
+    from perflat.analysis.query.imports import without_imports
     from perflat.analysis.query.regions import cut_at_regions, narrow_to_region
 
     scopes = []
@@ -194,4 +198,7 @@ def _narrowed(profile: Profile, flags: dict[str, Any], keys: Collection[str]) ->
     if flags["time_ranges"] is not None:
         profile = during(profile, flags["time_ranges"])
         scopes.append(f"the time {flags['time_ranges']}")
+    if flags["no_imports"]:
+        profile = without_imports(profile)
+        scopes.append("the time outside imports, start-up and shutdown")
     return profile, ", and ".join(scopes)

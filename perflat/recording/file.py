@@ -33,7 +33,8 @@ _COUNTS = "period_ns start_ns end_ns root_pid cpus usable_cpus lost_samples lost
 _META_CHECKS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(_COUNTS.split(), _is_count),
     **dict.fromkeys(("cpu_quota", "throttled_seconds", "rusage_cpu_seconds", "host_busy_seconds"), _is_amount),
-    **dict.fromkeys(("command", "capabilities"), lambda value: isinstance(value, list)),
+    **dict.fromkeys(("command", "capabilities", "installed_files"), lambda value: isinstance(value, list)),
+    "packages": lambda value: isinstance(value, dict),
 }
 
 

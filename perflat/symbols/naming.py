@@ -21,8 +21,10 @@ from perflat.recording.tables import (
 from perflat.symbols import kernel
 from perflat.symbols.binary import Binary, is_from_perf, open_module
 from perflat.symbols.demangle import short_name
+from perflat.symbols.jit_symbols import announced_names
 from perflat.symbols.locations import distinct_locations, lookup_addresses, rows_by_module
 from perflat.symbols.perf_map import IgnoredMapError, jit_names
+from perflat.symbols.python_files import describe_python_files
 from perflat.symbols.spin.evidence import Site, file_evidence, hint_evidence
 from perflat.symbols.spin.heat import measure_heat
 from perflat.symbols.symbol_table import Function
@@ -53,8 +55,8 @@ def add_names(recording: Recording, fd: int | None = None, kept: KeptBinaries | 
     naming = _Naming(recording, kept)
     naming.name_all()
     documents: list[tuple[bytes, Any]] = [(NAMES_TAG, list(naming.name_ids))]
-    if naming.warnings:
-        documents.insert(0, (chunks.META_TAG, {"warnings": naming.warnings}))
+    if meta := describe_python_files(recording) | ({"warnings": naming.warnings} if naming.warnings else {}):
+        documents.insert(0, (chunks.META_TAG, meta))
 
     recording.add_records(LOCATIONS, naming.locations)
     for tag, document in documents:
@@ -150,6 +152,7 @@ class _Naming:
                 names = jit_names(writer, addresses, written_after) | names
             except IgnoredMapError as reason:
                 self.warnings.append(str(reason))
+        names = announced_names(self.recording, module_id, addresses) | names
         self._set_names(rows, [names.get(address, UNNAMED_JIT_CODE) for address in addresses])
 
         copies = self.recording.table(JIT_CODE)

@@ -159,7 +159,7 @@ def test_hierarchy(path):
 
 def test_call_tree_and_its_inverse(path):
     assert names(report(path, "--latency", "--tree"))[:4] == [
-        "+ main  app.py", "  + preprocess  app.py", "  + forward  nn/ops.py", "    + gemm  libblas.so",
+        "+ main  app.py", "  + preprocess  app.py", "  + forward  nn/ops.py", "    gemm  libblas.so",
     ]  # fmt: skip
     assert names(report(path, "--latency", "--inverted"))[:2] == ["+ preprocess  app.py", "  main  app.py"]
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from perflat.analysis.advice.causes import causes
+from perflat.analysis.advice.idle_server import idle_server
 from perflat.analysis.advice.overlap import earlier_work, harmless_work, waiting_loops
 from perflat.analysis.advice.polling import may_be_spin
 from perflat.analysis.advice.reading import WORTH_SAYING, Finding, Reading
@@ -40,11 +42,18 @@ def findings(profile: Profile) -> list[str]:
     held_seconds = gil_held_seconds(reading)
     for_gil = _ranked(pool_callbacks(reading)) or _ranked(gil_waits(reading, held_seconds))
     verdicts = [*for_gil, *waiting_loops(reading), *earlier_work(reading), *blocked_event_loop(reading)]
-    shares = [*_work(reading), *_waits(reading), *_lack_of_cpus(reading), *_waste(reading, bool(for_gil))]
+    named = [*causes(reading), *_ranked(idle_server(reading))]
+    slight = [finding for finding in named if finding.share < WORTH_SAYING]
+    has_cause = np.zeros(len(profile.charges), bool)
+    for finding in named:
+        has_cause |= False if finding.rows is None else finding.rows
+    is_gil_named = bool(for_gil) or reading.share(has_cause & (profile.charges.kind == Kind.GIL)) > SLIGHT_SHARE
+    shares = [*_work(reading, has_cause), *_waits(reading), *_lack_of_cpus(reading), *_waste(reading, is_gil_named)]
     kept: list[Finding] = []
     explained = np.zeros(len(profile.charges), bool)
-    for finding in (*_ranked(verdicts), *_ranked(shares)):
-        if finding.rows is None or 2 * reading.share(finding.rows & explained) <= reading.share(finding.rows):
+    for finding in (*_ranked([*named, *verdicts]), *_ranked(shares), *slight):
+        is_new = finding.rows is None or 2 * reading.share(finding.rows & explained) <= reading.share(finding.rows)
+        if is_new or any(finding is cause for cause in named):
             kept.append(finding)
             if finding.rows is not None:
                 explained |= finding.rows
@@ -66,8 +75,7 @@ def _about(reading: Reading, subject: str, rows: Mask, compare_cpu: bool = False
         return
     if compare_cpu and share - reading.cpu_share(rows) >= 0.05:
         cpu = f" but {reading.cpu_share(rows):.0%} of the CPU"
-    whole = "critical path" if reading.is_bystander.any() else "wall clock"
-    yield Finding(share, f"{subject} is {share:.0%} of the {whole}{cpu}.{reading.where(rows)}", rows)
+    yield Finding(share, f"{subject} is {reading.in_words(share)}{cpu}.{reading.where(rows)}", rows)
 
 
 def _is_serial(reading: Reading) -> Mask:
@@ -82,17 +90,16 @@ def _is_serial(reading: Reading) -> Mask:
     return is_serial
 
 
-def _work(reading: Reading) -> Iterator[Finding]:
+def _work(reading: Reading, apart: Mask) -> Iterator[Finding]:
     kind, is_serial = reading.charges.kind, _is_serial(reading)
-    in_import = reading.places.beneath(lambda frame: frame.file.startswith("<frozen importlib"))[reading.charges.stack]
-    # Imports have their own cure, so they get their own finding where they matter.
-    apart = in_import & (reading.share(in_import) >= 2 * WORTH_SAYING)
-    yield from _about(reading, "Importing modules", apart)
-    rest = " outside imports" if apart.any() else ""
-    yield from _about(reading, f"Serial Python{rest}", (kind == Kind.PYTHON) & is_serial & ~apart, True)
-    yield from _about(reading, f"Native code on one core{rest}", (kind == Kind.NATIVE) & is_serial & ~apart, True)
-    yield from _about(reading, f"Time in the kernel{rest}", (kind == Kind.KERNEL) & ~apart)
-    parallel = np.isin(kind, [Kind.PYTHON, Kind.NATIVE]) & (reading.charges.parallelism > 1) & ~is_serial
+    for subject, rows, compare_cpu in (
+        ("Serial Python", (kind == Kind.PYTHON) & is_serial, True),
+        ("Native code on one core", (kind == Kind.NATIVE) & is_serial, True),
+        ("Time in the kernel", kind == Kind.KERNEL, False),
+    ):
+        rest = ", apart from that," * (reading.share(rows & apart) >= 0.01)
+        yield from _about(reading, subject + rest, rows & ~apart, compare_cpu)
+    parallel = np.isin(kind, [Kind.PYTHON, Kind.NATIVE]) & (reading.charges.parallelism > 1) & ~is_serial & ~apart
     is_doubtful = may_be_spin(reading.profile, reading.charges)
     for subject, rows in (
         ("Work that already runs on several cores", parallel & ~is_doubtful),

@@ -62,6 +62,9 @@ class Reading:
     def share(self, rows: Mask) -> float:
         return float(self.seconds[rows].sum()) / self.total_seconds
 
+    def in_words(self, share: float) -> str:
+        return f"{share:.0%} of the {'critical path' if self.is_bystander.any() else 'wall clock'}"
+
     def cpu_share(self, rows: Mask) -> float:
         return float(self.charges.cpu_seconds[rows].sum() / max(self.charges.cpu_seconds.sum(), 1e-12))
 

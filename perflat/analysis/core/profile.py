@@ -44,6 +44,14 @@ class FrameType(IntEnum):
     MARKER = 3  # Says what is missing or why time passed, as in "[wait: sleep]".
 
 
+class Label(NamedTuple):
+    """What a call of a function was for, as in CODE_LABELS."""
+
+    kind: int  # LabelKind.
+    text: str
+    pattern: str
+
+
 class Frame(NamedTuple):
     type: FrameType
     symbol: str
@@ -51,6 +59,8 @@ class Frame(NamedTuple):
     file: str = ""  # The path of the Python source or of the library.
     line: int = 0
     first_line: int = 0
+    label: Label | None = None
+    is_library: bool = False  # Though its path does not show it.
 
 
 @dataclass

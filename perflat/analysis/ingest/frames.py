@@ -8,7 +8,7 @@ from enum import IntEnum
 import numpy as np
 
 from perflat.analysis.core.columns import Ints, group_rows, lookup
-from perflat.analysis.core.profile import Frame, FrameType
+from perflat.analysis.core.profile import Frame, FrameType, Label
 from perflat.analysis.core.tree import StackTree
 from perflat.recording import tables
 from perflat.recording.cells import read_cells
@@ -35,13 +35,17 @@ class Role(IntEnum):
     UNREADABLE = 10
 
 
+PYTHON_ROLES = [Role.PYTHON, Role.PYTHON_FORKING, Role.PYTHON_PROBE]
+
+
 def marker(symbol: str, dso: str = "[unknown]") -> Frame:
     return Frame(FrameType.MARKER, symbol, dso)
 
 
 PYTHON_UNREADABLE = marker("[python stack unreadable]")
+NATIVE_GAP = marker("[native frames missing]")
 _MARKERS: dict[int, tuple[Frame, Role]] = {
-    Marker.NATIVE_GAP: (marker("[native frames missing]"), Role.GAP),
+    Marker.NATIVE_GAP: (NATIVE_GAP, Role.GAP),
     Marker.DEPTH_CUT: (marker("[stack cut: too deep]"), Role.CUT),
     Marker.PYTHON_UNREADABLE: (PYTHON_UNREADABLE, Role.UNREADABLE),
 }
@@ -66,6 +70,7 @@ class RecordedNodes:
     tree: StackTree
     role: Ints
     location: Ints  # A row of LOCATIONS, or -1.
+    has_python_program: bool  # As opposed to one that only embeds Python.
 
 
 def name_nodes(recording: Recording, table: FrameTable) -> RecordedNodes:
@@ -91,7 +96,7 @@ def name_nodes(recording: Recording, table: FrameTable) -> RecordedNodes:
     tree = StackTree(np.insert(nodes["parent"].astype(np.int32), 0, 0), np.insert(frame, 0, -1))
     if tree.depth.max() > MAX_DEPTH:
         raise recording.damaged(f"a stack is deeper than the limit of {MAX_DEPTH:,} frames")
-    return RecordedNodes(tree, np.insert(role, 0, Role.ROOT), np.insert(location, 0, -1))
+    return RecordedNodes(tree, np.insert(role, 0, Role.ROOT), np.insert(location, 0, -1), namer.has_launcher)
 
 
 class _Namer:
@@ -109,12 +114,17 @@ class _Namer:
             )
             for code in recording.table(tables.CODES)
         ]
+        self._labels = {
+            int(row["code"]): Label(int(row["kind"]), recording.text(row["text"]), recording.text(row["pattern"]))
+            for row in recording.table(tables.CODE_LABELS)
+        }
         interpreters = recording.table(tables.INTERPRETERS)
         # Where the Python frames cannot be read, the interpreter's C frames are all there is to show.
         self._interpreters = set(interpreters["module"][interpreters["status"] == InterpreterStatus.READABLE])
         self._modules = [
             self._describe_module(number, module) for number, module in enumerate(recording.table(tables.MODULES), 1)
         ]
+        self.has_launcher = any(role == Role.INTERPRETER and _LAUNCHER.match(dso) for dso, _, role in self._modules)
 
     def _describe_module(self, number: int, module: Records) -> tuple[str, str, Role]:
         path = self._recording.text(module["path"])
@@ -130,7 +140,7 @@ class _Namer:
         if node_type == NodeType.PYTHON and 0 < owner <= len(self._codes):
             function, file, first_line, flags = self._codes[owner - 1]
             role = Role.PYTHON_FORKING if flags & CodeFlag.CALLS_FORK else Role.PYTHON
-            frame = Frame(FrameType.PYTHON, function, "[python]", file, address, first_line)
+            frame = Frame(FrameType.PYTHON, function, "[python]", file, address, first_line, self._labels.get(owner))
             return frame, Role.PYTHON_PROBE if _OWN_PROBES.search(file) else role
         if node_type == NodeType.KERNEL:
             return Frame(FrameType.KERNEL, symbol or "[kernel]", self._kernel_dso), Role.KERNEL

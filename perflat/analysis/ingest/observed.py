@@ -90,6 +90,8 @@ class Observed:
             raise self.recording.damaged("a sample refers to a stack that it does not have")
         time_ns = records["time_ns"].view(np.int64)
         stack, kind = self.stacks.shown[records["stack"]], self.stacks.kind[records["stack"]]
+        is_blocked = records["source"] == Source.BLOCKED
+        stack[is_blocked] = self.stacks.as_blocked(stack[is_blocked])
         unread = (stack == ROOT) & (records["source"] == Source.TIMER)
         stack[unread] = self.stacks.with_frame(stack[unread], marker("[stack unreadable]"))
         # A scan sees no instruction, so a thread that runs without the GIL is taken to be in native code.

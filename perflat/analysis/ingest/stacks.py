@@ -6,11 +6,13 @@ from perflat.analysis.core.columns import Ints, Mask
 from perflat.analysis.core.profile import Frame, Kind
 from perflat.analysis.core.tree import ROOT, StackTree
 from perflat.analysis.ingest import adapters
+from perflat.analysis.ingest.causes import GIL_HANDOVER, Causes
 from perflat.analysis.ingest.editing import StackEditor
-from perflat.analysis.ingest.frames import FrameTable, RecordedNodes, Role, marker, name_nodes
+from perflat.analysis.ingest.frames import PYTHON_ROLES, FrameTable, RecordedNodes, Role, marker, name_nodes
+from perflat.analysis.ingest.ownership import with_library_frames_marked
+from perflat.recording import tables
 from perflat.recording.file import Recording
 
-_PYTHON_ROLES = [Role.PYTHON, Role.PYTHON_FORKING, Role.PYTHON_PROBE]
 RUNNABLE = marker("[runnable]", "[runnable]")
 UNSAMPLED = marker("[unsampled]")
 NATIVE_CODE = marker("[native code]", "[native]")
@@ -23,12 +25,22 @@ class Stacks(StackEditor):
     def __init__(self, recording: Recording, interpreter_frames: bool) -> None:
         table = FrameTable()
         nodes = name_nodes(recording, table)
-        self.location = nodes.location
+        nodes.tree = with_library_frames_marked(recording, nodes.tree, table)
+        self.location, self.has_python_program = nodes.location, nodes.has_python_program
         self.kind = _kinds(nodes)
-        tree, self.shown = _simplified(nodes, table.frames, interpreter_frames)
+        # A recording of perf's keeps the rows that perf gives it.
+        self.names_causes = not interpreter_frames and recording.meta.get("origin") != "perf.data"
+        causes = Causes(nodes, table, recording.table(tables.SAMPLES)) if self.names_causes else None
+        if causes:
+            self.kind[causes.in_collection] = Kind.PYTHON
+        tree, self.shown = _simplified(nodes, table.frames, interpreter_frames, causes)
         super().__init__(tree, table.frames)
         # Only these say anything of which library a thread works for.
         self.library_frames = np.unique(nodes.tree.frame[nodes.role == Role.LIBRARY])
+
+    def as_blocked(self, stacks: Ints) -> Ints:
+        """A thread that is blocked in taking the GIL waits for it, which is no cost of handing it over."""
+        return np.where(self.nodes_of(GIL_HANDOVER)[stacks], self.tree.parent[stacks], stacks)
 
     def in_library(self, stacks: Ints) -> Mask:
         """Whether each stack has entered a library since its innermost Python frame."""
@@ -38,14 +50,14 @@ class Stacks(StackEditor):
 
 def _in_library_call(nodes: RecordedNodes) -> Mask:
     """Whether a library has been entered since the innermost Python frame."""
-    deciding = np.isin(nodes.role, [*_PYTHON_ROLES, Role.LIBRARY])
+    deciding = np.isin(nodes.role, [*PYTHON_ROLES, Role.LIBRARY])
     result: Mask = nodes.role[nodes.tree.innermost(deciding)] == Role.LIBRARY
     return result
 
 
 def _called_by_interpreter(nodes: RecordedNodes) -> Mask:
     """Whether a node is Python, the interpreter's C code, or the C library on its behalf."""
-    interpreter = [*_PYTHON_ROLES, Role.INTERPRETER]
+    interpreter = [*PYTHON_ROLES, Role.INTERPRETER]
     caller = nodes.role[nodes.tree.innermost(~np.isin(nodes.role, [Role.SYSTEM, Role.CUT]))]
     return np.isin(caller, interpreter) & ~_in_library_call(nodes)
 
@@ -57,9 +69,11 @@ def _kinds(nodes: RecordedNodes) -> Ints:
     return kind
 
 
-def _simplified(nodes: RecordedNodes, frames: list[Frame], interpreter_frames: bool) -> tuple[StackTree, Ints]:
+def _simplified(
+    nodes: RecordedNodes, frames: list[Frame], interpreter_frames: bool, causes: Causes | None
+) -> tuple[StackTree, Ints]:
     tree, role = nodes.tree, nodes.role
-    is_python = np.isin(role, _PYTHON_ROLES)
+    is_python = np.isin(role, PYTHON_ROLES)
     has_python = tree.innermost(is_python | (role == Role.UNREADABLE)) != ROOT
     parent = tree.parent.copy()
     keep = np.ones(len(tree), bool)
@@ -78,7 +92,9 @@ def _simplified(nodes: RecordedNodes, frames: list[Frame], interpreter_frames: b
         wrapped &= ~adapters.beneath(adapters.ENTRIES, tree, frames)
         parent[wrapped] = probe_around[parent[wrapped]]
     parent[role == Role.PYTHON_FORKING] = ROOT
-    visible, shown = StackTree(parent, tree.frame).rebuilt(keep)
+    if causes:
+        keep = keep & ~causes.is_hidden | causes.is_cause
+    visible, shown = StackTree(parent, causes.frame if causes else tree.frame).rebuilt(keep)
     visible_python = np.zeros(len(visible), bool)
     visible_python[shown[is_python]] = True
     joined, renumbered = _joined_with_native_frames(visible, visible_python)

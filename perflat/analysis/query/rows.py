@@ -11,7 +11,7 @@ from perflat.analysis.core.columns import Floats, Ints, Labels, group_rows, rati
 from perflat.analysis.core.profile import Charges, Kind, Profile
 from perflat.analysis.core.tree import ROOT, StackTree
 from perflat.analysis.query.keys import charge_labels
-from perflat.analysis.query.stack_keys import PYTHON_KEYS, STACK_KEYS, python_nodes, stack_labels
+from perflat.analysis.query.stack_keys import STACK_KEYS, deciding_nodes, stack_labels
 
 WEIGHTS = ("latency_seconds", "cpu_seconds", "spin_seconds", "critical_seconds")
 
@@ -119,7 +119,7 @@ def _inclusive(profile: Profile, keys: Sequence[str]) -> pd.DataFrame:
         np.where(original == ROOT, 0, 1 + group_rows(*(c for c, _ in labels.values()))[0])
     )
     # These nodes are no frame that called anything, so they have only their own weight.
-    is_nothing = (python_nodes(profile)[original] if set(stack_keys) <= set(PYTHON_KEYS) else original) == ROOT
+    is_nothing = np.all([deciding_nodes(profile, key)[original] == ROOT for key in stack_keys], axis=0)
     weights = {
         name: np.where(is_nothing, column, forest.subtree_sums(column) * is_first) for name, column in own.items()
     }

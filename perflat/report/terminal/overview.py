@@ -10,7 +10,7 @@ from rich.console import Console
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.query.rows import tabulate
-from perflat.analysis.query.stack_keys import NO_PYTHON, own_nodes, python_nodes
+from perflat.analysis.query.stack_keys import NO_LAYER, NO_PYTHON, deciding_nodes, own_nodes, python_nodes
 from perflat.report.selection import Selection
 from perflat.report.terminal.tables import Layout, Line, print_lines, summed_by
 from perflat.report.writing.output import print_heading, print_items, print_text
@@ -18,6 +18,7 @@ from perflat.report.writing.output import print_heading, print_items, print_text
 _TOP_LINES = 10
 _TOP_BENEATH = 3
 _TOP_OWN_LINES = 8
+_TOP_LAYERS = 6
 _LEVELS_LISTED = 16
 _LIBRARY_SHARE = 0.2
 _ABI_TAG = re.compile(r"\.cpython-[\w-]+(?=\.so\+)")  # It doubles the length of a stripped function's name.
@@ -35,19 +36,20 @@ def print_overview(console: Console, layout: Layout, selection: Selection, rows:
         print_heading(console, "Findings")
         print_items(console, "-", found, names=selection.names())
 
-    print_heading(console, "By kind")
-    kinds = layout._replace(percent_limit=0.05).shown(summed_by(rows, ["kind"]))
-    print_lines(console, layout, ["Kind"], [Line(row, [row["kind"]]) for row in kinds.to_dict("records")])
-
     if (rows["line"] != NO_PYTHON).any():
+        _print_own_lines(console, layout, profile)
+        _print_layers(console, layout, profile)
         print_heading(console, "Top Python lines")
         print_lines(console, layout, ["Line, and what ran beneath it"], list(_python_lines(layout, rows)))
-        _print_own_lines(console, layout, profile)
     else:
         print_heading(console, "Top functions")
         top = layout.top(tabulate(profile, ["comm", "symbol"]), 2 * _TOP_LINES)
         lines = [Line(row, [row["comm"], row["symbol"]]) for row in top.to_dict("records")]
         print_lines(console, layout, ["Comm", "Symbol"], lines)
+
+    print_heading(console, "By kind")
+    kinds = layout._replace(percent_limit=0.05).shown(summed_by(rows, ["kind"]))
+    print_lines(console, layout, ["Kind"], [Line(row, [row["kind"]]) for row in kinds.to_dict("records")])
 
     print_heading(console, "Parallelism")
     by_latency = layout._replace(has_critical_column=False)  # The levels are what latency is shared by.
@@ -60,10 +62,11 @@ def print_overview(console: Console, layout: Layout, selection: Selection, rows:
 
 def _python_lines(layout: Layout, rows: pd.DataFrame) -> Iterator[Line]:
     outside = rows["kind"].map(lambda kind: "[idle pool threads]" if kind == "spin" else "[outside any Python line]")
-    rows = rows.assign(title=(rows["function"] + "  " + rows["line"]).where(rows["line"] != NO_PYTHON, outside))
+    titles = (rows["function"] + "  " + rows["line"]).where(rows["function"] != rows["line"], rows["line"])
+    rows = rows.assign(title=titles.where(rows["line"] != NO_PYTHON, outside))
     for line in layout.top(summed_by(rows, ["title"]), _TOP_LINES).to_dict("records"):
         yield Line(line, [line["title"]], "bold")
-        own = rows[(rows["title"] == line["title"]) & (rows["dso"] != "[python]")]
+        own = rows[(rows["title"] == line["title"]) & (rows["dso"] != "[python]") & (rows["symbol"] != line["title"])]
         for row in layout.top(summed_by(own, ["symbol", "kind"]), _TOP_BENEATH).to_dict("records"):
             symbol = _ABI_TAG.sub("", row["symbol"])
             is_plain = row["kind"] == "native" or symbol.startswith("[")
@@ -82,6 +85,15 @@ def _print_own_lines(console: Console, layout: Layout, profile: Profile) -> None
     print_heading(console, "Your own lines, with the libraries that they call")
     lines = [Line(row, [f"{row['function']}  {row['line']}"]) for row in top.to_dict("records")]
     print_lines(console, layout, ["Line"], lines)
+
+
+def _print_layers(console: Console, layout: Layout, profile: Profile) -> None:
+    if not deciding_nodes(profile, "block").any():
+        return
+    rows = tabulate(profile, ["block"])
+    if len(top := layout.top(rows[rows["block"] != NO_LAYER], _TOP_LAYERS)):
+        print_heading(console, "Top layers, with repeated blocks summed")
+        print_lines(console, layout, ["Layer"], [Line(row, [row["block"]]) for row in top.to_dict("records")])
 
 
 def _levels(layout: Layout, profile: Profile) -> list[Line]:

@@ -113,7 +113,7 @@ def print_lines(console: Console, layout: Layout, titles: Sequence[str], lines: 
 
 
 def title_of(key: str) -> str:
-    return key.upper() if key in ("pid", "tid", "cpu", "dso") else key.capitalize()
+    return key.upper() if key in ("pid", "tid", "cpu", "dso") else "Layer" if key == "block" else key.capitalize()
 
 
 def print_flat(console: Console, layout: Layout, rows: pd.DataFrame, keys: Sequence[str]) -> None:
@@ -137,7 +137,9 @@ def summed_by(rows: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     return with_cores(rows.groupby(list(keys), sort=False, as_index=False)[list(WEIGHTS)].sum())
 
 
-def print_hierarchy(console: Console, layout: Layout, levels: Sequence[pd.DataFrame], keys: Sequence[str]) -> None:
+def print_hierarchy(
+    console: Console, layout: Layout, levels: Sequence[pd.DataFrame], keys: Sequence[str], title: str = ""
+) -> None:
     """`levels` holds the rows for the first key, for the first two, and so on."""
     beneath: dict[tuple[Any, ...], list[Mapping[Any, Any]]] = {}
     for depth, rows in enumerate(levels):
@@ -151,5 +153,5 @@ def print_hierarchy(console: Console, layout: Layout, levels: Sequence[pd.DataFr
             yield from lines((*path, value))
 
     shown = list(lines(()))
-    print_lines(console, layout, [" / ".join(map(title_of, keys))], shown)
+    print_lines(console, layout, [title or " / ".join(map(title_of, keys))], shown)
     print_omitted(console, layout, sum(map(len, levels)) - len(shown))

@@ -1,17 +1,21 @@
 """Chooses the view that a report's flags ask for, and writes it as text, JSON or CSV."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 from rich.console import Console
 
+from perflat.analysis.core.profile import FrameType
 from perflat.analysis.query.call_tree import call_tree
+from perflat.analysis.query.folding import with_libraries_folded
 from perflat.analysis.query.keys import DEFAULT_KEYS
 from perflat.analysis.query.rows import Measure, has_critical_time, sorted_rows, tabulate
+from perflat.analysis.query.stack_keys import LAYER_KEYS
 from perflat.analysis.query.thread_times import thread_rows
 from perflat.report.selection import Selection
 from perflat.report.terminal.call_tree import print_call_tree
+from perflat.report.terminal.layers import layer_levels, print_layer_tree
 from perflat.report.terminal.overview import overview_tables, print_overview
 from perflat.report.terminal.tables import Layout, print_flat, print_header, print_hierarchy
 from perflat.report.terminal.threads import print_threads, print_waits, wait_record
@@ -28,6 +32,7 @@ class View:
     tree: bool = False
     inverted: bool = False
     threads: bool = False
+    unfold: bool = False  # In text, show the frames within libraries and each of a model's repeated blocks.
     percent_limit: float | None = None
 
     @property
@@ -83,7 +88,7 @@ def print_report(console: Console, selection: Selection, view: View) -> None:
         print_overview(console, _layout(selection, view, tables), selection, tables[0])
     else:
         console.line()
-        _print_rows(console, selection, view)
+        (_print_rows if view.unfold else _print_folded)(console, selection, view)
     print_waits(console, waits, show_all=view.percent_limit == 0)
 
 
@@ -99,8 +104,27 @@ def _layout(selection: Selection, view: View, tables: Sequence[pd.DataFrame]) ->
     return Layout(selection.totals, order, limit, differs or order == Measure.CRITICAL)
 
 
+def _print_folded(console: Console, selection: Selection, view: View) -> None:
+    profiles = selection.profiles
+    if view.tree or view.inverted:
+        _print_rows(console, replace(selection, profiles=list(map(with_libraries_folded, profiles))), view)
+        if any(frame.type == FrameType.PYTHON for profile in profiles for frame in profile.frames):
+            print_text(console, "Calls within libraries are folded (--unfold shows them).", "dim")
+        return
+    if "layer" not in view.keys or "block" in view.keys:
+        _print_rows(console, selection, view)
+        return
+    _print_rows(console, selection, replace(view, keys=["block" if key == "layer" else key for key in view.keys]))
+    if any(frame.label and "*" in frame.label.pattern for profile in profiles for frame in profile.frames):
+        print_text(console, "A * sums repeated blocks (--unfold shows each).", "dim")
+
+
 def _print_rows(console: Console, selection: Selection, view: View) -> None:
     keys = view.sort_keys
+    if view.hierarchy and len(keys) == 1 and keys[0] in LAYER_KEYS:
+        levels = layer_levels(tabulate(selection.profiles, keys), keys[0])
+        print_layer_tree(console, _layout(selection, view, levels), levels)
+        return
     if view.hierarchy:
         levels = [tabulate(selection.profiles, keys[: depth + 1], view.children) for depth in range(len(keys))]
         print_hierarchy(console, _layout(selection, view, levels), levels, keys)
