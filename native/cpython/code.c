@@ -23,6 +23,37 @@ static bool ends_with(const struct python_text *text, const char *suffix) {
     return text->size >= size && memcmp(text->utf8 + text->size - size, suffix, size) == 0;
 }
 
+static bool is_named(const struct python_text *qualified_name, const char *name) {
+    const char *dot = strrchr(qualified_name->utf8, '.');
+    return !strcmp(dot ? dot + 1 : qualified_name->utf8, name);
+}
+
+static enum python_role role_in_package(const struct python_text *name, const struct python_text *file) {
+    static const struct {
+        const char *file, *name; // Without a name, any function of the file.
+        enum python_role role;
+    } roles[] = {
+        {"/trio/_core/_run.py", "run", PYTHON_ROLE_TRIO_RUN},
+        {"/trio/_core/_run.py", NULL, PYTHON_ROLE_TRIO_CORE},
+        {"/trio/_core/_entry_queue.py", NULL, PYTHON_ROLE_TRIO_CORE},
+        {"/trio/_core/_io_epoll.py", "get_events", PYTHON_ROLE_TRIO_POLL},
+        {"/trio/_core/_traps.py", NULL, PYTHON_ROLE_TRIO_TRAP},
+        {"/trio/_core/_parking_lot.py", NULL, PYTHON_ROLE_SYNCHRONISE},
+        {"/trio/_channel.py", NULL, PYTHON_ROLE_SYNCHRONISE},
+        {"/trio/_sync.py", NULL, PYTHON_ROLE_SYNCHRONISE},
+        {"/trio/_timeouts.py", "sleep_forever", PYTHON_ROLE_SLEEP},
+        {"/gevent/hub.py", "run", PYTHON_ROLE_GEVENT_HUB},
+        {"/gevent/hub.py", "sleep", PYTHON_ROLE_SLEEP},
+        {"/eventlet/hubs/epolls.py", "do_poll", PYTHON_ROLE_EVENTLET_POLL},
+        {"/eventlet/hubs/poll.py", "do_poll", PYTHON_ROLE_EVENTLET_POLL},
+        {"/eventlet/hubs/poll.py", "wait", PYTHON_ROLE_EVENTLET_POLL},
+    };
+    for (size_t i = 0; i < sizeof roles / sizeof *roles; i++)
+        if (ends_with(file, roles[i].file) && (!roles[i].name || is_named(name, roles[i].name)))
+            return roles[i].role;
+    return PYTHON_ROLE_NONE;
+}
+
 static enum python_role role_of(const struct python_text *name, const struct python_text *file) {
     if (ends_with(name, "_run_once"))
         return PYTHON_ROLE_RUN_ONCE;
@@ -36,7 +67,7 @@ static enum python_role role_of(const struct python_text *name, const struct pyt
         return ends_with(name, "sleep") ? PYTHON_ROLE_SLEEP : PYTHON_ROLE_WAIT_FOR_TASKS;
     if (ends_with(file, "asyncio/queues.py") || ends_with(file, "asyncio/locks.py"))
         return PYTHON_ROLE_SYNCHRONISE;
-    return ends_with(file, "asyncio/taskgroups.py") ? PYTHON_ROLE_WAIT_FOR_TASKS : PYTHON_ROLE_NONE;
+    return ends_with(file, "asyncio/taskgroups.py") ? PYTHON_ROLE_WAIT_FOR_TASKS : role_in_package(name, file);
 }
 
 static bool calls_fork(struct python_heap *heap, uint64_t tuple) {

@@ -12,6 +12,12 @@ enum python_role {
     PYTHON_ROLE_SLEEP,
     PYTHON_ROLE_SYNCHRONISE, // A queue or a lock: another task must run first.
     PYTHON_ROLE_WAIT_FOR_TASKS,
+    PYTHON_ROLE_TRIO_RUN,
+    PYTHON_ROLE_TRIO_POLL,
+    PYTHON_ROLE_TRIO_TRAP, // Every suspended task ends in these.
+    PYTHON_ROLE_TRIO_CORE, // Outermost, a task of trio's own. Innermost, a nursery's wait.
+    PYTHON_ROLE_GEVENT_HUB,
+    PYTHON_ROLE_EVENTLET_POLL,
     PYTHON_ROLE_IMPORT,
     PYTHON_ROLE_CALL_LAYER,
 };

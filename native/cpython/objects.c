@@ -6,7 +6,7 @@
 
 #define MAX_BASES 16
 #define MAX_HEADER_BYTES 96
-#define MAX_NAME_BYTES 32
+#define MAX_NAME_BYTES 56
 #define MAX_RECENT_PAGES 64
 
 bool python_read(const struct python_heap *heap, uint64_t address, void *buffer, size_t size) {
@@ -63,6 +63,15 @@ static enum python_kind kind_named(const char *name) {
         {"Task", PYTHON_PURE_TASK},
         {"TimerHandle", PYTHON_TIMER},
         {"uvloop.loop.TimerHandle", PYTHON_TIMER},
+        {"Runner", PYTHON_RUNNER},
+        {"frame", PYTHON_FRAME},
+        {"method", PYTHON_METHOD},
+        {"builtin_function_or_method", PYTHON_METHOD},
+        {"greenlet.greenlet", PYTHON_GREENLET},
+        {"gevent._gevent_c_waiter.Waiter", PYTHON_GREENLET_RELAY},
+        {"gevent._gevent_c_abstract_linkable.AbstractLinkable", PYTHON_GREENLET_RELAY},
+        {"ThreadResult", PYTHON_GREENLET_RELAY},
+        {"gevent.libev.corecext.async_", PYTHON_EV_ASYNC},
         {"Module", PYTHON_LAYER},
     };
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)

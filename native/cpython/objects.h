@@ -22,6 +22,12 @@ enum python_kind {
     PYTHON_TASK,
     PYTHON_PURE_TASK, // asyncio's version in Python, which nest_asyncio switches to.
     PYTHON_TIMER,
+    PYTHON_RUNNER, // trio's.
+    PYTHON_FRAME,
+    PYTHON_METHOD,
+    PYTHON_GREENLET,
+    PYTHON_GREENLET_RELAY, // An object of gevent's that passes a result on to a greenlet.
+    PYTHON_EV_ASYNC,
     PYTHON_LAYER, // torch.nn.Module.
 };
 
@@ -33,12 +39,21 @@ struct python_known_type {
     enum python_kind kind;
 };
 
+#define PYTHON_KNOWN_SLOTS 128
+
+struct python_known_slot {
+    uint64_t type;
+    const char *name;
+    uint32_t process_serial, offset;
+};
+
 // One reader's view of the process that it is reading.
 struct python_heap {
     struct python_process *process;
     const struct python_layout *layout;
     struct python_snapshot *recent_pages; // Set while the objects stand still, to spare most system calls.
     struct python_known_type types[PYTHON_KNOWN_TYPES];
+    struct python_known_slot slots[PYTHON_KNOWN_SLOTS];
 };
 
 bool python_read(const struct python_heap *heap, uint64_t address, void *buffer, size_t size);

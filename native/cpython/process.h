@@ -26,6 +26,8 @@ struct python_process {
     _Atomic uint64_t task_registry, registry_interpreter;
     _Atomic uint32_t task_coroutine_word;
     _Atomic bool has_few_tasks;
+    // And about greenlets and libev: which words of their structs hold what.
+    _Atomic uint32_t greenlet_frame_word, main_greenlet_word, ev_timers_word, ev_descriptors_word, ev_asyncs_word;
 };
 
 static inline uint64_t python_now_ns(void) {

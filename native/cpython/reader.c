@@ -58,10 +58,11 @@ static size_t shorten(struct python_walk *walk) {
     return gap;
 }
 
-static struct python_loop_signs loop_signs(const struct python_walk *walk) {
-    struct python_loop_signs signs = {.hook = walk->loop_hook};
+static struct python_loop_signs asyncio_signs(const struct python_walk *walk) {
+    struct python_loop_signs signs = {.anchor = walk->loop_hook};
+    signs.scheduler = signs.anchor ? PYTHON_ASYNCIO : PYTHON_NO_SCHEDULER;
     uint32_t selects = 0;
-    for (size_t i = 0; signs.hook && i < walk->count; i++) {
+    for (size_t i = 0; signs.anchor && i < walk->count; i++) {
         const struct python_cached_code *code = walk->frames[i].code;
         if (code->role == PYTHON_ROLE_SELECT && selects == i) {
             selects++;
@@ -74,6 +75,18 @@ static struct python_loop_signs loop_signs(const struct python_walk *walk) {
         }
     }
     return signs;
+}
+
+static struct python_loop_signs loop_signs(const struct python_walk *walk) {
+    const struct python_raw_frame *innermost = walk->frames;
+    enum python_role role = innermost->code->role;
+    if (role == PYTHON_ROLE_GEVENT_HUB)
+        return (struct python_loop_signs){PYTHON_GEVENT, innermost->address, 0, false};
+    if (role == PYTHON_ROLE_EVENTLET_POLL)
+        return (struct python_loop_signs){PYTHON_EVENTLET, innermost->first_local, 0, false};
+    if (role == PYTHON_ROLE_TRIO_POLL && walk->count > 1 && innermost[1].code->role == PYTHON_ROLE_TRIO_RUN)
+        return (struct python_loop_signs){PYTHON_TRIO, innermost[1].address, 1, false};
+    return asyncio_signs(walk);
 }
 
 static void append_walk(struct python_reader *reader, size_t first, size_t gap) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpython/frames.h"
+#include "cpython/survey.h"
 #include "cpython/labels.h"
 
 #define PYTHON_REMEMBERED_THREADS 32
@@ -15,13 +16,15 @@ struct python_reader {
     uint32_t depth;
     struct python_thread innermost_state;
     struct python_loop_signs {
-        uint64_t hook;          // See thread_loop_hook in the layout.
+        enum python_scheduler scheduler;
+        uint64_t anchor;        // What leads to its loop: a frame, an object, or thread_loop_hook of the layout.
         uint32_t loop_frames;   // How many of the innermost frames are the loop's own wait, if it is in that.
         bool is_running_python; // The loop is in a callback or a task.
     } loop;
 
     struct python_walk walk;
 
+    struct python_survey survey;
     uint64_t awaits_over_limit;
     uint64_t await_cost_repaid_ns; // When looking at tasks will be back within its share of the time.
 

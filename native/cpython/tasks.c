@@ -47,7 +47,8 @@ static uint64_t find_link_offset(struct python_heap *heap, uint64_t link) {
     return 0;
 }
 
-size_t python_list_tasks(struct python_heap *heap, const struct python_thread *state, uint64_t loop, uint64_t *tasks) {
+// Returns more than PYTHON_MAX_TASKS if there are more.
+static size_t list_tasks(struct python_heap *heap, const struct python_thread *state, uint64_t loop, uint64_t *tasks) {
     size_t count = list_registered(heap, state->interpreter, tasks);
     // From 3.14 the registry holds only tasks of other classes.
     uint64_t head = heap->layout->thread_tasks ? find_list_head(heap, state->address, loop) : 0, offset = 0;
@@ -87,15 +88,11 @@ static uint64_t stack_top(const struct python_layout *layout, uint64_t frame, co
     return base + 8 * (uint64_t)python_int(bytes, layout->frame_stack_top);
 }
 
-static void add_to_digest(struct python_chain *chain, uint64_t word) {
-    chain->digest = (chain->digest ^ word) * 0x9E3779B97F4A7C15 + (chain->digest >> 32);
-}
-
 // Adds a coroutine's frame to the chain, and returns what it awaits, which is on top of its value stack.
 static uint64_t add_frame(struct python_heap *heap, uint64_t coroutine, struct python_chain *chain) {
     const struct python_layout *layout = heap->layout;
     uint64_t frame = coroutine + layout->generator_frame, top_words[2] = {0};
-    uint8_t bytes[128];
+    uint8_t bytes[PYTHON_MAX_FRAME_BYTES];
     if (layout->minor < 11)
         frame = python_read_word(heap, frame);
     if (!python_read(heap, frame, bytes, python_frame_bytes(layout)))
@@ -111,18 +108,22 @@ static uint64_t add_frame(struct python_heap *heap, uint64_t coroutine, struct p
 
     chain->frames[chain->depth++] = python_parse_frame(layout, frame, bytes);
     chain->local_count = count;
-    add_to_digest(chain, frame);
-    add_to_digest(chain, python_word(bytes, layout->frame_instruction));
+    python_chain_digest(chain, frame);
+    python_chain_digest(chain, python_word(bytes, layout->frame_instruction));
     for (size_t i = 0; i < count; i++)
-        add_to_digest(chain, chain->locals[i] = python_untagged(locals[i]));
+        python_chain_digest(chain, chain->locals[i] = python_untagged(locals[i]));
     // 3.15 keeps a null or an index above it.
     return python_untagged(top_words[layout->minor < 15]);
 }
 
 bool python_read_chain(struct python_heap *heap, uint64_t task, uint64_t loop, struct python_chain *chain) {
-    chain->depth = chain->local_count = chain->waiter = 0;
+    python_chain_clear(chain);
     uint64_t awaited = read_task(heap, task, loop, &chain->waiter);
     chain->digest = chain->waiter;
+    return python_follow_awaits(heap, awaited, chain);
+}
+
+bool python_follow_awaits(struct python_heap *heap, uint64_t awaited, struct python_chain *chain) {
     for (int steps = 0; awaited && steps < 2 * PYTHON_MAX_CHAIN && chain->depth < PYTHON_MAX_CHAIN; steps++) {
         enum python_kind kind = python_kind_of(heap, awaited);
         if (kind == PYTHON_COROUTINE_WRAPPER)
@@ -170,33 +171,36 @@ size_t python_awaited_tasks(struct python_heap *heap, const struct python_chain 
     return add_members(heap, python_attribute(heap, argument, "_tasks"), tasks, capacity);
 }
 
-static uint64_t as_deadline_ns(uint64_t bits, uint64_t now_ns) {
-    double seconds;
-    memcpy(&seconds, &bits, sizeof seconds);
-    // A timer that is long overdue is on some other clock.
-    return seconds * 1e9 > (double)now_ns - 60e9 && seconds > 1 && seconds < 1e10 ? (uint64_t)(seconds * 1e9) : 0;
-}
-
 // asyncio's handle points to one float, and uvloop's holds one double.
 uint64_t python_timer_deadline_ns(struct python_heap *heap, uint64_t timer) {
     const struct python_layout *layout = heap->layout;
     uint64_t type = python_read_word(heap, timer + layout->object_type), words[TIMER_WORDS];
     if (!type || python_kind_of_type(heap, type) != PYTHON_TIMER)
         return 0;
-    uint64_t size = python_read_word(heap, type + layout->type_size) / 8, now_ns = python_now_ns();
+    uint64_t size = python_read_word(heap, type + layout->type_size) / 8;
     size_t count = python_read_words(heap, timer, words, size < TIMER_WORDS ? size : TIMER_WORDS);
     while (count-- > layout->object_body / 8) {
-        uint64_t deadline_ns = as_deadline_ns(words[count], now_ns);
+        uint64_t deadline_ns = python_deadline_ns(python_as_double(words[count]));
         if (deadline_ns)
             return deadline_ns;
         if (python_kind_of(heap, words[count]) == PYTHON_FLOAT)
-            return as_deadline_ns(python_read_word(heap, words[count] + layout->object_body), now_ns);
+            return python_deadline_ns(python_float_value(heap, words[count]));
     }
     return 0;
 }
 
-uint64_t python_loop_deadline_ns(struct python_heap *heap, uint64_t loop) {
-    uint64_t earliest = 0;
-    python_read_members(heap, python_attribute(heap, loop, "_scheduled"), &earliest, 1);
-    return python_timer_deadline_ns(heap, earliest);
+void python_survey_asyncio(struct python_heap *heap, const struct python_thread *state, uint64_t hook,
+                           struct python_survey *survey) {
+    if (survey->is_partial)
+        return;
+    uint64_t tasks[PYTHON_MAX_TASKS], earliest = 0;
+    survey->loop = python_read_word(heap, hook + heap->layout->method_self);
+    size_t count = list_tasks(heap, state, survey->loop, tasks);
+    survey->is_partial = count > PYTHON_MAX_TASKS;
+    if (!count || survey->is_partial)
+        return;
+    for (size_t i = 0; i < count; i++)
+        python_survey_add(survey, (struct python_pending){tasks[i], 0, PYTHON_NO_DESCRIPTOR, 0});
+    python_read_members(heap, python_attribute(heap, survey->loop, "_scheduled"), &earliest, 1);
+    survey->deadline_ns = python_timer_deadline_ns(heap, earliest);
 }

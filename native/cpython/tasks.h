@@ -2,24 +2,39 @@
 #pragma once
 
 #include "cpython/code.h"
+#include "cpython/survey.h"
 
-#define PYTHON_MAX_TASKS 2048
-#define PYTHON_MAX_CHAIN 64
+#define PYTHON_MAX_ANCESTORS 12
+#define PYTHON_MAX_CHAIN 256
+#define PYTHON_MAX_FRAME_BYTES 128
 #define PYTHON_MAX_LOCALS 40
 
-// Finds tasks, which may be finished or of another loop. Returns more than PYTHON_MAX_TASKS if there are more.
-size_t python_list_tasks(struct python_heap *heap, const struct python_thread *state, uint64_t loop, uint64_t *tasks);
+// Its tasks may be finished or of another loop. `hook` is a method of the loop.
+void python_survey_asyncio(struct python_heap *heap, const struct python_thread *state, uint64_t hook,
+                           struct python_survey *survey);
 
-// A suspended task's coroutines, each awaiting the next.
+// A suspended task's coroutines, each awaiting the next, or a greenlet's frames.
 struct python_chain {
     struct python_raw_frame frames[PYTHON_MAX_CHAIN]; // Outermost first, not resolved.
     size_t depth;
+    bool lacks_root;
     uint64_t waiter;                    // The future at the end.
     uint64_t locals[PYTHON_MAX_LOCALS]; // Those of the innermost frame, followed by its value stack.
     size_t local_count;
     uint64_t digest; // Most likely changes when the task runs.
 };
 
+static inline void python_chain_clear(struct python_chain *chain) {
+    chain->depth = chain->local_count = chain->waiter = chain->digest = 0;
+    chain->lacks_root = false;
+}
+
+static inline void python_chain_digest(struct python_chain *chain, uint64_t word) {
+    chain->digest = (chain->digest ^ word) * 0x9E3779B97F4A7C15 + (chain->digest >> 32);
+}
+
+// Adds a suspended coroutine and those that it awaits. False if that leaves the chain empty.
+bool python_follow_awaits(struct python_heap *heap, uint64_t awaited, struct python_chain *chain);
 // False unless the task is suspended on this loop.
 bool python_read_chain(struct python_heap *heap, uint64_t task, uint64_t loop, struct python_chain *chain);
 
@@ -30,5 +45,3 @@ size_t python_awaited_tasks(struct python_heap *heap, const struct python_chain 
 
 // When a TimerHandle is due, on CLOCK_MONOTONIC, or 0 if it does not say.
 uint64_t python_timer_deadline_ns(struct python_heap *heap, uint64_t timer);
-// The same for a loop's earliest timer.
-uint64_t python_loop_deadline_ns(struct python_heap *heap, uint64_t loop);
