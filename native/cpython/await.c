@@ -190,8 +190,7 @@ static struct python_await *note_tasks(struct python_reader *reader, struct pyth
 
 static void take_survey(struct python_reader *reader, struct python_survey *survey, bool is_partial) {
     const struct python_loop_signs *signs = &reader->loop;
-    survey->loop = survey->deadline_ns = survey->count = 0;
-    survey->is_partial = is_partial;
+    python_survey_clear(survey, is_partial);
     if (signs->scheduler == PYTHON_ASYNCIO)
         python_survey_asyncio(&reader->heap, &reader->innermost_state, signs->anchor, survey);
     else if (signs->scheduler == PYTHON_TRIO)

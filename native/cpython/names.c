@@ -68,22 +68,24 @@ static void read_task_name(struct python_heap *heap, uint64_t task, struct pytho
 bool python_each_task(struct python_reader *reader,
                       void (*visit)(void *context, const char *name, const struct python_stack *stack), void *context) {
     struct python_heap *heap = &reader->heap;
-    if (!reader->loop.hook)
+    if (reader->loop.scheduler != PYTHON_ASYNCIO)
         return true;
-    uint64_t loop = python_read_word(heap, reader->loop.hook + heap->layout->method_self), tasks[PYTHON_MAX_TASKS];
-    size_t count = python_list_tasks(heap, &reader->innermost_state, loop, tasks);
-    for (size_t i = 0; i < count && count <= PYTHON_MAX_TASKS; i++) {
+    struct python_survey *survey = &reader->survey;
+    python_survey_clear(survey, false);
+    python_survey_asyncio(heap, &reader->innermost_state, reader->loop.anchor, survey);
+    for (size_t i = 0; i < survey->count; i++) {
+        uint64_t task = survey->tasks[i].address;
         struct python_chain chain;
         struct python_frame frames[PYTHON_MAX_CHAIN];
         struct python_text name;
-        if (!python_read_chain(heap, tasks[i], loop, &chain) ||
+        if (!python_read_chain(heap, task, survey->loop, &chain) ||
             !python_codes_resolve(&reader->codes, heap, chain.frames, chain.depth, python_now_ns()))
             continue;
         for (size_t level = 0; level < chain.depth; level++)
             frames[chain.depth - 1 - level] =
                 (struct python_frame){.code = chain.frames[level].code->id, .line = chain.frames[level].line};
-        read_task_name(heap, tasks[i], &name);
+        read_task_name(heap, task, &name);
         visit(context, name.utf8, &(struct python_stack){.frames = frames, .depth = (uint32_t)chain.depth});
     }
-    return count <= PYTHON_MAX_TASKS;
+    return !survey->is_partial;
 }

@@ -27,6 +27,11 @@ struct python_survey {
     struct python_pending tasks[PYTHON_MAX_TASKS]; // One may appear several times.
 };
 
+static inline void python_survey_clear(struct python_survey *survey, bool is_partial) {
+    survey->loop = survey->deadline_ns = survey->count = 0;
+    survey->is_partial = is_partial;
+}
+
 static inline void python_survey_add(struct python_survey *survey, struct python_pending task) {
     if (survey->count == PYTHON_MAX_TASKS)
         survey->is_partial = true;

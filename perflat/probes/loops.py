@@ -7,7 +7,7 @@ method on the loop's class therefore sees them all, without replacing the task f
 from __future__ import annotations
 
 import sys
-from contextvars import Context, copy_context
+from contextvars import Context, ContextVar, copy_context
 from functools import wraps
 from time import monotonic_ns
 
@@ -27,11 +27,20 @@ if TYPE_CHECKING:
         def resumed(self, step: Step) -> None: ...
         def suspended(self, step: Step) -> None: ...
 
+    class Scheduler(Protocol):
+        """One of those in schedulers.py."""
+
+        def is_running(self) -> bool: ...
+        def adopt(self) -> None:
+            """Report the step that is running on this thread, and all later ones."""
+
 
 # Each pair is called on the loop's thread, just before and just after a step.
 listeners: list[tuple[Callable[[Context], None], Callable[[Context], None]]] = []
 follower: Follower | None = None
 watched_classes: set[type] = set()
+schedulers: dict[str, Scheduler] = {}
+inherited: list[ContextVar[Any]] = []  # What a task takes over from the one that makes it.
 _HAS_EAGER_TASKS = sys.version_info >= (3, 12)  # They start within the step of the task that makes them.
 
 
@@ -45,13 +54,14 @@ this_thread = _ThisThread()
 class Step:
     """Stands in for a scheduled callback. An adopted step has none: it was running before we saw it."""
 
-    __slots__ = ("__wrapped__", "context", "due_ns", "note", "task")
+    __slots__ = ("__wrapped__", "context", "due_ns", "note", "ready_ns", "task")
 
     def __init__(self, callback: Any, context: Context, task: Any, due_ns: int = 0) -> None:
         self.__wrapped__ = callback
         self.context = context
         self.task = task
         self.due_ns = due_ns
+        self.ready_ns = 0  # When it was scheduled, if a follower has noted that.
         self.note: Any = None
 
     def __call__(self, *arguments: Any) -> Any:
@@ -79,6 +89,10 @@ class Step:
             follower.suspended(self)
         for _, on_suspend in listeners:
             on_suspend(self.context)
+
+    def paused_at(self) -> Any:
+        """After the step: its task's coroutine or innermost frame, or None if no more steps follow."""
+        return None if self.task is None or self.task.done() else self.task.get_coro()
 
     # The loop's own checks and error messages go on describing the callback.
     def __getattr__(self, name: str) -> Any:
@@ -151,13 +165,24 @@ def watch_running_loop() -> Any:
     asyncio = sys.modules.get("asyncio")
     try:
         if asyncio is None or (loop := asyncio._get_running_loop()) is None:
-            return None
+            return _watch_scheduler(step) if schedulers else None
     except AttributeError:  # asyncio is still being imported.
         return None
     task = asyncio.current_task(loop)
     if step is None or (step.__wrapped__ is None and step.task is not task):
         _adopt_step(loop, task)
     return task
+
+
+def _watch_scheduler(step: Step | None) -> Any:
+    if step is None:
+        for scheduler in tuple(schedulers.values()):
+            if scheduler.is_running():
+                watched_classes.add(type(scheduler))
+                scheduler.adopt()
+                step = this_thread.step
+                break
+    return None if step is None else step.task
 
 
 def _adopt_step(loop: Any, task: Any) -> None:

@@ -25,7 +25,7 @@ class RequestEvent(IntEnum):
     POST = 5  # The ticket, the pool or 0, and the Queue with its flags. `tid` caused it, or is 0.
     WORKER_BUSY = 6  # Nothing, and the pool. These two belong to no request.
     WORKER_IDLE = 7
-    ARRIVED = 8  # When the request had reached the server, nothing, and the Queue in which it lay until its BEGIN.
+    ARRIVED = 8  # When it had reached the server; 1 if the kernel said so, else 0; its Queue until its BEGIN.
 
 
 class Outcome(IntEnum):

@@ -60,8 +60,10 @@ def read_operator_rows(axis: Axis, records: Records) -> tuple[Records, Ints, Int
 
 def read_regions(profile: Profile) -> RegionCalls:
     axis, probes, events = probe_axis(profile), profile.probes, profile.probes.regions
-    layer = _thread_regions(axis, events[np.isin(events["kind"], [Event.BEGIN, Event.END])], probes.operators)
-    in_tasks = _task_regions(axis, events[events["kind"] < Event.BEGIN])
+    in_tasks, strays = _task_regions(axis, events[events["kind"] < Event.BEGIN])
+    # A region may have begun before its thread had a hub for greenlets, and then ends as if in a task.
+    marks = np.concatenate([events[np.isin(events["kind"], [Event.BEGIN, Event.END])], strays])
+    layer = _thread_regions(axis, marks, probes.operators)
     if len(in_tasks.nest):
         layer = _merged(in_tasks, layer)
     name = text_labels(layer.name_id, probes.texts)
@@ -112,7 +114,8 @@ def _pair_marks(group: Ints, time_ns: Ints, is_begin: Mask) -> Ints:
     return closing
 
 
-def _task_regions(axis: Axis, events: Records) -> _Layer:
+def _task_regions(axis: Axis, events: Records) -> tuple[_Layer, Records]:
+    """Also returns the ends that closed none of them."""
     window = axis.window
     time_ns = signed(events["time_ns"])
     thread = axis.threads(events["tid"], time_ns)
@@ -122,6 +125,8 @@ def _task_regions(axis: Axis, events: Records) -> _Layer:
     begins = np.flatnonzero(events["kind"] == Event.BEGIN_IN_LOOP)
     begins = begins[~pd.Index(events["subject"][begins]).duplicated()]
     closing = _closing_events(events, time_ns, thread, begins)
+    is_stray = (events["kind"] == Event.END_IN_LOOP) & (events["subject"] == 0)
+    is_stray[closing[closing >= 0]] = False
     end_ns = np.where(closing >= 0, time_ns[closing], axis.lifetimes_ns(thread[begins])[1])
     end_ns = np.maximum(end_ns, time_ns[begins])
     seen = (end_ns >= window.start_ns) & (time_ns[begins] < window.end_ns)
@@ -146,7 +151,7 @@ def _task_regions(axis: Axis, events: Records) -> _Layer:
     current[is_end] = lookup(outer, current[is_end], NO_CALL)
     stretches = _between_events(Nest(start, end, outer), position[is_edge], current[is_edge], events["kind"][is_edge])
     flops = np.where(closing >= 0, events["link"][closing], 0).astype(np.float64)
-    return _Layer(nest, stretches, events["name"][begins], flops, closing >= 0)
+    return _Layer(nest, stretches, events["name"][begins], flops, closing >= 0), events[is_stray]
 
 
 def _closing_events(events: Records, time_ns: Ints, thread: Ints, begins: Ints) -> Ints:

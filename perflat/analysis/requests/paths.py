@@ -6,14 +6,14 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from perflat.analysis.core.columns import Columns, Ints, lookup
-from perflat.analysis.core.intervals import Window, differs_from_previous, expand
+from perflat.analysis.core.columns import Columns, Ints, Mask, lookup
+from perflat.analysis.core.intervals import Window, differs_from_next, differs_from_previous, expand
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.ingest.threads import ThreadFinder
-from perflat.analysis.requests.history import Events, replay
+from perflat.analysis.requests.history import NEVER_NS, Events, replay
 from perflat.analysis.requests.legs import Leg, Legs, find_legs
 from perflat.recording.file import Records
-from perflat.recording.request_events import Outcome, Queue, RequestEvent
+from perflat.recording.request_events import Leaving, Outcome, Queue, RequestEvent
 
 _BATCH_EVENTS = 1 << 17  # Keeps the temporary arrays small.
 UNKNOWN_TEXT = "[unknown]"
@@ -29,6 +29,7 @@ class Requests(Columns):
     thread: Ints  # Where it began: a row of Threads, or -1.
     start_ns: Ints  # When it reached the server, where that is known.
     end_ns: Ints
+    is_arrival_known: Mask
 
 
 @dataclass
@@ -134,6 +135,7 @@ def _read_batch(profile: Profile, records: Records, request: Ints, limits_ns: In
     legs.reorder(np.lexsort((legs.start_ns, legs.request)))
     start_ns = begin_ns.copy()
     start_ns[arrivals.request] = arrivals.start_ns
+    is_from_kernel = (events.kind == RequestEvent.ARRIVED) & (events.second == 1)
     requests = Requests(
         name=np.where(has_ended, lasts["first"], begins["first"]),
         error=lasts["second"] * has_ended,
@@ -141,9 +143,13 @@ def _read_batch(profile: Profile, records: Records, request: Ints, limits_ns: In
         thread=begins["tid"].copy(),
         start_ns=start_ns,
         end_ns=end_ns,
+        is_arrival_known=np.isin(np.arange(len(begins)), request[is_from_kernel]),
     )
     origin_ns = begin_ns[activations.request]
-    busy_until_ns = np.minimum(origin_ns + activations.end_ns, end_ns[activations.request])
+    # A thread that blocks for a request does nothing else until it goes on.
+    resumed_ns = np.where(differs_from_next(activations.strand), NEVER_NS, np.roll(activations.start_ns, -1))
+    until_ns = np.where(activations.leaving == Leaving.BLOCKED, resumed_ns, activations.end_ns)
+    busy_until_ns = np.minimum(origin_ns + until_ns, end_ns[activations.request])
     busy = BusyIntervals(activations.request, activations.tid, origin_ns + activations.start_ns, busy_until_ns)
     return _Batch(requests, legs, busy, int(np.sum(has_ended & (history.last < 0))))
 

@@ -1,8 +1,8 @@
 """perflat.region(): names a stretch of the program.
 
 Outside an event loop, a region only marks its begin and its end, and the analysis nests the marks of each thread.
-Inside one, tasks interleave. There the open regions live in a context variable, so that they nest per task, and
-a task starts inside those that were open where it was made.
+Inside one, tasks or greenlets interleave. There the open regions live in a context variable, so that they nest per
+task, and a task starts inside those that were open where it was made.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from contextvars import Context, ContextVar
 from functools import partial, wraps
 from itertools import chain
 
-from .. import loops, mailbox, transport
+from .. import loops, mailbox, schedulers, transport
 from ..hooks import Hooks
 from ..loops import this_thread, watched_classes
 from ..transport import name_ids, new_id
@@ -222,9 +222,18 @@ def _on_suspend(context: Context) -> None:
     _emit(_TASK_SUSPEND)
 
 
-def _watch_for_loops(asyncio: Any) -> None:
+def _watch_for_loops(imported: object = None) -> None:
     global _running_loop
-    _running_loop = asyncio._get_running_loop
+    in_asyncio = getattr(sys.modules.get("asyncio"), "_get_running_loop", type(None))
+    others = tuple(loops.schedulers.values())
+
+    def in_any() -> object:
+        for scheduler in others:
+            if scheduler.is_running():
+                return scheduler
+        return in_asyncio()
+
+    _running_loop = in_any if others else in_asyncio
 
 
 def _idle_method(method: Any) -> object:
@@ -272,6 +281,7 @@ def _switch(is_recording: bool) -> None:
     _hooks.remove()
     if is_recording:
         _hooks.when_imported("asyncio", _watch_for_loops)
+        schedulers.watch_imports(_hooks, _watch_for_loops)
         _events.load_native_writer()
         _try_emit = _events.emit
     enter = _enter_while_attached if transport.folder is mailbox.accepted_spool else _enter
@@ -280,6 +290,7 @@ def _switch(is_recording: bool) -> None:
         setattr(Region, name, method)
 
 
+loops.inherited.append(_innermost)
 loops.listeners.append((_on_resume, _on_suspend))
 transport.on_switch(_switch)
 os.register_at_fork(after_in_child=_renew_idle_enter)  # A child has a mailbox of its own.

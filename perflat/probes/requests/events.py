@@ -14,10 +14,10 @@ from time import monotonic_ns
 from .. import transport
 from ..primitives import local
 
-BEGIN, END, ENTER, LEAVE, POST, WORKER_BUSY, WORKER_IDLE = range(1, 8)
+BEGIN, END, ENTER, LEAVE, POST, WORKER_BUSY, WORKER_IDLE, ARRIVED = range(1, 9)
 OK, RAISED, CANCELLED = range(3)  # The detail of END.
 FINISHED, SUSPENDED, BLOCKED = range(3)  # The detail of LEAVE.
-POOL, LOOP, TIMER, WAKE, THREAD, HAND_OVER, PROCESS_POOL = range(7)  # The detail of POST, with two flags:
+POOL, LOOP, TIMER, WAKE, THREAD, HAND_OVER, PROCESS_POOL, SERVER = range(8)  # The detail of POST, with two flags:
 INTERRUPTED = 0x10  # A timeout or a cancellation ended the wait, not what was waited for.
 AWAITED = 0x20  # The result comes back by a way that we do not see.
 
@@ -119,6 +119,10 @@ class Job:
         here.requests = ()
         if running:
             switch_to(running)
+
+
+def note_arrival(request: Identity, arrived_ns: int, is_from_kernel: bool, queue: int) -> None:
+    write(monotonic_ns(), request.id, arrived_ns, is_from_kernel, transport.this_thread.tid, queue, ARRIVED)
 
 
 def note_pool_thread(kind: int, pool: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .. import mailbox, transport
 from ..mailbox import ALERT
 from . import events
+from .arrival import note_asgi_arrival, note_wsgi_arrival
 from .path_names import PathNames
 from .request import Request, follow_requests, new_request
 
@@ -60,6 +61,7 @@ class ASGIMiddleware:
                 _finish(request, status)  # Background tasks follow, and the client does not wait for them.
 
         with request:
+            note_asgi_arrival(request, receive, send)
             try:
                 return await self.app(scope, receive, send_and_watch)
             finally:
@@ -104,6 +106,7 @@ class _Response:
         path = environ.get("PATH_INFO", "").encode("latin-1", "replace").decode("utf-8", "replace")
         self._request = new_request(_paths.name(self._method, path))
         self._request.__enter__()
+        note_wsgi_arrival(self._request, environ)
 
     def start(self, status: str, *arguments: Any, **options: Any) -> Any:
         self._status = str(status)[:3]

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-from types import CoroutineType
+from types import CoroutineType, FrameType
 
 from .. import FOLDER, transport
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
     from typing import Any
 
 MAX_DEPTH = 128
@@ -28,10 +27,11 @@ def thread_site(frame: FrameType | None) -> str:
     return _describe(frames)
 
 
-def task_site(task: Any) -> str:
-    """The chain of awaits of a suspended task."""
+def task_site(awaited: Any) -> str:
+    """The chain of awaits from a suspended coroutine, or the stack of a suspended greenlet's frame."""
+    if type(awaited) is FrameType:
+        return thread_site(awaited)
     frames: list[FrameType] = []
-    awaited = task.get_coro()
     while True:
         if type(awaited) is CoroutineType:
             frame, awaited = awaited.cr_frame, awaited.cr_await

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from time import monotonic_ns
 
-from .. import loops
+from .. import loops, schedulers
 from . import events
 from .events import current, here
 from .sites import task_site
@@ -24,6 +24,7 @@ class _Follower:
         return bool(events.still_open(context.get(current, ())))
 
     def posted(self, step: loops.Step, arguments: tuple[Any, ...]) -> None:
+        step.ready_ns = monotonic_ns()
         requests = step.context.get(current)
         if requests:
             is_cancelled = step.task is not None and arguments and _is_cancelled_future(arguments[0])
@@ -34,7 +35,7 @@ class _Follower:
         step.note = (outer, here.strand)
         if outer:  # The loop itself runs inside a request.
             events.leave(outer, events.SUSPENDED)
-        here.requests = requests = current.get()
+        here.requests = requests = step.context.get(current, ())
         here.strand = id(step if step.task is None else step.task)
         if requests:
             if step.due_ns:
@@ -47,10 +48,10 @@ class _Follower:
         outer, strand = step.note
         ticket = events.post(outer, events.WAKE) if outer else 0
         if events.still_open(here.requests):
-            if step.task is None or step.task.done():
+            if (paused_at := step.paused_at()) is None:
                 events.leave(here.requests, events.FINISHED)
             else:
-                events.leave(here.requests, events.SUSPENDED, task_site(step.task))
+                events.leave(here.requests, events.SUSPENDED, task_site(paused_at))
         here.requests, here.strand = outer, strand
         if outer:
             events.enter(outer, ticket)
@@ -63,5 +64,7 @@ def _is_cancelled_future(awaited: Any) -> bool:
 
 def install(hooks: Hooks) -> None:
     loops.follower = _Follower()
+    loops.inherited.append(current)
+    schedulers.watch_imports(hooks)
     hooks.when_imported("asyncio", lambda module: loops.watch_class(module.BaseEventLoop))
     hooks.when_imported("uvloop", lambda module: loops.watch_class(module.Loop))

@@ -139,6 +139,22 @@ def _follow_anyio(module: Any) -> None:
     _replace(getattr(module, "AsyncIOBackend", module), "run_sync_in_worker_thread", wrap_run_sync)
 
 
+def _follow_trio(module: Any) -> None:
+    """trio.to_thread hands its work on through this, also for anyio."""
+
+    def wrap_start_soon(original: Function) -> Function:
+        def start_thread_soon(function: Function, *arguments: Any, **options: Any) -> Any:
+            if transport.folder is None:
+                return original(function, *arguments, **options)
+            requests, pool = current.get(), _pool_id(module)
+            job = Job(requests, events.post(requests, events.POOL | events.AWAITED, pool))
+            return _outside_requests(original, lambda: _work(job, pool, function), *arguments, **options)
+
+        return start_thread_soon
+
+    _replace(module, "start_thread_soon", wrap_start_soon)
+
+
 def _wrap_start(original: Function) -> Function:
     def start(self: Any) -> Any:
         requests = still_open(current.get())
@@ -206,10 +222,6 @@ def _post_wake(requests: events.Requests, waited_for: Any, since_ns: int, timeou
     return events.post(requests, events.WAKE | events.INTERRUPTED, 0, woken_ns, 0)
 
 
-def _warn_of_greenlets(module: Any) -> None:
-    transport.warn("Greenlets are not followed: a request is charged for all that its thread did meanwhile.")
-
-
 def install(hooks: Hooks) -> None:
     _replace(threading.Condition, "notify", _wrap_notify)
     _replace(threading.Condition, "wait", _wrap_wait)
@@ -218,5 +230,4 @@ def install(hooks: Hooks) -> None:
     hooks.when_imported("concurrent.futures.thread", _follow_thread_pools)
     hooks.when_imported("concurrent.futures.process", _follow_process_pools)
     hooks.when_imported("anyio._backends._asyncio", _follow_anyio)
-    hooks.when_imported("gevent.monkey", _warn_of_greenlets)
-    hooks.when_imported("eventlet", _warn_of_greenlets)
+    hooks.when_imported("trio._threads", _follow_trio)

@@ -8,6 +8,7 @@ from rich.console import Console
 
 from perflat.analysis.core.columns import Ints
 from perflat.analysis.core.profile import Profile
+from perflat.analysis.requests.blocked_loops import blocked_loop_rows
 from perflat.analysis.requests.latency import HOW_TO_MARK, RequestProfile
 from perflat.analysis.requests.summary import PARTS, STATUSES, Explainer, Row, name_row, request_rows
 from perflat.analysis.requests.tail import FEWEST_REQUESTS
@@ -45,13 +46,32 @@ def write_requests(profile: Profile, name: str | None, request_id: int | None, t
         members = groups[summary["name"]]
         summary["tail"] = explainer.tail(members, tail)
         summary["stacks"], summary["instead"] = explainer.stacks(members), explainer.instead(members)
+    loops = blocked_loop_rows(followed, rows)
+    notable = [loop for loop in loops if loop["blocked_seconds"] >= _SMALLEST_SHARE * loop["loop_seconds"]]
+    warnings += [_unknown_arrivals(loop) for loop in notable if loop["unknown_arrivals"]][:1]
     if output_format == "json":
-        output.write_json({"warnings": warnings, "names": names, "rows": request_rows(followed, rows)})
+        output.write_json(
+            {"warnings": warnings, "names": names, "blocked_loops": loops, "rows": request_rows(followed, rows)}
+        )
     else:
-        _print_text(followed, rows, names, warnings)
+        _print_text(followed, rows, names, notable, warnings)
 
 
-def _print_text(followed: RequestProfile, rows: Ints, names: list[Row], warnings: list[str]) -> None:
+def _unknown_arrivals(loop: Row) -> str:
+    return (
+        f"Clients waited longer than these latencies say. {_describe_loop(loop)}, most of all by "
+        f"{_describe_function(loop['rows'][0])}, and for {loop['unknown_arrivals']:,} of its requests perflat could "
+        "not see the wait before the handler started."
+    )
+
+
+def _describe_loop(loop: Row) -> str:
+    share = format_percent(loop["blocked_seconds"], loop["loop_seconds"])
+    time = format_duration(loop["blocked_seconds"])
+    return f"The event loop of thread {loop['tid']} was blocked for {time}, {share} of its time"
+
+
+def _print_text(followed: RequestProfile, rows: Ints, names: list[Row], loops: list[Row], warnings: list[str]) -> None:
     console = output.make_console()
     wall = format_duration(followed.profile.wall_seconds)
     print_text(
@@ -66,6 +86,9 @@ def _print_text(followed: RequestProfile, rows: Ints, names: list[Row], warnings
         return
     if len(rows) > 1:
         _print_names(console, names)
+    for loop in loops[:_NAMES_EXPLAINED]:
+        _print_blocked_loop(console, loop)
+    if len(rows) > 1:
         for summary in names[:_NAMES_EXPLAINED]:
             _print_tail(console, summary)
     slowest = rows[np.argsort(-followed.latency_seconds[rows], kind="stable")[:_ROWS_SHOWN]]
@@ -107,6 +130,16 @@ def _print_names(console: Console, names: list[Row]) -> None:
         print_text(console, f"{len(names) - len(listed):,} more names are in --format json.", "dim")
 
 
+def _print_blocked_loop(console: Console, loop: Row) -> None:
+    print_heading(console, _describe_loop(loop))
+    cells = [
+        [format_duration(row["seconds"]), format_percent(row["seconds"], loop["loop_seconds"]), _describe_function(row)]
+        for row in loop["rows"][:_ROWS_SHOWN]
+        if row["seconds"] >= _SMALLEST_SHARE * loop["blocked_seconds"]
+    ]
+    print_table(console, ["Time", "Share", "Blocked by"], cells)
+
+
 def _print_tail(console: Console, summary: Row) -> None:
     tail = summary["tail"]
     print_heading(console, f"Tail of {summary['name']}: the slowest against the median")
@@ -138,10 +171,14 @@ def _print_tail(console: Console, summary: Row) -> None:
     print_table(console, ["Extra", "Ran instead", "Mostly", "Function"], cells, name_columns=(2, 3))
 
 
-def _describe_extra(row: Row) -> str:
+def _describe_function(row: Row) -> str:
     place = f" ({os.path.basename(row['file'])}:{row['line']})" if row["line"] else ""
+    return f"{row['function']}{place}"
+
+
+def _describe_extra(row: Row) -> str:
     inner = f" in {row['stack'][-1]}" if row["stack"][-1] != row["function"] else ""
-    return f"{row['function']}{place}{inner}"
+    return _describe_function(row) + inner
 
 
 def _print_requests(console: Console, rows: list[Row]) -> None:

@@ -1,10 +1,11 @@
 """Which greenlet or trio task a wait is charged to."""
 
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.harness import tool
+from tests.harness import WORKLOADS, tool
 from tests.native.cpython.driver import as_frames, until
 from tests.native.cpython.interpreters import VERSIONS
 
@@ -83,3 +84,20 @@ def test_the_loop_keeps_a_wait_that_nothing_decides(waiting, library):
 def test_a_wait_for_the_thread_pool_is_its_callers(waiting, library):
     _, _, reader = waiting("pool", library)
     assert resume(reader, 0) == (expected(library, "in_pool"), False)
+
+
+@pytest.mark.exclusive
+@pytest.mark.parametrize(
+    ("command", "sleeper", "loop"),
+    [(["gevent_waits.py"], "fetch_user", "Hub.run"), (["anyio_to_thread.py", "trio"], "call_service", "get_events")],
+)
+def test_each_function_has_its_stopwatch_time(perflat_as_each_user, command, sleeper, loop):
+    perflat = perflat_as_each_user
+    truth = perflat.record_timed(sys.executable, WORKLOADS / command[0], *command[1:])
+    rows = perflat.json("report", "--children", "--sort", "symbol")["rows"]
+    seconds = {row["symbol"].removeprefix("EpollIOManager."): row["latency_seconds"] for row in rows}
+    tolerance = 0.03 * sum(truth.values())
+
+    assert {name: seconds[name] for name in truth} == pytest.approx(truth, abs=tolerance)
+    assert seconds["[wait: sleep]"] > truth[sleeper] / 2
+    assert seconds.get(loop, 0) < tolerance
