@@ -76,6 +76,12 @@ class Synthetic:
                 if caller:
                     self.sample(caller_tid, time, caller, Source.CALLER, subject=tid)
 
+    def change_rate(self, time, period_ms, scan_interval_ms=4):
+        """It holds for the runs that are added from here on."""
+        self.period_ms = period_ms
+        lengths_ns = {"period_ns": round(period_ms * 1e6), "scan_interval_ns": round(scan_interval_ms * 1e6)}
+        self.add(tables.RATES, time_ns=ns(time), **lengths_ns)
+
     def switch(self, tid, time, event, cpu=0):
         self.add(tables.SWITCHES, time_ns=ns(time), tid=tid, cpu=cpu, event=event)
         return self.rows[tables.SWITCHES][-1]

@@ -80,6 +80,7 @@ def build_profile(
             samples.delay_us,
             samples.location,
         ),
+        rates=observed.rates,
         instructions=recording.table(tables.LOCATIONS)["instruction"],
         mapped_files=read_mapped_files(recording),
         interpreters=read_interpreters(recording),

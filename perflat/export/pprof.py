@@ -80,7 +80,7 @@ def write(profiles: Sequence[Profile], file: BinaryIO) -> None:
     with gzip.GzipFile("", "wb", compresslevel=5, fileobj=file, mtime=0) as packed:
         packed.writelines(value_type(1, measure.name.lower()) for measure in measures_of(profiles[0]))
         packed.write(integer(10, max(profile.end_ns - profile.start_ns for profile in profiles)))
-        packed.write(value_type(11, "cpu") + integer(12, profiles[0].period_ns))
+        packed.write(value_type(11, "cpu") + integer(12, profiles[0].mean_period_ns))
         packed.write(integer(14, tables.string("latency")))
         for profile in profiles:
             packed.writelines(_samples(profile, (*_TAGS, "rank") if len(profiles) > 1 else _TAGS, tables))

@@ -34,6 +34,9 @@ _TOTALS_WARNINGS = {
     "Give the rings more locked memory: ulimit -l 65536",
     "throttles": "The kernel paused sampling {:,} times to keep to kernel.perf_event_max_sample_rate. "
     "Record at a lower rate (-F).",
+    "unvaried_samples": "The sampling period could not vary for {:,} samples, so they may have locked on to a steady "
+    "loop of a few milliseconds. It takes a descriptor for each thread and CPU (ulimit -Hn), and the right to read "
+    "each process. Check the result at a second rate (-F).",
     "awaits_over_limit": "{:,} waits stay with the event loop, which had too many tasks to find the one awaiting.",
     "escaped_processes": "Processes that gained privileges, as under sudo, are not in the profile ({:,} of them). "
     "Run perflat as root, and the command without sudo.",

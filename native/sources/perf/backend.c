@@ -1,11 +1,13 @@
 // Records through perf events: a reader on each CPU, and the off-CPU scan.
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/totals.h"
 #include "sources/backend.h"
 #include "sources/perf/off_cpu_scan.h"
+#include "sources/perf/rates.h"
 #include "sources/perf/task_records.h"
 #include "sources/perf/task_state.h"
 #include "sources/perf/timer_renewal.h"
@@ -101,6 +103,7 @@ static void inherit_events(struct thread *thread, const struct thread *creator, 
     if (inherited->covered_ns && time_ns > inherited->covered_ns)
         perf_thread(thread)->covered_ns = time_ns;
     perf_thread(thread)->maybe_doubled = inherited->maybe_doubled;
+    timer_renewal_inherit(thread, creator, time_ns);
 }
 
 static const char *prepare(struct recording_plan *wanted) {
@@ -110,6 +113,7 @@ static const char *prepare(struct recording_plan *wanted) {
     if (!failed_step) {
         sampler_init(&sampler);
         task_records_start(&events);
+        rates_start(plan.period_ns);
         readers.sampling = !plan.delayed;
         cpu_readers_start(&readers, &events);
         epoch_enter(sampler.guard);
@@ -148,12 +152,15 @@ static uint64_t start(void) {
     uint64_t start_ns = plan.launched ? await_exec_record() : now_ns();
     epoch_leave(sampler.guard);
     off_cpu_scan_start(&readers, plan.pids[0]);
+    if (!plan.delayed)
+        timer_renewal_start(&events);
     return start_ns;
 }
 
 static void start_sampling(void) {
     perf_events_switch(&events, STREAM_SAMPLES, true);
     readers.sampling = true;
+    timer_renewal_start(&events);
 }
 
 static void total_losses(void) {
@@ -164,13 +171,16 @@ static void total_losses(void) {
 
 static void tidy(void) {
     total_losses();
-    epoch_enter(sampler.guard);
-    timer_renewal_advance(&events);
-    epoch_leave(sampler.guard);
+    struct cpu_turns turns = {0};
+    EACH_READER(reader, &readers)
+        switch_log_take_turns(reader->log, &turns);
+    timer_renewal_set_period(rates_choose_period_ns(turns));
     tasks_expire();
 }
 
 static void stop(void) {
+    timer_renewal_stop();
+    writer_write_meta("{\"unvaried_samples\":%" PRIu64 "}", timer_renewal_unvaried_samples());
     perf_events_switch(&events, STREAM_SAMPLES, false);
     readers.sampling = false;
     off_cpu_scan_stop();
@@ -196,4 +206,4 @@ static unsigned capabilities(void) {
            (events.kernel_samples ? CAPABILITY_KERNEL_FRAMES : 0) | (events.follows_wake_ups ? CAPABILITY_WAKERS : 0);
 }
 
-const struct backend perf_backend = {"perf", prepare, start, start_sampling, tidy, stop, capabilities, NULL};
+const struct backend perf_backend = {"perf", prepare, start, start_sampling, tidy, stop, capabilities, rates_wish_period};

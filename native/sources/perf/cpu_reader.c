@@ -12,6 +12,7 @@
 #include "sources/perf/convert.h"
 #include "sources/perf/task_records.h"
 #include "sources/perf/task_state.h"
+#include "sources/perf/timer_renewal.h"
 
 // A thread that leaves the CPU this soon after its sample has done little but return from the interrupt.
 #define STILL_RUN_NS (80 * MICROSECOND_NS)
@@ -69,16 +70,25 @@ static bool may_have_moved(uint32_t tid) {
     return state->blocked_ns <= state->switched_in_ns || state->read_block_ns != state->blocked_ns;
 }
 
+static struct built_stack read_stack(struct sampler *sampler, const struct perf_record *record, struct raw_sample *raw,
+                                     uint8_t *flags) {
+    raw->process = tasks_find_process(record->pid, record->time_ns);
+    raw->python.result = PYTHON_NO_FRAMES;
+    bool is_current = raw->process == tasks_find_process(record->pid, NEVER_NS); // An exec wipes its memory.
+    *flags = is_current ? sampler_read_python(sampler, raw) : 0;
+    return build_stack(sampler->builder, raw);
+}
+
 static void take_sample(struct cpu_reader *reader, const struct perf_record *record, const struct thread *thread) {
     struct sampler *sampler = &reader->sampler;
     struct sample_timers *timers = &reader->rings->timers;
     struct raw_sample raw = perf_raw_sample(record);
     raw.stands_still = has_stood_still(reader, thread, record->time_ns);
     struct sample_record sample = new_sample(reader, SOURCE_TIMER, record->tid, record->time_ns);
-    sample.flags = raw.stands_still ? 0 : SAMPLE_LATE;
-    if (raw.process == tasks_find_process(record->pid, NEVER_NS)) // Otherwise an exec has wiped its memory.
-        sample.flags |= sampler_read_python(sampler, &raw);
-    struct built_stack stack = build_stack(sampler->builder, &raw);
+    struct built_stack stack = read_stack(sampler, record, &raw, &sample.flags);
+    if (stack.met_unmapped && task_records_apply()) // It was mapped on another CPU a moment ago.
+        stack = read_stack(sampler, record, &raw, &sample.flags);
+    sample.flags |= raw.stands_still ? 0 : SAMPLE_LATE;
     sample.stack = stack.node;
     bool is_at_pause = leaf_code_follows_spin_hint(stack.leaf);
     uint64_t period_ns = sample_timers_note(timers, record, is_in_pool(&raw, is_at_pause));
@@ -159,12 +169,17 @@ static uint64_t expiry_due_ns(const struct cpu_reader *reader, uint32_t tid) {
 static uint64_t watch_timer(struct cpu_reader *reader, const struct occupant *occupant, uint64_t woke_ns) {
     const struct perf_events *events = reader->all->events;
     const struct thread *thread = live_thread_of(occupant);
+    bool has_left = occupant->out_ns &&
+                    (!occupant->preempted || !thread || perf_thread(thread)->switched_in_ns > occupant->out_ns);
+    if (!reader->all->sampling || !thread || has_left)
+        return NEVER_NS;
+    uint64_t period_ns = sample_timers_period_ns(&reader->rings->timers, occupant->tid);
+    if (events->kernel_samples) // No sample is dropped. Waking if the samples stop lets the scan pause.
+        return MAX(period_ns + period_ns / 4, FIRST_SCAN_INTERVAL_NS);
     bool has_run = !occupant->out_ns || occupant->out_ns != reader->last_out_ns;
     reader->last_out_ns = occupant->out_ns;
-    if (!reader->all->sampling || !thread || !has_run || (occupant->out_ns && !occupant->preempted))
-        return NEVER_NS;
-    if (events->kernel_samples) // No sample is dropped. Waking if the samples stop lets the scan pause.
-        return events->period_ns < SCAN_INTERVAL_NS / 2 ? SCAN_INTERVAL_NS : NEVER_NS;
+    if (!has_run) // It waits for this CPU, and may come back into the kernel, which gives no sample to wake us.
+        return period_ns;
 
     uint64_t run_ns = occupant_run_ns(occupant, woke_ns);
     uint64_t due_ns = expiry_due_ns(reader, occupant->tid);
@@ -184,12 +199,16 @@ static uint64_t read_rings(struct cpu_reader *reader) {
     uint64_t woke_ns = now_ns();
     epoch_enter(reader->sampler.guard);
     struct occupant occupant = switch_log_drain(reader->log);
-    task_records_apply();
+    if (ring_has_records(&reader->rings->rings[STREAM_TASKS]))
+        task_records_apply();
     take_samples(reader, &occupant);
     release_missed_sample(reader);
     uint64_t sleep_ns = watch_timer(reader, &occupant, woke_ns);
     wake_log_drain(reader->wake_ups);
     epoch_leave(reader->sampler.guard);
+    uint32_t biased_count = sample_timers_take_biased(&reader->rings->timers);
+    if (biased_count)
+        timer_renewal_vary(biased_count);
 
     reader->watching = sleep_ns != NEVER_NS;
     if (reader->all->scan_is_paused && (!reader->watching || switch_log_has_blocked(reader->log)))

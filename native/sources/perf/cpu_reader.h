@@ -10,8 +10,6 @@
 #include "sources/perf/wake_log.h"
 #include "stacks/sampler.h"
 
-#define SCAN_INTERVAL_NS (4 * MILLISECOND_NS) // On average.
-
 struct cpu_reader {
     struct cpu_readers *all;
     struct cpu_rings *rings;

@@ -4,13 +4,19 @@
 #include <string.h>
 
 #include "base/totals.h"
+#include "sources/perf/rates.h"
 #include "sources/perf/task_records.h"
 #include "sources/perf/task_state.h"
 #include "stacks/blocked.h"
 #include "target/discover.h"
 
 #define PAUSE_NS (100 * MILLISECOND_NS)
+// A pause can miss a short wait. After this many scans that found none, such waits are too rare to matter.
+#define QUIET_SCANS 16
+// The pace changes no sooner than this, so that a wait's chance of being read does not depend on those before it.
+#define PACE_SCANS 32
 // Reading blocks may take this share of each CPU, and of half a CPU in all, plus what quiet times have saved.
+// The share falls as the scans slow down.
 #define PERCENT_PER_CPU 3
 #define MAX_PERCENT 50
 #define MAX_CREDIT_NS (20 * (int64_t)MILLISECOND_NS)
@@ -30,6 +36,8 @@ static struct {
     struct buffer awaiting; // Block readings of event loops that still wait.
     int64_t credit_ns;
     uint64_t recovery_due_ns;
+    unsigned quiet_scans;
+    unsigned paced_scans, displacing_scans; // Since the pace was last set.
 } scanner;
 
 void off_cpu_scan_add_sleeper(struct thread *thread, uint64_t time_ns) {
@@ -51,14 +59,19 @@ static void read_running_clock(uint32_t tid, uint64_t time_ns) {
         sampler_add_schedstat(&scanner.sampler, thread, &schedstat, now_ns());
 }
 
-static void drain_switches(uint64_t time_ns) {
+// Returns whether we have taken a recorded thread's place on this CPU.
+static bool drain_switches(uint64_t time_ns, int cpu) {
+    bool is_displacing = false;
     EACH_READER(reader, scanner.readers) {
         struct occupant occupant = switch_log_drain(reader->log);
+        if (reader->rings->cpu == cpu)
+            is_displacing = occupant.preempted && time_ns < occupant.out_ns + MILLISECOND_NS;
         switch_log_take_blocked(reader->log, &scanner.queue);
         wake_log_drain(reader->wake_ups);
         cpu_reader_check(reader, &occupant, time_ns);
         read_running_clock(occupant.tid, time_ns);
     }
+    return is_displacing;
 }
 
 // `resumed_ns` is the end of the block read last, so a thread's next block is read only after this.
@@ -111,7 +124,7 @@ static void visit_queue(void) {
     struct buffer again = {0};
     visit_queued(scanner.root_tid, &again);
 
-    int64_t earned_ns = SCAN_INTERVAL_NS * (int64_t)MIN(PERCENT_PER_CPU * scanner.readers->count, MAX_PERCENT) / 100;
+    int64_t earned_ns = FIRST_SCAN_INTERVAL_NS * (int64_t)MIN(PERCENT_PER_CPU * scanner.readers->count, MAX_PERCENT) / 100;
     scanner.credit_ns = MIN(scanner.credit_ns + earned_ns, MAX_CREDIT_NS);
     uint64_t start_ns = now_ns(), deadline_ns = start_ns + MIN((uint64_t)scanner.credit_ns, MAX_READ_NS);
     size_t free_until = scanner.unproven.size + FREE_READS * sizeof(struct block_reading);
@@ -165,18 +178,26 @@ static void recover_tasks(void) {
     buffer_free(&ids);
 }
 
-// Returns whether any thread had blocked.
-static bool run_scan(bool is_last) {
+// On an idle CPU a scan costs the program nothing, so there it keeps its pace however far the rate has fallen.
+static void set_pace(bool is_displacing) {
+    scanner.displacing_scans += is_displacing;
+    if (++scanner.paced_scans < PACE_SCANS)
+        return;
+    rates_note_crowding(2 * scanner.displacing_scans > PACE_SCANS);
+    scanner.paced_scans = scanner.displacing_scans = 0;
+}
+
+static void run_scan(bool is_last) {
     uint64_t start_ns = now_ns();
     int cpu = sched_getcpu();
     epoch_enter(scanner.sampler.guard);
     task_records_apply();
-    drain_switches(start_ns);
+    set_pace(drain_switches(start_ns, cpu));
     finish_awaits(false);
-    bool found_blocks = scanner.queue.size;
+    scanner.quiet_scans = scanner.queue.size ? 0 : MIN(scanner.quiet_scans + 1, QUIET_SCANS);
     visit_queue();
     if (scanner.unproven.size) {
-        drain_switches(now_ns());
+        drain_switches(now_ns(), cpu);
         prove_readings();
     }
     if (is_last)
@@ -191,12 +212,12 @@ static bool run_scan(bool is_last) {
     EACH_READER(reader, scanner.readers)
         if (reader->rings->cpu == cpu)
             switch_log_note_work(reader->log, start_ns, now_ns());
-    return found_blocks;
 }
 
 // When every CPU is busy, each scan costs the target time. But then the readers see each block soon enough.
 static bool begin_pause(void) {
-    bool may_pause = !scanner.awaiting.size && scanner.readers->events->period_ns < SCAN_INTERVAL_NS;
+    bool may_pause = scanner.quiet_scans == QUIET_SCANS && !scanner.awaiting.size &&
+                     scanner.readers->events->period_ns <= rates_scan_interval_ns();
     EACH_READER(reader, scanner.readers)
         may_pause = may_pause && reader->watching;
     if (!may_pause)
@@ -210,8 +231,9 @@ static bool begin_pause(void) {
 static void *run(void *unused) {
     request_short_slice();
     for (uint64_t due_ns = now_ns(); !scanner.stopping;) {
-        bool is_paused = !run_scan(false) && begin_pause();
-        due_ns = next_scan_ns(due_ns, SCAN_INTERVAL_NS);
+        run_scan(false);
+        bool is_paused = begin_pause();
+        due_ns = next_scan_ns(due_ns, rates_scan_interval_ns());
         bool was_woken = wakeup_wait_until(&scanner.readers->scan_wakeup, is_paused ? due_ns + PAUSE_NS : due_ns);
         if (scanner.readers->scan_is_paused)
             scanner.readers->scan_is_paused = false;

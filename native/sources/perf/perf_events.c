@@ -202,7 +202,7 @@ void perf_events_deinit(struct perf_events *events) {
     buffer_free(&events->followed);
     unmap_rings(events);
     for (size_t index = 0; index < events->cpu_count; index++)
-        sample_timers_clear(&events->cpus[index].timers);
+        sample_timers_reset(&events->cpus[index].timers, events->period_ns);
     if (events->waking_fd >= 0)
         close(events->waking_fd);
     free(events->cpus);
@@ -211,9 +211,11 @@ void perf_events_deinit(struct perf_events *events) {
 
 // Appends to `opened` the thread's events of one stream, one for each CPU.
 static bool follow_stream(const struct perf_events *events, struct buffer *opened, uint32_t tid, enum stream stream,
-                          unsigned flags) {
+                          unsigned flags, uint64_t period_ns) {
     bool wanted = stream != STREAM_SAMPLES || flags & FOLLOW_WITH_SAMPLES;
     struct perf_event_attr attributes = stream_attributes(events, stream);
+    if (stream == STREAM_SAMPLES)
+        attributes.sample_period = period_ns;
     attributes.enable_on_exec = wanted && flags & FOLLOW_FROM_EXEC;
     for (struct cpu_rings *cpu = events->cpus; cpu < events->cpus + events->cpu_count; cpu++) {
         struct followed_event event = {open_event(attributes, tid, cpu->cpu), stream, cpu};
@@ -231,7 +233,7 @@ static bool follow_streams(struct perf_events *events, uint32_t tid, unsigned fl
     size_t kept_bytes = events->followed.size;
     // Samples last: the others explain them.
     for (int stream = events->follows_wake_ups ? STREAM_WAKE_UPS : STREAM_TASKS; stream >= 0; stream--) {
-        if (!follow_stream(events, &events->followed, tid, stream, flags)) {
+        if (!follow_stream(events, &events->followed, tid, stream, flags, events->period_ns)) {
             close_events(&events->followed, kept_bytes);
             return false;
         }
@@ -267,8 +269,8 @@ void perf_events_switch(struct perf_events *events, enum stream stream, bool on)
             ioctl(event->fd, on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
 
-bool perf_events_prepare_timers(struct perf_events *events, uint32_t tid) {
-    return follow_stream(events, &events->prepared, tid, STREAM_SAMPLES, 0);
+bool perf_events_prepare_timers(struct perf_events *events, uint32_t tid, uint64_t period_ns) {
+    return follow_stream(events, &events->prepared, tid, STREAM_SAMPLES, 0, period_ns);
 }
 
 static uint64_t read_lost(const struct perf_events *events, int fd) {
@@ -278,14 +280,16 @@ static uint64_t read_lost(const struct perf_events *events, int fd) {
     return events->counts_losses && read(fd, &counts, sizeof counts) == sizeof counts ? counts.lost : 0;
 }
 
-void perf_events_replace_timers(struct perf_events *events) {
+void perf_events_replace_timers(struct perf_events *events, uint64_t period_ns, bool varies) {
+    events->period_ns = period_ns;
     for (size_t index = 0; index < events->cpu_count; index++)
-        sample_timers_clear(&events->cpus[index].timers);
+        sample_timers_reset(&events->cpus[index].timers, period_ns);
     struct buffer old = events->followed;
     events->followed = events->prepared;
     events->prepared = (struct buffer){0};
     BUFFER_EACH(struct followed_event, event, &events->followed)
-        sample_timers_add(&event->cpu->timers, event->fd);
+        if (varies)
+            sample_timers_add(&event->cpu->timers, event->fd);
     perf_events_switch(events, STREAM_SAMPLES, true);
     BUFFER_EACH(struct followed_event, event, &old) {
         if (event->stream != STREAM_SAMPLES) {

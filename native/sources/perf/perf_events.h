@@ -23,7 +23,7 @@ struct cpu_rings {
 };
 
 struct perf_events {
-    uint64_t period_ns;
+    _Atomic uint64_t period_ns;
     bool kernel_samples, counts_losses;
     uint32_t stack_copy_bytes;
     int stream_count; // Those that have rings.
@@ -47,9 +47,9 @@ bool perf_events_follow(struct perf_events *events, uint32_t tid, unsigned flags
 void perf_events_switch(struct perf_events *events, enum stream stream, bool on);
 
 // Opens new sampling timers for the thread, switched off. False with errno set.
-bool perf_events_prepare_timers(struct perf_events *events, uint32_t tid);
+bool perf_events_prepare_timers(struct perf_events *events, uint32_t tid, uint64_t period_ns);
 // The prepared timers take the place of all others, and of what those have passed on to new threads.
-void perf_events_replace_timers(struct perf_events *events);
+void perf_events_replace_timers(struct perf_events *events, uint64_t period_ns, bool varies);
 void perf_events_drop_prepared(struct perf_events *events);
 
 // LOST records come only once a ring has room again. This asks the kernel, at the price of interrupts.

@@ -7,6 +7,7 @@
 
 // What waking the helper and switching back may add to its own work, if nobody else ran in between.
 #define SWITCHING_NS (100 * MICROSECOND_NS)
+#define HANDOVER_NS (10 * MICROSECOND_NS)
 #define LONGEST_DISPLACEMENT_NS (20 * MILLISECOND_NS)
 
 struct switch_log {
@@ -17,6 +18,7 @@ struct switch_log {
     struct occupant occupant;
     bool holds_switch_out; // The occupant's preemption has no row yet: it may turn out to be a displacement.
     uint64_t last_record_ns;
+    struct cpu_turns turns;
     struct {
         uint64_t start_ns, end_ns;
     } work[8];
@@ -81,6 +83,7 @@ static void occupy(struct switch_log *log, const struct perf_record *record, uin
 
 static void switch_in(struct switch_log *log, const struct perf_record *record) {
     const struct occupant *last = &log->occupant;
+    log->turns.handovers += last->tid != record->tid && record->time_ns < last->out_ns + HANDOVER_NS;
     if (log->holds_switch_out && last->tid == record->tid && helper_filled(log, last->out_ns, record->time_ns)) {
         struct displacement_record row = {last->out_ns, record->tid, (uint32_t)(record->time_ns - last->out_ns)};
         batch_add(log->batch, TABLE_DISPLACEMENTS, &row, 1);
@@ -115,6 +118,7 @@ static void switch_out(struct switch_log *log, const struct perf_record *record)
     if (thread)
         raise_to(&perf_thread(thread)->switched_out_ns, record->time_ns);
     log->occupant.out_ns = record->time_ns;
+    log->turns.run_ns += record->time_ns - MIN(record->time_ns, log->occupant.in_ns);
     log->occupant.preempted = log->holds_switch_out = record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT;
     if (log->occupant.preempted)
         return;
@@ -177,6 +181,14 @@ void switch_log_note_work(struct switch_log *log, uint64_t start_ns, uint64_t en
     size_t slot = log->work_count++ % COUNT_OF(log->work);
     log->work[slot].start_ns = start_ns;
     log->work[slot].end_ns = end_ns;
+    pthread_mutex_unlock(&log->lock);
+}
+
+void switch_log_take_turns(struct switch_log *log, struct cpu_turns *turns) {
+    pthread_mutex_lock(&log->lock);
+    turns->handovers += log->turns.handovers;
+    turns->run_ns += log->turns.run_ns;
+    log->turns = (struct cpu_turns){0};
     pthread_mutex_unlock(&log->lock);
 }
 

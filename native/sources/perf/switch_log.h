@@ -1,6 +1,7 @@
 // Follows one CPU's context switches: writes their rows, and keeps the threads' states. Thread-safe.
 #pragma once
 
+#include "sources/perf/rates.h"
 #include "sources/perf/ring.h"
 
 // The last recorded thread to have had the CPU.
@@ -27,6 +28,9 @@ struct occupant switch_log_drain(struct switch_log *log);
 struct occupant switch_log_note_expiry(struct switch_log *log, uint32_t tid, uint64_t time_ns);
 // Notes that a thread of the helper worked on this CPU.
 void switch_log_note_work(struct switch_log *log, uint64_t start_ns, uint64_t end_ns);
+
+// Adds what has been counted since the last call.
+void switch_log_take_turns(struct switch_log *log, struct cpu_turns *turns);
 
 bool switch_log_has_blocked(const struct switch_log *log);
 // Moves to `tids` the threads that have blocked, as uint32_t. Each stays `queued` until the caller clears that.

@@ -3,6 +3,7 @@
 #include "base/totals.h"
 #include "output/writer.h"
 #include "sources/perf/convert.h"
+#include "sources/perf/rates.h"
 #include "target/tasks.h"
 
 struct source {
@@ -38,6 +39,9 @@ static void apply(struct source *source) {
         // It was on this CPU before it had events, or under another id, so the kernel gives no switch-in.
         writer_add(TABLE_SWITCHES, &(struct switch_record){record->time_ns, record->tid, source->cpu, SWITCH_IN, 0});
     }
+    const struct thread *ended = record->type == PERF_RECORD_EXIT ? tasks_find_thread(record->tid) : NULL;
+    if (ended)
+        rates_note_exit(task_age_ns(&ended->link, record->time_ns));
     if (record->type == PERF_RECORD_EXIT && record->tid == record->pid && has_escaped(record->pid))
         totals.escaped_processes++;
     if (!first_exec_ns && record->type == PERF_RECORD_COMM)
@@ -69,15 +73,16 @@ static void merge_rings(void) {
     }
 }
 
-void task_records_apply(void) {
+bool task_records_apply(void) {
     for (size_t index = 0; index < events->cpu_count; index++) {
         if (ring_has_records(&events->cpus[index].rings[STREAM_TASKS])) {
             pthread_mutex_lock(&lock);
             merge_rings();
             pthread_mutex_unlock(&lock);
-            return;
+            return true;
         }
     }
+    return false;
 }
 
 uint64_t task_records_first_exec_ns(void) { return first_exec_ns; }

@@ -4,8 +4,9 @@
 #include "sources/perf/perf_events.h"
 
 void task_records_start(struct perf_events *events);
-// Any thread may call it, inside an epoch. With nothing to apply, it takes no lock.
-void task_records_apply(void);
+// Any thread may call it, inside an epoch. With nothing to apply, it takes no lock and returns false.
+// It looks at every CPU's ring, so a sample calls it only where there is a sign of such a record.
+bool task_records_apply(void);
 
 // The time of the first exec, or 0 if there has been none.
 uint64_t task_records_first_exec_ns(void);

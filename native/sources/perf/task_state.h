@@ -15,7 +15,10 @@ struct perf_thread {
     _Atomic uint64_t covered_ns;  // What it creates after this inherits all our events. 0 if it may lack some.
     _Atomic bool maybe_doubled;   // It may have both inherited events and its own.
 
-    uint32_t renewal_attempt; // The last that opened timers for it.
+    // For renewing the timers.
+    _Atomic bool may_be_forking;      // It has made no thread since it got them.
+    _Atomic bool has_doubtful_timers; // It may lack some, or have some twice.
+    _Atomic uint64_t timers_ns;       // When they were opened, for it or for an ancestor. 0 for the first ones.
 };
 DEFINE_SOURCE_STATE(perf_thread, thread);
 

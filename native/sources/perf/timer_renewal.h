@@ -1,10 +1,25 @@
-// Gives every thread sampling timers of its own once a fixed period might mislead, so that it can vary.
+// Gives every thread new sampling timers: to change the period, or so that it can vary.
 //
-// Inherited timers can be closed only all together. So the new ones are opened first, switched off, and take
-// over in a later round if no thread has appeared that might lack them. For the helper's main thread only.
+// The kernel lets us set the period only of timers that we opened, and inherited ones can be closed only all
+// together. So new ones are opened for each thread, switched off, and then take over. That can take a second on
+// a large host, so it has a thread of its own.
 #pragma once
 
 #include "sources/perf/perf_events.h"
+#include "target/tasks.h"
 
-// One round. Call it inside an epoch, at intervals longer than a fork takes.
-void timer_renewal_advance(struct perf_events *events);
+// Call it once sampling has begun. Until timer_renewal_stop, nobody else may open, close or switch events.
+void timer_renewal_start(struct perf_events *events);
+void timer_renewal_stop(void);
+
+// Call it now and then, as a renewal that has failed may succeed later.
+void timer_renewal_set_period(uint64_t period_ns);
+
+// Any thread may call the rest.
+// Says that a fixed period may have biased this many samples.
+void timer_renewal_vary(uint32_t sample_count);
+// A fork_observer.
+void timer_renewal_inherit(struct thread *thread, const struct thread *creator, uint64_t time_ns);
+
+// How many such samples were taken while the timers could not be renewed.
+uint64_t timer_renewal_unvaried_samples(void);

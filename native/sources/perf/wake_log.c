@@ -16,6 +16,7 @@ struct wake_log {
     struct batch *batch;
     struct buffer rows;
     struct wake_up_record last;
+    uint32_t stranger; // The last thread that turned out not to be recorded. Mostly it is this CPU's reader.
 };
 
 // In a container the tracepoint gives the host's ids, and perf gives ours, for the running thread only. So a thread's
@@ -42,11 +43,13 @@ static void translate_ids(const struct perf_record *record, struct wake_up_recor
     row->tid = our_tids[row->tid % MAX_TIDS];
 }
 
-static bool is_recorded(uint32_t tid) {
+static bool is_recorded(struct wake_log *log, uint32_t tid) {
+    if (tid && tid != log->stranger && !tasks_find_thread(tid))
+        task_records_apply();
     if (tasks_find_thread(tid))
         return true;
-    task_records_apply();
-    return tasks_find_thread(tid);
+    log->stranger = tid ? tid : log->stranger;
+    return false;
 }
 
 static void apply(struct wake_log *log, const struct perf_record *record) {
@@ -64,9 +67,9 @@ static void apply(struct wake_log *log, const struct perf_record *record) {
     bool is_repeat = row.tid == log->last.tid && row.waker == log->last.waker &&
                      row.time_ns - log->last.time_ns < MICROSECOND_NS;
     log->last = row;
-    if (is_repeat || !is_recorded(row.tid))
+    if (is_repeat || !is_recorded(log, row.tid))
         return;
-    if (row.context == WAKE_INTERRUPT || !is_recorded(row.waker))
+    if (row.context == WAKE_INTERRUPT || !is_recorded(log, row.waker))
         row.waker = 0;
     buffer_append(&log->rows, &row, sizeof row);
 }

@@ -116,7 +116,7 @@ def _lost_share(profile: Profile) -> float:
     meta, charges = profile.recording.meta, profile.charges
     on_cpu, share = charges.cpu_seconds > 0, 0.0
     if lost_count := meta.get("lost_samples"):
-        due_count = max(float(profile.timeline.cpu_seconds.sum()) * 1e9 / profile.period_ns, 1)
+        due_count = max(profile.rates.periods_in(profile.timeline.cpu_seconds, profile.timeline.instant_ns).sum(), 1)
         share += np.clip(due_count - profile.sample_count, 0, lost_count) / due_count * _share(profile, on_cpu)
     if meta.get("lost_switches"):
         # While any thread's state is unknown, so is the number of CPUs that share the time.

@@ -36,7 +36,7 @@ _WAITING_FOR = {
 
 
 def findings(profile: Profile) -> list[str]:
-    if profile.charges.latency_seconds.sum() < _FEWEST_PERIODS * profile.period_ns / 1e9:
+    if profile.charges.latency_seconds.sum() < _FEWEST_PERIODS * profile.mean_period_ns / 1e9:
         return []
     reading = Reading(profile)
     held_seconds = gil_held_seconds(reading)

@@ -68,7 +68,8 @@ def _witnesses(profile: Profile, group: Ints, sample: Ints, is_late: Mask) -> In
     punctual = punctual[np.argsort(position[punctual])]
     nearest = nearest_in_group(group[punctual], position[punctual], group[is_late], position[is_late])
     witness = lookup(punctual, nearest, -1)
-    return np.where(np.abs(position[witness] - position[is_late]) <= _NEARBY_PERIODS * profile.period_ns, witness, -1)
+    nearby_ns = _NEARBY_PERIODS * profile.rates.period_ns(profile.samples.time_ns[sample[is_late]])
+    return np.where(np.abs(position[witness] - position[is_late]) <= nearby_ns, witness, -1)
 
 
 def _fell_asleep(profile: Profile, thread: Ints, sample: Ints) -> Mask:

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from perflat.analysis.core.profile import Profile
+from perflat.analysis.core.columns import Floats, lookup, sum_by
+from perflat.analysis.core.profile import Profile, State
+from perflat.recording.tables import Source
 
 SMALLEST_NOTABLE_SHARE = 0.02  # A long run has a tiny margin, but nobody acts on less than this.
 
@@ -10,12 +12,32 @@ SMALLEST_NOTABLE_SHARE = 0.02  # A long run has a tiny margin, but nobody acts o
 def margin_points(profile: Profile) -> float:
     """The most that sampling is likely (95%) to have moved any row's share of the wall clock.
 
-    Samples taken at the same time on several CPUs tell of one instant, so they count as one.
+    A sample may move all the time that took its stack. Samples taken at the same time on several CPUs share one
+    instant, so they count as one. The row that is least sure has half of all that time.
     """
-    charges = profile.charges
-    total_seconds, period_seconds = charges.latency_seconds.sum(), profile.period_ns / 1e9
-    instants = max(charges.latency_seconds[charges.cpu_seconds > 0].sum() / period_seconds, 1)
-    return min(float(98 * np.sqrt(instants) * period_seconds / total_seconds), 100) if total_seconds > 0 else 100
+    charges, samples = profile.charges, profile.samples
+    total_seconds = charges.latency_seconds.sum()
+    if not total_seconds > 0:
+        return 100
+    period_seconds = profile.rates.period_ns(charges.instant_ns) / 1e9
+    lent_seconds = _lent_seconds(profile.whole)
+    is_read = np.isin(samples.source, [Source.BLOCKED, Source.AWAITING])
+    # A read is exact for its own wait. A sample on a CPU stands for at least a period, also in a narrowed profile.
+    by_sample = np.where(lookup(is_read, charges.sample, False), 0, lookup(lent_seconds, charges.sample, 0))
+    variance = charges.latency_seconds @ np.maximum(by_sample, period_seconds * (charges.cpu_seconds > 0))
+    seconds = sum_by(charges.sample + 1, charges.latency_seconds * (charges.cpu_seconds == 0), len(samples) + 1)[1:]
+    variance += np.minimum(seconds, lent_seconds)[is_read] @ lent_seconds[is_read]
+    return min(float(98 * np.sqrt(max(variance, period_seconds.min() ** 2)) / total_seconds), 100)
+
+
+def _lent_seconds(profile: Profile) -> Floats:
+    """For each sample, how long its stack stands in the timeline, but for the wait in which it was read."""
+    spans, samples = profile.timeline, profile.samples
+    read_ns = np.maximum(lookup(samples.time_ns, spans.sample, 0), profile.start_ns)
+    is_lent = (spans.state == State.BLOCKED) & ((read_ns < spans.start_ns) | (read_ns > spans.end_ns))
+    is_on_cpu = ~np.isin(samples.source, [Source.BLOCKED, Source.AWAITING])
+    is_lent |= lookup(is_on_cpu, spans.sample, False)  # With its time in the run queue.
+    return sum_by(spans.sample + 1, (spans.end_ns - spans.start_ns) * is_lent, len(samples) + 1)[1:] / 1e9
 
 
 def notable_share(profile: Profile) -> float:

@@ -131,7 +131,7 @@ def _test(
 ) -> dict[str, Any]:
     """The fields of one measure. `seconds` and its sampling `variance` have a row for each recording."""
     divisors = np.array([[run.divisor] for run in runs])
-    periods = np.array([[run.profile.period_ns / 1e9] for run in runs])
+    periods = np.array([[run.profile.mean_period_ns / 1e9] for run in runs])
     # A row that got no sample may still have run for a period.
     variance = variance + periods**2
     if is_region:  # Each call enters its rows anew, which the region's own charges cannot show.

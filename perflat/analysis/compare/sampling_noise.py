@@ -19,14 +19,11 @@ from perflat.analysis.core.tree import StackTree
 from perflat.analysis.query.keys import charge_labels
 from perflat.analysis.query.rows import tabulate
 from perflat.analysis.query.stack_keys import STACK_KEYS, stack_labels
-from perflat.analysis.timeline.unread_waits import SURELY_READ_NS
-
-_SHORT_WAIT_SECONDS = SURELY_READ_NS / 1e9  # A shorter wait may have borrowed its stack from one that the scan found.
 
 
 def sampling_variances(profile: Profile, keys: Sequence[str], children: bool) -> pd.DataFrame:
     """tabulate's rows, with variances in place of the measures."""
-    charges, period_seconds = profile.charges, profile.period_ns / 1e9
+    charges = profile.charges
     # A thread's stretches on the CPU share their samples across the waits between them. A wait's latency and its
     # critical time are separate charges.
     stream = charges.thread.astype(np.int64) * 3 + np.where(charges.cpu_seconds > 0, 2, charges.critical_seconds > 0)
@@ -42,8 +39,11 @@ def sampling_variances(profile: Profile, keys: Sequence[str], children: bool) ->
     latency, cpu = per_visit(charges.latency_seconds), per_visit(charges.cpu_seconds)
     critical = per_visit(charges.critical_seconds)
     length = per_visit((charges.end_ns - charges.start_ns) / 1e9)
-    is_short_wait = (cpu == 0) & (length < _SHORT_WAIT_SECONDS * np.bincount(visit, minlength=len(first)))
-    resolution = np.where(is_short_wait, max(period_seconds, _SHORT_WAIT_SECONDS), period_seconds)
+    period_seconds = profile.rates.period_ns(charges.start_ns[first]) / 1e9
+    # A shorter wait may have borrowed its stack from one that the scan found.
+    short_seconds = profile.rates.surely_read_ns(charges.start_ns[first]) / 1e9
+    is_short_wait = (cpu == 0) & (length < short_seconds * np.bincount(visit, minlength=len(first)))
+    resolution = np.where(is_short_wait, np.maximum(period_seconds, short_seconds), period_seconds)
     visits = replace(
         charges.take(first),
         latency_seconds=np.minimum(latency, resolution * ratio(latency, length)) ** 2,

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from perflat.analysis.core.columns import Columns, Floats, Ints, Mask
 from perflat.analysis.core.probe_records import ProbeRecords
+from perflat.analysis.core.rates import Rates
 from perflat.analysis.core.tree import StackTree
 from perflat.analysis.core.waits import Dependencies, Legs, TeamSpans
 from perflat.recording.capabilities import Capability
@@ -184,6 +185,7 @@ class Profile:
     path: Legs  # What `critical_seconds` is the time of: the run's critical path, or those of a part of it.
     teams: TeamSpans
     samples: Samples
+    rates: Rates
     instructions: Ints  # Per location: its first bytes, or zeros.
     mapped_files: list[MappedFile]
     interpreters: list[Interpreter]
@@ -226,8 +228,18 @@ class Profile:
         return str(self.recording.meta.get("backend", "perf"))
 
     @property
-    def period_ns(self) -> int:
-        return int(self.recording.meta["period_ns"])
+    def period_range_ns(self) -> tuple[int, int]:
+        """The shortest and the longest sampling period."""
+        periods_ns = self.rates.period_ns(self.charges.instant_ns if len(self.charges) else np.array([self.start_ns]))
+        return int(periods_ns.min()), int(periods_ns.max())
+
+    @property
+    def mean_period_ns(self) -> int:
+        """Over the wall clock."""
+        seconds = self.charges.latency_seconds
+        if not seconds.any():
+            return self.rates.first_period_ns
+        return round(float(np.average(self.rates.period_ns(self.charges.instant_ns), weights=seconds)))
 
     def stack_frames(self, stack: int) -> list[Frame]:
         """A stack's frames, outermost first."""

@@ -22,7 +22,7 @@ def link_to_holders(observed: Observed, waits: Waits) -> None:
         return
     holder = _holders(observed, waits.take(rows))
     rows, holder = rows[holder >= 0], holder[holder >= 0]
-    threads, is_long = observed.threads, waits.end_ns - waits.start_ns > observed.period_ns
+    threads, is_long = observed.threads, waits.end_ns - waits.start_ns > observed.rates.first_period_ns
     is_idle = (waits.reason != Reason.GIL) & is_long & (waits.sample >= 0)  # An unread one may be for the GIL.
     own_began_ns, own_end_ns = BusyPeriods(observed.window, threads, waits, is_idle).around(
         waits.thread[rows], waits.start_ns[rows]

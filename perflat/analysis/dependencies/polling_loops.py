@@ -16,7 +16,9 @@ _FINISHES_LOOKED_AT = 8
 def link_polling_loops(observed: Observed, timeline: Spans, waits: Waits) -> None:
     """Sets `awaited` for the turns of such loops, and `woken_ns` for the last turns of one that only sleeps."""
     # Shorter waits are seldom read, so their site is a guess. The GIL's belong to the loop's body.
-    rows = np.flatnonzero((waits.reason != Reason.GIL) & (waits.end_ns - waits.start_ns >= observed.period_ns))
+    rows = np.flatnonzero(
+        (waits.reason != Reason.GIL) & (waits.end_ns - waits.start_ns >= observed.rates.first_period_ns)
+    )
     turns, window = waits.take(rows), observed.window
     goes_on = (turns.evidence == WakerEvidence.TIMED_OUT) & ~differs_from_next(turns.site)
     if not goes_on.any():
@@ -56,7 +58,7 @@ def _finishers(observed: Observed, waits: Waits, began_ns: Ints, last: Waits) ->
     One finishes by its exit, if the sleeper's process made it, or by going idle after working for most of the loop.
     """
     threads, window = observed.threads, observed.window
-    is_idle = is_waiting_for_work(waits) & (waits.end_ns - waits.start_ns > observed.period_ns)
+    is_idle = is_waiting_for_work(waits) & (waits.end_ns - waits.start_ns > observed.rates.first_period_ns)
     periods, idle = BusyPeriods(window, threads, waits, is_idle), waits.take(is_idle)
     exited = np.flatnonzero(threads.end_ns < window.end_ns)
     thread = np.append(idle.thread, exited)

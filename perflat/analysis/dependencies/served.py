@@ -31,14 +31,17 @@ def link_pool_waits(observed: Observed, timeline: Spans, waits: Waits) -> None:
     last_owner = np.full(len(observed.threads), -1)
     last_owner[timeline.thread[helping]] = owner
     alone = np.flatnonzero(is_working & (works_for == timeline.thread) & (last_owner[timeline.thread] >= 0))
-    blur_ns, owner = _BLUR_PERIODS * observed.period_ns, last_owner[timeline.thread[alone]]
+    blur_ns, owner = (
+        _BLUR_PERIODS * observed.rates.period_ns(timeline.end_ns[alone]),
+        last_owner[timeline.thread[alone]],
+    )
     _, began, ended = without_overlap(
         window.key(owner, timeline.start_ns[alone]), window.key(owner, timeline.end_ns[alone] + blur_ns)
     )
     began, ended = without_seams(began, ended)
     stretch = np.searchsorted(began, start, "right") - 1
-    earlier_ns = start - lookup(began, stretch, 0)
-    is_early = is_served & (lookup(ended, stretch, -1) >= start) & (earlier_ns > blur_ns)
-    is_early &= (end - start > observed.period_ns) & for_pool[rows]
+    earlier_ns, period_ns = start - lookup(began, stretch, 0), observed.rates.period_ns(waits.start_ns[rows])
+    is_early = is_served & (lookup(ended, stretch, -1) >= start) & (earlier_ns > _BLUR_PERIODS * period_ns)
+    is_early &= (end - start > period_ns) & for_pool[rows]
     waits.dispatched_ns[rows[is_early]] -= earlier_ns[is_early]
     waits.link[rows[is_served & ~is_early]] = Link.SERVED

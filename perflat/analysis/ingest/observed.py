@@ -7,6 +7,7 @@ import numpy as np
 from perflat.analysis.core.columns import Ints, Mask
 from perflat.analysis.core.intervals import Window
 from perflat.analysis.core.profile import Kind, Samples
+from perflat.analysis.core.rates import read_rates
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.ingest.frames import marker
 from perflat.analysis.ingest.stacks import Stacks
@@ -32,9 +33,7 @@ class Observed:
         self.recording = recording
         self.capabilities = recording.capabilities
         self.window = _window(recording)
-        self.period_ns = int(recording.meta.get("period_ns", 0))
-        if not self.period_ns:
-            raise recording.damaged("it ends before the first sample")
+        self.rates = read_rates(recording)
         self.threads, self.thread_names, self.comms = read_threads(recording, self.window)
         self.thread_at = ThreadFinder(self.threads, self.window).rows
         self.stacks = Stacks(recording, interpreter_frames)
@@ -68,7 +67,7 @@ class Observed:
     def periods_ns(self, rows: Ints) -> Ints:
         """The period that ended with each of these samples."""
         steps = self.recording.table(tables.SAMPLES)["stretch"][rows].astype(np.int64) + tables.STRETCH_STEPS
-        return steps * self.period_ns // tables.STRETCH_STEPS
+        return steps * self.rates.period_ns(self.samples.time_ns[rows]) // tables.STRETCH_STEPS
 
     def in_native_call(self, rows: Ints) -> Mask:
         """Whether these samples found a Python thread inside a native call: running, or blocked in a library."""

@@ -60,7 +60,8 @@ def blocked_loops(profile: Profile) -> list[BlockedLoop]:
     step = np.cumsum(differs_from_previous(task) | (spans.start_ns != np.roll(spans.end_ns, 1))) - 1
     length_ns = spans.end_ns - spans.start_ns
     worked_ns = sum_by(step, length_ns * (spans.state <= State.SPINNING), 0)
-    is_long = worked_ns >= max(LONG_STEP_NS, _FEWEST_PERIODS * profile.period_ns)
+    period_ns = profile.rates.period_ns(spans.start_ns[differs_from_previous(step)])
+    is_long = worked_ns >= np.maximum(LONG_STEP_NS, _FEWEST_PERIODS * period_ns)
     is_blocked = (task >= 0) & (is_long[step] | (spans.kind == Kind.WAIT))
 
     loop_seconds, loops = sum_by(spans.thread, length_ns, 0) / 1e9, []

@@ -14,7 +14,6 @@ from perflat.analysis.ingest.stacks import RUNNABLE, UNSAMPLED
 from perflat.analysis.requests.legs import Leg, Legs
 from perflat.analysis.requests.paths import Paths
 from perflat.analysis.requests.pieces import Part, Pieces
-from perflat.analysis.timeline.unread_waits import SURELY_READ_NS
 from perflat.recording.request_events import SITE_FIELDS
 from perflat.recording.tables import Reason, SampleFlag
 
@@ -82,7 +81,8 @@ def _read_for_this_leg(profile: Profile, legs: Legs, pieces: Pieces) -> Mask:
     in_leg = (start_ns <= taken_ns) & (taken_ns + 1000 * late_us.astype(np.int64) <= end_ns)
     is_helper = lookup(spans.thread, span, -1) != legs.thread[pieces.leg]
     # Time in the kernel has no sample. In a long leg, the samples that lend it their stack are the leg's own.
-    is_kernel = (sample < 0) & (pieces.part == Part.RUNNING) & (end_ns - start_ns >= 2 * profile.period_ns)
+    is_long = end_ns - start_ns >= 2 * profile.rates.period_ns(start_ns)
+    is_kernel = (sample < 0) & (pieces.part == Part.RUNNING) & is_long
     fits_part = (lookup(spans.kind, span, Kind.UNKNOWN) == Kind.GIL) == (pieces.part == Part.GIL)
     result: Mask = (in_leg | is_helper | is_kernel) & fits_part & (lookup(spans.stack, span, ROOT) != ROOT)
     return result
@@ -107,7 +107,8 @@ def _pool_weights(profile: Profile, pieces: Pieces, group: Ints, is_own: Mask) -
     number, example = group_rows(group)
     length_ns = sum_by(number, pieces.length_ns, len(example))[number]
     own_ns = sum_by(number, pieces.length_ns * is_own, len(example))[number]
-    period_ns = np.where(pieces.part == Part.RUNNING, profile.period_ns, SURELY_READ_NS)
+    rates, time_ns = profile.rates, pieces.start_ns
+    period_ns = np.where(pieces.part == Part.RUNNING, rates.period_ns(time_ns), rates.surely_read_ns(time_ns))
     weight: Floats = np.maximum(period_ns - length_ns, 0) * is_own * pieces.length_ns / np.maximum(own_ns, 1)
     return weight
 

@@ -14,7 +14,7 @@ from perflat.analysis.ingest.scheduler import Displacements, read_schedstats
 from perflat.analysis.ingest.stacks import RUNNABLE
 from perflat.analysis.ingest.wake_ups import find_wake_ups
 from perflat.analysis.timeline.running import CpuAxis
-from perflat.analysis.timeline.unread_waits import SURELY_READ_NS, lenders
+from perflat.analysis.timeline.unread_waits import lenders
 from perflat.recording.capabilities import Capability
 from perflat.recording.tables import Reason, Source, Switch
 
@@ -126,7 +126,9 @@ def _reads(observed: Observed, gaps: _OffCpuIntervals) -> tuple[Ints, Mask]:
         read[gap[inside]] = rows[inside]
     is_own = read >= 0
     length_ns = gaps.end_ns - gaps.start_ns
-    short = np.flatnonzero((gaps.began_with == Switch.OUT_BLOCKED) & (length_ns < SURELY_READ_NS))
+    short = np.flatnonzero(
+        (gaps.began_with == Switch.OUT_BLOCKED) & (length_ns < observed.rates.surely_read_ns(gaps.start_ns))
+    )
     read[short] = lookup(read[short], lenders(is_own[short], gaps.thread[short], length_ns[short]), -1)
     return read, is_own
 

@@ -107,7 +107,8 @@ def _lend_to_brief_threads(
     observed: Observed, axis: CpuAxis, placed: _PlacedSamples, own: _Cells, unsampled: _Cells
 ) -> None:
     """Ticks hit brief threads in proportion to their CPU time, so those that one thread made stand for each other."""
-    is_brief = axis.thread_end - axis.thread_start < _BRIEF_PERIODS * observed.period_ns
+    period_ns = observed.rates.period_ns(observed.threads.start_ns)
+    is_brief = axis.thread_end - axis.thread_start < _BRIEF_PERIODS * period_ns
     thread, creator = np.searchsorted(axis.thread_end, unsampled.start, "right"), observed.threads.creator + 1
     hits = np.flatnonzero(is_brief[placed.thread] & (creator[placed.thread] > 0))
     hits = hits[np.lexsort((placed.thread[hits], creator[placed.thread[hits]]))]
@@ -156,7 +157,8 @@ def _place_samples(observed: Observed, axis: CpuAxis, rows: Ints) -> _PlacedSamp
     interval, position = axis.place(thread, samples.time_ns[rows])
     is_missed = samples.source[rows] == Source.MISSED
     # The reader may have displaced the thread to look, and not have been folded into its interval.
-    nearby, earlier = axis.place(thread[interval < 0], samples.time_ns[rows[interval < 0]] - observed.period_ns // 8)
+    earlier_ns = samples.time_ns[rows[interval < 0]] - observed.rates.first_period_ns // 8
+    nearby, earlier = axis.place(thread[interval < 0], earlier_ns)
     position[interval < 0], interval[interval < 0] = earlier, nearby
     placed = _PlacedSamples(rows, thread, interval, position, is_missed, is_missed.copy()).take(interval >= 0)
     if (np.diff(placed.position) < 0).any():
@@ -170,32 +172,48 @@ def _place_samples(observed: Observed, axis: CpuAxis, rows: Ints) -> _PlacedSamp
     return placed
 
 
+def _lanes(observed: Observed, thread: Ints, time_ns: Ints) -> Ints:
+    """A lane is one thread's time at one sampling rate. What it lacks in one says nothing of another."""
+    return thread + len(observed.threads) * observed.rates.level(time_ns)
+
+
+def _lane_cpu_ns(observed: Observed, axis: CpuAxis) -> Floats:
+    intervals, rates = axis.intervals, observed.rates
+    cpu_share = ratio(axis.cpu_ns(axis.thread_start, axis.thread_end), axis.thread_end - axis.thread_start)
+    parts_ns = (
+        rates.time_at_level_ns(level, intervals.start_ns, intervals.end_ns) for level in range(len(rates.levels_ns))
+    )
+    return np.concatenate([sum_by(intervals.thread, part_ns, len(cpu_share)) * cpu_share for part_ns in parts_ns])
+
+
 def _without_false_alarms(
     observed: Observed, axis: CpuAxis, placed: _PlacedSamples
 ) -> tuple[_PlacedSamples, Floats, Mask]:
     """Keep as many unproven missed samples as each thread really lacks.
 
     Each CPU has its own timer, so a thread that moves can go two periods without a sample and lose nothing.
-    Also returns the time that each thread's samples leave unexplained, and where that need not be the kernel's.
+    Also returns the time that each lane's samples leave unexplained, and the threads for which that need not be
+    the kernel's.
     """
-    count = len(observed.threads)
-    periods_sum_ns = sum_by(placed.thread, observed.periods_ns(placed.sample), count)
-    period_ns = ratio(periods_sum_ns, np.bincount(placed.thread, minlength=count), observed.period_ns)
+    lane, intervals = _lanes(observed, placed.thread, observed.samples.time_ns[placed.sample]), axis.intervals
+    usual_ns = np.repeat(observed.rates.levels_ns, len(observed.threads))
+    count = len(usual_ns)
+    period_ns = ratio(sum_by(lane, observed.periods_ns(placed.sample), count), np.bincount(lane, minlength=count))
+    period_ns = np.where(period_ns > 0, period_ns, usual_ns)
     suspect = placed.is_missed & ~placed.is_proven
-    timed = np.bincount(placed.thread[~placed.is_missed], minlength=count)
-    certain = np.bincount(placed.thread[~suspect], minlength=count)
-    visits = np.unique(axis.intervals.thread.astype(np.int64) << 16 | axis.intervals.cpu.astype(np.uint16)) >> 16
-    expected = axis.cpu_ns(axis.thread_start, axis.thread_end) / period_ns
-    lacking = np.maximum(expected - certain - np.bincount(visits, minlength=count) / 2, 0)
-    keep_rate = np.where(timed > 0, ratio(lacking, np.bincount(placed.thread[suspect], minlength=count)), 1)
+    timed = np.bincount(lane[~placed.is_missed], minlength=count)
+    certain = np.bincount(lane[~suspect], minlength=count)
+    visits = np.unique(_lanes(observed, intervals.thread, intervals.start_ns) << 16 | intervals.cpu.astype(np.uint16))
+    expected = _lane_cpu_ns(observed, axis) / period_ns
+    lacking = np.maximum(expected - certain - np.bincount(visits >> 16, minlength=count) / 2, 0)
+    keep_rate = np.where(timed > 0, ratio(lacking, np.bincount(lane[suspect], minlength=count)), 1)
     keep = ~suspect
-    keep[suspect] = evenly_spread(int(suspect.sum())) < keep_rate[placed.thread[suspect]]
-    lacking -= np.bincount(placed.thread[suspect & keep], minlength=count)
+    keep[suspect] = evenly_spread(int(suspect.sum())) < keep_rate[lane[suspect]]
+    lacking -= np.bincount(lane[suspect & keep], minlength=count)
 
     # Threads that take turns on a CPU can swap timers: one gets the samples that the other lacks.
-    surplus = np.maximum(timed - expected, 0).sum()
-    swapped = surplus > np.maximum(expected - certain, 0).sum() / 2
-    doubt = (timed == 0) & (certain == 0) | swapped
+    swapped = np.maximum(timed - expected, 0) @ period_ns > np.maximum(expected - certain, 0) @ period_ns / 2
+    doubt = (np.bincount(placed.thread[~suspect], minlength=len(observed.threads)) == 0) | swapped
     return placed.take(keep), np.maximum(lacking, 0) * period_ns, doubt
 
 
@@ -206,25 +224,28 @@ def _uncovered_ns(
     first, last = differs_from_previous(placed.thread), differs_from_next(placed.thread)
     closing = np.flatnonzero(last)
     # A gap before each sample, then one after each thread's last.
-    thread = np.concatenate([placed.thread, placed.thread[closing]])
+    lane = _lanes(observed, placed.thread, observed.samples.time_ns[placed.sample])
+    changed = np.flatnonzero(differs_from_previous(lane) & ~first)
+    lane = np.concatenate([lane, lane[closing]])
     previous = np.where(first, axis.thread_start[placed.thread], np.roll(placed.position, 1))
     start = np.concatenate([previous, placed.position[closing]])
     end = np.concatenate([placed.position, axis.thread_end[placed.thread[closing]]])
     interval = np.concatenate([placed.interval, placed.interval[closing]])
     unbroken = (axis.interval_start[interval] <= start) & (end <= axis.interval_end[interval])
     period_ns = observed.periods_ns(np.concatenate([placed.sample, placed.sample[closing]]))
+    period_ns[changed] += period_ns[changed - 1]  # A new rate restarts the timer in the middle of a period.
     excess = np.maximum(axis.cpu_ns(start, end) - period_ns, 0)
     excess[unbroken & (excess < (_LATE_SAMPLE_PERIODS - 1) * period_ns)] = 0
     del period_ns
 
-    count = len(observed.threads)
-    left_ns = np.maximum(unexplained_ns - sum_by(thread, excess * unbroken, count), 0)
+    count = len(unexplained_ns)
+    left_ns = np.maximum(unexplained_ns - sum_by(lane, excess * unbroken, count), 0)
     if Capability.MISSED_SAMPLES in observed.capabilities:
         # The helper would have noticed a stay in the kernel. Here it stood still too: the host paused us.
         between_samples = ~first & ~placed.is_missed & ~np.roll(placed.is_missed, 1)
         excess[: len(placed)][between_samples & unbroken[: len(placed)]] = 0
-    share = np.minimum(ratio(left_ns, sum_by(thread, excess * ~unbroken, count)), 1)
-    excess[~unbroken] = excess[~unbroken] * share[thread[~unbroken]]
+    share = np.minimum(ratio(left_ns, sum_by(lane, excess * ~unbroken, count)), 1)
+    excess[~unbroken] = excess[~unbroken] * share[lane[~unbroken]]
 
     before, sure_before = excess[: len(placed)], unbroken[: len(placed)]
     at_end, sure_after = np.roll(before, -1) // 2, np.roll(sure_before, -1)
@@ -262,7 +283,9 @@ def _cells(
             after = np.where(at_edge, -1, far_after)
         spun = unsampled_spin.between(before, after) if side else unsampled_spin.at_missed(rows, before, after)
         in_kernel = (sure | ~doubt[placed.thread[rows]]) & (not sees_kernel)
-        known = observed.stacks.python_part(stack[rows])
+        # All that is known of such time is that it gave no sample. A missed sample beside it says where that happens.
+        lender = np.where(~at_edge & placed.is_missed[beside] & ~placed.is_missed[rows], beside, rows)
+        known = observed.stacks.python_part(stack[lender])
         # Without Python, the stack of the nearest sample is the best that is known.
         nearest = np.where(before >= 0, before, after)
         known = np.where((known == ROOT) & (lookup(kind, nearest, Kind.SPIN) != Kind.SPIN), stack[nearest], known)
@@ -270,7 +293,7 @@ def _cells(
         known[~in_kernel] = observed.stacks.with_frame(known[~in_kernel], UNSAMPLED)
         kinds = np.where(spun >= 0, Kind.SPIN, np.where(in_kernel, Kind.KERNEL, Kind.UNKNOWN)).astype(np.int8)
         known = np.where(spun >= 0, stack[spun], known)
-        return _Cells(start, end, placed.sample[rows], known, kinds, np.full(len(rows), side == 0))
+        return _Cells(start, end, placed.sample[lender], known, kinds, np.full(len(rows), side == 0))
 
     heads, tails, missed = np.flatnonzero(at_start), np.flatnonzero(at_end), np.flatnonzero(placed.is_missed)
     own = _Cells(start + at_start, end - at_end, placed.sample, stack, kind, np.ones(len(placed), bool))

@@ -37,9 +37,10 @@ def find_on_cpu_intervals(observed: Observed, on_cpu: Ints) -> OnCpuIntervals:
     # Their switch records were lost, or never asked for. The sample still proves a period on the CPU.
     rows, interval = on_cpu[stray], interval[stray]
     thread, time_ns = samples.thread[rows], samples.time_ns[rows]
-    start_ns = np.maximum(time_ns - observed.period_ns, lookup(intervals.end_ns, interval, 0))
+    period_ns = observed.rates.period_ns(time_ns)
+    start_ns = np.maximum(time_ns - period_ns, lookup(intervals.end_ns, interval, 0))
     previous_ns = np.where(differs_from_previous(thread), 0, np.roll(time_ns, 1))
-    unbroken = start_ns - previous_ns < observed.period_ns // 2
+    unbroken = start_ns - previous_ns < period_ns // 2
     start_ns = np.where(unbroken, np.maximum(previous_ns, lookup(intervals.end_ns, interval, 0)), start_ns)
     guessed = OnCpuIntervals(thread, start_ns, time_ns, samples.cpu[rows], np.full(len(rows), Switch.LOST, np.int8))
     return _tidied(observed, OnCpuIntervals.concatenate([intervals, guessed]))

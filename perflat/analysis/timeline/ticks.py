@@ -66,9 +66,8 @@ def _sightings(observed: Observed, clocks: CpuClocks, is_wanted: Mask) -> _Sight
 
     def plain(thread: Ints, time_ns: Ints, seen: _Seen, run_ns: Ints | int = _UNKNOWN) -> _Sightings:
         ones = np.ones(len(thread), np.int64)
-        return _Sightings(
-            thread * ones, time_ns, seen * ones, run_ns * ones, observed.period_ns * ones, 0 * ones, 0 * ones
-        )
+        period_ns = observed.rates.period_ns(time_ns) * ones
+        return _Sightings(thread * ones, time_ns, seen * ones, run_ns * ones, period_ns, 0 * ones, 0 * ones)
 
     rows = observed.rows_from(Source.TIMER, Source.POLLED, Source.BLOCKED)
     read = plain(samples.thread[rows], samples.time_ns[rows], _Seen.SAMPLED)

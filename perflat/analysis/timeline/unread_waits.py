@@ -9,7 +9,6 @@ import numpy as np
 from perflat.analysis.core.columns import Ints, Mask, group_rows, lookup
 from perflat.analysis.core.intervals import nearest_in_group
 
-SURELY_READ_NS = 10_000_000  # Scans can miss a shorter wait, and read every longer one.
 _CLASSES_PER_DOUBLING = 2
 
 

@@ -79,4 +79,4 @@ def _periods_ns(observed: Observed, rows: Ints) -> Floats:
     if len(periods) != len(observed.samples) or not periods[rows].any():
         return observed.periods_ns(rows).astype(np.float64)
     chosen: Floats = periods[rows].astype(np.float64)
-    return chosen * (observed.period_ns / float(chosen.mean()))
+    return chosen * (observed.rates.first_period_ns / float(chosen.mean()))

@@ -99,7 +99,7 @@ def _is_blurred(observed: Observed, timeline: Spans, occupancy: Occupancy, idle:
     pool_spins = Coverage(window.key(spin_in, timeline.start_ns[spin]), window.key(spin_in, timeline.end_ns[spin]))
     spun_ns = pool_spins.within(window.key(idle_in, idle.start_ns), window.key(idle_in, idle.end_ns))
     stretch = np.searchsorted(occupancy.edges_ns, idle.start_ns, "right") - 1
-    is_brief = np.diff(occupancy.edges_ns)[stretch] < _BLUR_PERIODS * observed.period_ns
+    is_brief = np.diff(occupancy.edges_ns)[stretch] < _BLUR_PERIODS * observed.rates.period_ns(idle.start_ns)
     blurred: Mask = has_team[idle.thread] & (idle.kind == Kind.WAIT)
     return blurred & is_brief & (2 * spun_ns > idle.end_ns - idle.start_ns)
 

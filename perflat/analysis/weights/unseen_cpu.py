@@ -36,7 +36,7 @@ def context_switches(observed: Observed, timeline: Spans) -> list[Charges]:
     if seconds.sum() <= _NOTABLE_SHARE * timeline.cpu_seconds.sum():
         return []
     # There may be millions. As with samples, one stands for a period's worth.
-    kept_count = min(int(seconds.sum() * 1e9 / observed.period_ns) + 1, len(waits))
+    kept_count = min(int(observed.rates.periods_in(seconds, timeline.end_ns[waits]).sum()) + 1, len(waits))
     each_seconds = seconds.sum() / kept_count
     waits = waits[np.searchsorted(np.cumsum(seconds), (np.arange(kept_count) + 0.5) * each_seconds)]
     stack = observed.stacks.with_frame(observed.stacks.tree.parent[timeline.stack[waits]], CONTEXT_SWITCH)

@@ -35,7 +35,7 @@ def _finest_grid(profile: Profile) -> Grid:
     charged_ns = int((profile.charges.end_ns - profile.charges.start_ns).sum())
     while (
         grid.slice_count > _MOST_SLICES
-        or 2 * grid.slice_ns < profile.period_ns
+        or 2 * grid.slice_ns < profile.period_range_ns[0]
         or charged_ns // grid.slice_ns > _MAX_CELLS
     ):
         grid = grid.doubled()

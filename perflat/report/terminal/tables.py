@@ -73,11 +73,12 @@ def print_header(console: Console, selection: Selection) -> None:
     if summary["stolen_seconds"] > _SHOWN_STOLEN_SHARE * totals.cpu_seconds:
         times["Stolen"] = summary["stolen_seconds"]
     print_text(console, "   ".join(f"{name} {format_duration(seconds)}" for name, seconds in times.items()))
+    rates = " to ".join(dict.fromkeys(f"{1e9 / period_ns:.0f}" for period_ns in first.period_range_ns))
     lost = summary["lost_samples"] + summary["lost_switches"]
     where = " in the whole run" if lost and selection.scope else ""  # A lost sample has no time.
     print_text(
         console,
-        f"{summary['samples']:,} samples at {1e9 / first.period_ns:.0f} Hz ({summary['backend']} backend), margin of "
+        f"{summary['samples']:,} samples at {rates} Hz ({summary['backend']} backend), margin of "
         f"error {selection.margin_points:.1f} points, {lost:,} lost{where}",
         "dim",
     )

@@ -50,7 +50,7 @@ def test_periods_in_cycles_keep_their_proportions(tmp_path):
 
 def test_a_fixed_number_of_cycles_takes_the_time_between_samples(tmp_path):
     file = serial_then_parallel(Event("cycles", type=0, rate=3_000_000, flags=USUAL_FLAGS & ~FREQUENCY))
-    assert load_profile(file.write(tmp_path)).period_ns == 1_000_000
+    assert load_profile(file.write(tmp_path)).mean_period_ns == 1_000_000
 
 
 @pytest.mark.parametrize(("id_field", "dummy_field"), [(ID, 0), (IDENTIFIER, CPU)])

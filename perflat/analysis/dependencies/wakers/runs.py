@@ -5,7 +5,6 @@ import numpy as np
 from perflat.analysis.core.columns import Floats, Ints, Mask, lookup
 from perflat.analysis.core.intervals import differs_from_next, differs_from_previous
 from perflat.analysis.core.profile import Spans, State
-from perflat.analysis.core.rates import read_rates
 from perflat.analysis.core.waits import Waits, WakerEvidence
 from perflat.analysis.ingest.observed import Observed
 from perflat.recording.capabilities import Capability
@@ -25,7 +24,7 @@ class Runs:
     def __init__(self, observed: Observed, timeline: Spans) -> None:
         self.window, threads = observed.window, observed.threads
         self.is_polled = is_polled = Capability.THREAD_STATES in observed.capabilities
-        self._rates = rates = read_rates(observed.recording)
+        self._rates = rates = observed.rates
         # Without samples of its own, a source scans once a period.
         has_samples = Capability.INSTRUCTION_ADDRESSES in observed.capabilities
         self._resolutions_ns = (rates.scan_intervals_ns if has_samples else rates.periods_ns) * is_polled
