@@ -14,6 +14,7 @@ PERFLAT = str(BIN / "perflat")
 PERF = str(ROOT / ".cache" / "perf" / "perf")
 PYTHON_315 = str(ROOT / ".cache" / "pythons" / "3.15" / "bin" / "python")
 DEFAULT_PERIOD = ["-c", str(DEFAULT_PERIOD_NS)]
+AT_THE_FLOOR = ["env", "PERFLAT_FULL_RATE_SECONDS=0.001"]  # The rate of the third minute, within a second.
 _LAUNCH_ATTEMPTS = 3  # Now and then Austin finds no Python in the process that it has just started.
 
 

@@ -10,7 +10,7 @@ import models
 import obedient
 
 
-def infer(name, repeats):
+def torch_pass(name):
     import torch
 
     torch.set_grad_enabled(False)
@@ -18,8 +18,7 @@ def infer(name, repeats):
         model, inputs = models.resnet18(), torch.rand(1, 3, 224, 224)
     else:
         model, inputs = models.bert_base(), torch.randint(1000, 30_000, (1, 64))
-    for _ in range(repeats):
-        model(inputs)
+    return lambda: model(inputs)
 
 
 def main():
@@ -28,8 +27,11 @@ def main():
     if name == "ping_pong":
         obedient.ping_pong(repeats)
     else:
-        infer(name, repeats)
+        run_pass = torch_pass(name)
+        for _ in range(repeats):
+            run_pass()
     print(f'{{"seconds": {time.perf_counter() - start}}}', flush=True)
 
 
-main()
+if __name__ == "__main__":
+    main()
