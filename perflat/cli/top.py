@@ -1,6 +1,5 @@
 """`perflat top`."""
 
-import contextlib
 import os
 import shutil
 import signal
@@ -48,8 +47,7 @@ def command(
 ) -> None:  # fmt: skip
     """Show where the last few seconds of a process or a command went, live.
 
-    Quitting leaves the target running, a command too. While it is watched in a terminal, a command's output goes to
-    a file.
+    Quitting leaves the target running, a command too. A command's output goes to a file, and is shown if it ends.
 
     \b
       perflat top -p 1234
@@ -67,8 +65,8 @@ def command(
             with watch:
                 _show(watch, view, interval_seconds, iterations, signals)
         finally:
-            if command_words:
-                _hand_back_command(watch)
+            if watch.log_path:
+                _hand_back_command(watch, watch.log_path)
     if watch.failure:
         raise watch.failure
     if watch.target_ended:
@@ -123,14 +121,13 @@ def _run_screen(watch: Watch, summaries: "deque[Summary]", choice: "Choice", sig
             keys = wait_for_keys(_POLL_SECONDS)
 
 
-def _hand_back_command(watch: Watch) -> None:
+def _hand_back_command(watch: Watch, log_path: str) -> None:
     if not watch.target_ended:
-        output = f" Its output goes to {decode_argument(watch.log_path)}." if watch.log_path else ""
-        say(f"the command runs on as process {watch.pid}.{output} To end it: kill -- -{watch.group}")
-    elif watch.log_path:
-        terminal = sys.stdout if sys.stdout.isatty() else sys.stderr
-        with contextlib.suppress(OSError), open(watch.log_path, "rb") as log:
-            terminal.flush()
-            shutil.copyfileobj(log, terminal.buffer)
-            terminal.flush()
-            os.unlink(watch.log_path)
+        say(f"the command runs on as process {watch.pid}, and writes to {decode_argument(log_path)}")
+        say(f"to end it: kill -- -{watch.group}")
+        return
+    with open(log_path, "rb") as log:
+        sys.stdout.flush()
+        shutil.copyfileobj(log, sys.stdout.buffer)
+        sys.stdout.flush()
+    os.unlink(log_path)

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import stat
 import tempfile
 import threading
 import time
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
-from perflat.record.command import command_environment
+from perflat.record.command import ONEDNN_VARIABLE, command_environment
 from perflat.record.helper import STOP_RECORDING
 from perflat.record.hosts.attaching import check_attachable, command_line
 from perflat.record.recorder import Recorder, RecordOptions
@@ -27,8 +28,8 @@ _REST_PER_ANALYSIS = 3  # So that analysing takes at most a quarter of a CPU.
 class Watch:
     """A context manager. Leaving it ends the recording, and lets the target run on.
 
-    A launched command has a session of its own, so that it outlives the terminal. What it would have written to
-    that goes to the file `log_path`.
+    A launched command has a session of its own, so that it outlives the terminal. Its output goes to the file
+    `log_path`.
     """
 
     def __init__(self, pids: Sequence[int], command: Sequence[str], options: RecordOptions, window_seconds: float):
@@ -46,7 +47,7 @@ class Watch:
             if pids:
                 self._recorder = Recorder(options, list(map(str, pids)), None, None)
             else:
-                with self._streams_off_terminal():
+                with self._streams_for_command():
                     self._recorder = Recorder(options, command, None, command_environment())
             self._recorder.begin(command_line(pids[0]) if pids else command, pids[0] if pids else os.getpid())
         except BaseException:
@@ -73,6 +74,8 @@ class Watch:
             helper.wait_for("exited")
         helper.close()
         self.was_cut_short = had_ended and not self.target_ended
+        if self.log_path and self.target_ended and ONEDNN_VARIABLE not in os.environ:
+            self._recorder.remove_onednn_maps()
 
     @property
     def has_ended(self) -> bool:
@@ -136,20 +139,20 @@ class Watch:
             rest_seconds = max(rest_seconds, _REST_PER_ANALYSIS * (time.thread_time() - began_cpu))
 
     @contextlib.contextmanager
-    def _streams_off_terminal(self) -> Iterator[None]:
-        """For a child that is started meanwhile. Streams that lead elsewhere stay as they are."""
-        originals = {fd: os.dup(fd) for fd in range(3) if os.isatty(fd)}
+    def _streams_for_command(self) -> Iterator[None]:
+        """Our own, for as long as it takes to start it. It keeps a file or pipe for input, and a file for errors."""
         with contextlib.ExitStack() as cleanup:
-            for fd, original in originals.items():
+            log = cleanup.enter_context(
+                tempfile.NamedTemporaryFile("ab", prefix="perflat-top-", suffix=".log", delete=False)
+            )
+            self.log_path, replacements = log.name, {1: log.fileno()}
+            if os.isatty(0):
+                replacements[0] = cleanup.enter_context(open(os.devnull, "rb")).fileno()
+            if not stat.S_ISREG(os.fstat(2).st_mode) or os.path.sameopenfile(1, 2):
+                replacements[2] = log.fileno()
+            for fd, replacement in replacements.items():
+                original = os.dup(fd)
                 cleanup.callback(os.close, original)
                 cleanup.callback(os.dup2, original, fd)
-            if 0 in originals:
-                os.dup2(cleanup.enter_context(open(os.devnull, "rb")).fileno(), 0)
-            if originals.keys() - {0}:
-                log = cleanup.enter_context(
-                    tempfile.NamedTemporaryFile("ab", prefix="perflat-top-", suffix=".log", delete=False)
-                )
-                self.log_path = log.name
-                for fd in originals.keys() - {0}:
-                    os.dup2(log.fileno(), fd)
+                os.dup2(replacement, fd)
             yield

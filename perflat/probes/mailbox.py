@@ -28,6 +28,7 @@ _READING_INTERVAL_SECONDS = 0.01
 
 page: mmap.mmap | bytearray
 accepted_spool: str | None = None
+_failed_spool: str | None = None
 _next_reading = 0.0
 _reading = allocate_lock()
 
@@ -40,26 +41,36 @@ def is_recording() -> bool:
 
 
 def _read() -> None:
-    global accepted_spool, _next_reading
+    global _next_reading
     if sys.is_finalizing() or not _reading.acquire(False):  # Another thread is at it, or a signal interrupted this one.
         return
     try:
         if (spool := _offered_spool()) != transport.folder:
-            accepted_spool = spool
-            transport.switch_to(spool)
+            _accept(spool)
         if transport.folder is None:
             _show_state(False)
         else:
             _next_reading = monotonic() + _READING_INTERVAL_SECONDS
-    except Exception as error:  # The program did not ask for this, so it must not fail for it.
-        transport.warn(f"A process could not switch its regions and requests on: {error!r}.")
     finally:
         _reading.release()
 
 
+def _accept(spool: str | None) -> None:
+    """Switching on imports modules, which may have gone from the disk since. The program must not fail for that."""
+    global accepted_spool, _failed_spool
+    accepted_spool = spool
+    try:
+        transport.switch_to(spool)
+    except Exception as error:
+        transport.warn(f"A process could not switch its regions and requests on: {error!r}.")
+        accepted_spool, _failed_spool = None, spool
+        transport.switch_to(None)
+
+
 def _offered_spool() -> str | None:
     (lapses,) = LEASE.unpack_from(page, LEASE_OFFSET)
-    return os.fsdecode(SPOOL.unpack_from(page, SPOOL_OFFSET)[0].rstrip(b"\0")) if lapses > time() else None
+    spool = os.fsdecode(SPOOL.unpack_from(page, SPOOL_OFFSET)[0].rstrip(b"\0"))
+    return spool if lapses > time() and spool != _failed_spool else None
 
 
 def _show_state(is_recording: bool) -> None:

@@ -14,6 +14,7 @@ from perflat.record.spool import Spool
 
 LEASE_SECONDS = 3.0
 _LONGEST_SEARCH_INTERVAL_SECONDS = 8.0
+_REST_PER_LISTING = 100  # Finding descendants means asking every process of the host for its parent.
 _SHARED_ANONYMOUS = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) rw-s .* /dev/zero \(deleted\)$", re.MULTILINE)
 _MISSING = "The regions and requests of process {} are missing: {}."
 
@@ -33,11 +34,16 @@ class Invitations:
         self._offer = mailbox.SPOOL.pack(os.fsencode(spool.folder_in_target or ""))
         self._known: dict[psutil.Process, _Process] = {}
         self._warnings: dict[int, str] = {}
+        self._listing_due = 0.0
 
     def renew(self) -> None:
         if self._spool.folder is None:
             return
-        self._known = {process: self._known.get(process) or _Process() for process in self._family()}
+        if time.monotonic() >= self._listing_due:
+            began = time.thread_time()
+            self._known = {process: self._known.get(process) or _Process() for process in self._family()}
+            rest_seconds = min(_REST_PER_LISTING * (time.thread_time() - began), LEASE_SECONDS / 2)
+            self._listing_due = time.monotonic() + rest_seconds  # A forked child's lease must not lapse meanwhile.
         for process, known in self._known.items():
             if not known.addresses and time.monotonic() >= known.search_due:  # It may yet import perflat.
                 known.addresses = _likely_mailboxes(process.pid)

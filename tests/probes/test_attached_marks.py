@@ -87,3 +87,12 @@ def test_root_gets_the_marks_of_another_user(perflat, has_own_tmp):
         target.stdin.close()
         assert target.wait() == 0
     assert calls(perflat) == {"kept": 5, "decorated": 5}
+
+
+@pytest.mark.heavy
+def test_a_program_that_cannot_switch_runs_on(perflat):
+    with serving(perflat) as target:
+        tell(target, "lose_modules 1")
+        with attached(perflat, target) as recorder:
+            assert tell(target, "requests 2") == tell(target, "regions 2") == "off"
+    assert "could not switch its regions and requests on" in recorder.said

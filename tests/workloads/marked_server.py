@@ -54,6 +54,11 @@ def notice(_):
         pass
 
 
+def lose_modules(_):
+    """As if perflat had been removed from the disk."""
+    sys.modules["perflat.probes.requests.threads"] = None
+
+
 def footprint():
     handlers = [signal.getsignal(number) for number in sorted(signal.valid_signals())]
     return sorted(os.listdir("/proc/self/fd")), os.listdir("/proc/self/task"), threading.active_count(), handlers
