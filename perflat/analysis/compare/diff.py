@@ -44,6 +44,7 @@ class Comparison:
     total: dict[str, Any]
     warnings: list[str]
     leading: Measure  # Critical time where it differs from latency and can be acted on, and otherwise latency.
+    children: bool  # Whether a row includes what it calls.
 
     @property
     def knows_run_noise(self) -> bool:
@@ -113,6 +114,7 @@ def compare(
         total=total,
         warnings=_warnings(profiles),
         leading=leading,
+        children=children,
     )
 
 

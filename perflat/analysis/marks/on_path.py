@@ -31,6 +31,10 @@ class OnPath:
         _, self._start, self._end = without_overlap(window.key(thread, start_ns), window.key(thread, end_ns))
 
     def seconds(self, start: Ints, end: Ints) -> Floats:
+        since, until = self.bounds(start, end)
+        return (until - since) / 1e9
+
+    def bounds(self, start: Ints, end: Ints) -> tuple[Ints, Ints]:
         """For calls on the axis: from the first such moment within each to the last.
 
         In between, the path is in work that the call goes on to wait for, such as a loader's next batch.
@@ -39,4 +43,4 @@ class OnPath:
         is_on_path = first <= last
         since = np.maximum(start, lookup(self._start, np.where(is_on_path, first, -1), 0))
         until = np.minimum(end, lookup(self._end, last, 0))
-        return np.where(is_on_path, until - since, 0) / 1e9
+        return since, np.where(is_on_path, until, since)

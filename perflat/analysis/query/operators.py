@@ -164,14 +164,19 @@ class OperatorTables:
     def _totals(self, own: Floats) -> Floats:
         return np.append(self.calls.nest.totals(own[: self._count]), own[self._count :])
 
-    def _divide_time(self) -> Stretches:
-        """The stretches of the operators, and those of the scope that lie between them."""
-        inside, gaps, scope = self.calls.nest.stretches(), self.calls.gaps, self._scope
-        free = overlaps(scope.start, scope.end, *_complement(inside))
+    def between(self, inside: Stretches, start: Ints, end: Ints) -> Stretches:
+        """What the operators' stretches leave of these, as calls numbered after the real ones."""
+        gaps = self.calls.gaps
+        free = overlaps(start, end, *_complement(inside))
         in_gap = overlaps(free.start, free.end, gaps.start, gaps.end)
         outside = overlaps(free.start, free.end, *_complement(gaps))
         other = np.append(self._count + gaps.call[in_gap.target], np.full(len(outside.start), self.outside_call))
-        between = Stretches(np.append(in_gap.start, outside.start), np.append(in_gap.end, outside.end), other, other)
+        return Stretches(np.append(in_gap.start, outside.start), np.append(in_gap.end, outside.end), other, other)
+
+    def _divide_time(self) -> Stretches:
+        """The stretches of the operators, and those of the scope that lie between them."""
+        inside, scope = self.calls.nest.stretches(), self._scope
+        between = self.between(inside, scope.start, scope.end)
         everything = Stretches.concatenate([inside.take(scope.is_kept[inside.call]), between])
         return everything.take(np.argsort(everything.start, kind="stable"))
 

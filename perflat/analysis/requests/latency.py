@@ -43,7 +43,7 @@ class RequestProfile:
         cells = sum_by(request * len(Part) + self.pieces.part, self.pieces.length_ns, len(self.requests) * len(Part))
         self.part_seconds = cells.reshape(-1, len(Part)) / 1e9  # By request, then Part.
         self._first_piece = np.searchsorted(request, np.arange(len(self.requests) + 1))
-        self._pool = self.requests.name[request] * len(Part) + self.pieces.part
+        self.pool = self.requests.name[request] * len(Part) + self.pieces.part  # Whose samples a piece borrows.
         self._donors = np.flatnonzero(self.stacks.pool_weight > 0)
 
     def by_name(self, rows: Ints) -> dict[str, Ints]:
@@ -74,13 +74,13 @@ class RequestProfile:
         seconds = self.pieces.length_ns[pieces] / 1e9
         count = len(self.paths.texts) * len(Part)
         unsampled = self.stacks.needs_pool[pieces]
-        wanted = sum_by(self._pool[pieces], seconds * unsampled, count)
+        wanted = sum_by(self.pool[pieces], seconds * unsampled, count)
         donors = pieces[weight[pieces] > 0] if len(rows) > 1 else pieces[:0]
-        lacking = np.bincount(self._pool[donors], minlength=count) == 0
-        donors = np.concatenate([donors, self._donors[lacking[self._pool[self._donors]]]])
-        offered = sum_by(self._pool[donors], weight[donors], count)
-        lent = Shares(donors, weight[donors] * ratio(wanted, offered)[self._pool[donors]])
-        own = Shares(pieces, seconds).take(~unsampled | (offered[self._pool[pieces]] == 0))
+        lacking = np.bincount(self.pool[donors], minlength=count) == 0
+        donors = np.concatenate([donors, self._donors[lacking[self.pool[self._donors]]]])
+        offered = sum_by(self.pool[donors], weight[donors], count)
+        lent = Shares(donors, weight[donors] * ratio(wanted, offered)[self.pool[donors]])
+        own = Shares(pieces, seconds).take(~unsampled | (offered[self.pool[pieces]] == 0))
         return Shares.concatenate([own, lent.take(lent.seconds > 0)])
 
     def select(self, name: str | None, request_id: int | None, tail: float | None) -> Ints:
@@ -112,9 +112,12 @@ def narrow_to_requests(
 ) -> Profile:
     """A profile whose charges are these requests' critical paths. They add up to the requests' latency."""
     followed = RequestProfile(profile)
-    rows = followed.select(name, request_id, tail)
-    part = narrowed(followed.profile, _charges(followed, followed.shares(rows)), _spans(followed, rows), True)
-    return replace(part, notes=[*profile.notes, *followed.paths.warnings])
+    return profile_of(followed, followed.select(name, request_id, tail))
+
+
+def profile_of(followed: RequestProfile, rows: Ints) -> Profile:
+    part = narrowed(followed.profile, charges_of(followed, followed.shares(rows)), _spans(followed, rows), True)
+    return replace(part, notes=[*part.notes, *followed.paths.warnings])
 
 
 def _spans(followed: RequestProfile, rows: Ints) -> Spans:
@@ -129,7 +132,7 @@ def _spans(followed: RequestProfile, rows: Ints) -> Spans:
     return pieces_of(spans, pieces.span[kept], kept_start + offset, kept_end + offset)
 
 
-def _charges(followed: RequestProfile, shares: Shares) -> Charges:
+def charges_of(followed: RequestProfile, shares: Shares) -> Charges:
     spans, legs = followed.profile.timeline, followed.paths.legs
     pieces, stacks = followed.pieces.take(shares.piece), followed.stacks.take(shares.piece)
     # A wait that is on no thread goes to the one on which its request began.
