@@ -39,11 +39,19 @@ static const struct task *likeliest_that_moved(struct python_heap *heap, const s
     return best;
 }
 
+static void note_descriptor(struct python_process *process, uint32_t descriptor) {
+    for (size_t i = 0; i < PYTHON_RECENT_DESCRIPTORS; i++)
+        if (process->recent_descriptors[i] == descriptor)
+            return;
+    process->recent_descriptors[process->descriptors_noted++ % PYTHON_RECENT_DESCRIPTORS] = descriptor;
+}
+
 // A greenlet that reads in a loop may look exactly as it did. libev puts the descriptor into each event.
 static const struct task *last_woken(struct python_heap *heap, const struct python_await *await) {
     struct epoll_event event;
     if (!python_read(heap, await->last_events, &event, sizeof event))
         return NULL;
+    note_descriptor(heap->process, (uint32_t)event.data.u64);
     for (const struct task *task = await->tasks; task < await->tasks + await->task_count; task++)
         if (task->depth && task->descriptor != PYTHON_NO_DESCRIPTOR && task->descriptor == (int)event.data.u64)
             return task;
@@ -70,27 +78,38 @@ static const struct task *only_likely(const struct python_await *await) {
     return is_ambiguous ? NULL : best;
 }
 
+static const struct task *that_went_on(struct python_reader *reader, struct python_process *process,
+                                       const struct python_await *await, uint64_t resumed_ns) {
+    uint64_t start_cpu_ns = python_begin_look(reader, process);
+    const struct task *task = likeliest_that_moved(&reader->heap, await);
+    bool is_surely_first = task && task->rank == PYTHON_AWAITS_THE_WORLD;
+    if (is_surely_first && task->descriptor != PYTHON_NO_DESCRIPTOR)
+        note_descriptor(process, (uint32_t)task->descriptor);
+    if (!is_surely_first) {
+        bool has_timed_out = is_due(await->loop_deadline_ns, resumed_ns);
+        const struct task *woken = has_timed_out ? NULL : last_woken(&reader->heap, await);
+        task = woken || await->is_partial ? woken : task;
+    }
+    python_end_look(reader, start_cpu_ns);
+    return task;
+}
+
 static const struct task *choose(struct python_reader *reader, struct python_process *process,
                                  const struct python_await *await, uint64_t resumed_ns) {
     const struct task *task = first_due(await, resumed_ns);
-    if (task || await->is_partial) {
+    if (task)
+        return task;
+    // In a process that has ended, every task would seem to have moved.
+    uint64_t word;
+    bool can_compare = resumed_ns && process && target_read(process->pid, await->loop, &word, sizeof word);
+    if (await->is_partial) {
+        task = can_compare && await->last_events ? that_went_on(reader, process, await, resumed_ns) : NULL;
         reader->awaits_over_limit += !task;
         return task;
     }
-    // In a process that has ended, every task would seem to have moved.
-    uint64_t word;
-    if (await->task_count == 1 || !resumed_ns || !process ||
-        !target_read(process->pid, await->loop, &word, sizeof word))
+    if (await->task_count == 1 || !can_compare)
         return only_likely(await);
-
-    uint64_t start_cpu_ns = python_begin_look(reader, process);
-    task = likeliest_that_moved(&reader->heap, await);
-    if ((!task || task->rank != PYTHON_AWAITS_THE_WORLD) && !is_due(await->loop_deadline_ns, resumed_ns)) {
-        const struct task *woken = last_woken(&reader->heap, await);
-        task = woken ? woken : task;
-    }
-    python_end_look(reader, start_cpu_ns);
-    if (task || await->last_events)
+    if ((task = that_went_on(reader, process, await, resumed_ns)) || await->last_events)
         return task;
     // Only a callback ran. It may have taken in part of what a task awaits, or begun a new connection.
     task = only_likely(await);

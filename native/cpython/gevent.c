@@ -7,6 +7,7 @@
 #define MAX_CAPACITY (1 << 20)
 #define FIRST_TIMER 3 // The root of libev's 4-heap, whose entries are a time and a watcher.
 #define DESCRIPTORS_PER_READ 256
+#define MAX_ASYNCS 64
 #define MAX_OWN_ASYNCS 4 // The loop's own have no object.
 #define MAX_WATCHERS_PER_DESCRIPTOR 8
 
@@ -71,7 +72,7 @@ static bool add_earliest_timer(struct search *search, struct ev_array heap) {
 // The thread pool's results come back through these.
 static bool add_asyncs(struct search *search, struct ev_array asyncs) {
     uint32_t found = 0;
-    for (uint32_t i = 0; i < asyncs.length && i < found + MAX_OWN_ASYNCS && found < PYTHON_MAX_TASKS; i++) {
+    for (uint32_t i = 0; i < asyncs.length && i < found + MAX_OWN_ASYNCS && found < MAX_ASYNCS; i++) {
         struct watcher async;
         if (read_watcher(search, python_read_word(search->heap, asyncs.items + 8 * i), &async) &&
             async.position == i + 1 && python_kind_of(search->heap, async.object) == PYTHON_EV_ASYNC) {
@@ -114,6 +115,17 @@ static bool add_descriptors(struct search *search, struct ev_array table) {
     return is_recognised;
 }
 
+static bool add_recent_descriptors(struct search *search, struct ev_array table) {
+    bool is_recognised = false;
+    for (size_t i = 0; i < PYTHON_RECENT_DESCRIPTORS; i++) {
+        uint32_t descriptor = search->heap->process->recent_descriptors[i];
+        if (descriptor && descriptor < table.capacity)
+            is_recognised |=
+                add_descriptor(search, python_read_word(search->heap, table.items + 16 * descriptor), (int)descriptor);
+    }
+    return is_recognised;
+}
+
 static void read_array(struct search *search, array_reader *read, _Atomic uint32_t *known_word) {
     uint32_t known = *known_word;
     for (uint32_t word = known; word + 1 < search->word_count && (!known || word == known); word++) {
@@ -143,9 +155,9 @@ void python_survey_gevent(struct python_heap *heap, uint64_t frame, struct pytho
     search.ev_loop = find_ev_loop(heap, survey->loop, search.hub);
     search.word_count = python_read_words(heap, search.ev_loop, search.words, EV_LOOP_WORDS);
     read_array(&search, add_earliest_timer, &process->ev_timers_word);
-    if (survey->is_partial || !search.word_count)
+    if (!search.word_count)
         return;
-    read_array(&search, add_descriptors, &process->ev_descriptors_word);
+    read_array(&search, survey->is_partial ? add_recent_descriptors : add_descriptors, &process->ev_descriptors_word);
     read_array(&search, add_asyncs, &process->ev_asyncs_word);
     python_survey_add(survey, (struct python_pending){python_main_greenlet(heap, search.hub), 0, PYTHON_NO_DESCRIPTOR,
                                                       PYTHON_AWAITS_CHILDREN});

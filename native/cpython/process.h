@@ -8,6 +8,8 @@
 #include "cpython/reader.h"
 #include "cpython/threads.h"
 
+#define PYTHON_RECENT_DESCRIPTORS 16
+
 struct python_process {
     pid_t pid;
     uint32_t serial; // Tells processes apart in the readers' caches, where a pid could return.
@@ -28,6 +30,8 @@ struct python_process {
     _Atomic bool has_few_tasks;
     // And about greenlets and libev: which words of their structs hold what.
     _Atomic uint32_t greenlet_frame_word, main_greenlet_word, ev_timers_word, ev_descriptors_word, ev_asyncs_word;
+    // Those that last ended a wait of gevent's hub, or 0. They are still looked at when there is no time for all.
+    _Atomic uint32_t recent_descriptors[PYTHON_RECENT_DESCRIPTORS], descriptors_noted;
 };
 
 static inline uint64_t python_now_ns(void) {

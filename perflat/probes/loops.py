@@ -54,7 +54,7 @@ this_thread = _ThisThread()
 class Step:
     """Stands in for a scheduled callback. An adopted step has none: it was running before we saw it."""
 
-    __slots__ = ("__wrapped__", "context", "due_ns", "note", "ready_ns", "task")
+    __slots__ = ("__wrapped__", "context", "due_ns", "note", "ready_ns", "strand", "task")
 
     def __init__(self, callback: Any, context: Context, task: Any, due_ns: int = 0) -> None:
         self.__wrapped__ = callback
@@ -62,6 +62,7 @@ class Step:
         self.task = task
         self.due_ns = due_ns
         self.ready_ns = 0  # When it was scheduled, if a follower has noted that.
+        self.strand = 0  # What the follower knew its work by when it ended, if not by its task.
         self.note: Any = None
 
     def __call__(self, *arguments: Any) -> Any:

@@ -83,6 +83,10 @@ class _GreenletStep(Step):
     def paused_at(self) -> Any:
         return self.task.gr_frame
 
+    def end(self) -> None:
+        super().end()
+        self.task._perflat_strand = self.strand  # A patched thread may be in the middle of a job.
+
 
 class _Traced(local):
     is_traced = False
@@ -145,7 +149,7 @@ class _Greenlets:
             if note:
                 greenlet._perflat_spawner = spawner
         step = _GreenletStep(None, copy_context(), greenlet)
-        step.note = note
+        step.note, step.strand = note, vars(greenlet).get("_perflat_strand", 0)
         return step
 
     def _wake_spawner(self, spawner: int, context: Context) -> None:

@@ -36,7 +36,7 @@ class _Follower:
         if outer:  # The loop itself runs inside a request.
             events.leave(outer, events.SUSPENDED)
         here.requests = requests = step.context.get(current, ())
-        here.strand = id(step if step.task is None else step.task)
+        here.strand = step.strand or id(step if step.task is None else step.task)
         if requests:
             if step.due_ns:
                 ticket = events.post(requests, events.TIMER, 0, min(step.due_ns, monotonic_ns()), tid=0)
@@ -52,6 +52,7 @@ class _Follower:
                 events.leave(here.requests, events.FINISHED)
             else:
                 events.leave(here.requests, events.SUSPENDED, task_site(paused_at))
+        step.strand = here.strand
         here.requests, here.strand = outer, strand
         if outer:
             events.enter(outer, ticket)

@@ -26,3 +26,11 @@ def test_damaged_memory_does_the_reader_no_harm(fuzzer, stage, script, scene):
     outcomes = json.loads(subprocess.check_output([fuzzer, str(target.pid), "1", ROUNDS]))
     assert min(outcomes["frames"], outcomes["no_frames"], outcomes["unreadable"]) > 0
     assert (outcomes["chains"] > 0) == (scene == "everything")
+
+
+@pytest.mark.parametrize("python", ["own"], indirect=True)
+@pytest.mark.parametrize("library", ["gevent", "eventlet", "trio"])
+def test_damaged_schedulers_do_the_reader_no_harm(fuzzer, stage, library):
+    target, _, _ = stage("sockets", library, "3", script="scheduler_scenes.py")
+    wait_until_blocked(target.pid)
+    assert json.loads(subprocess.check_output([fuzzer, str(target.pid), "1", ROUNDS]))["chains"] > 0
