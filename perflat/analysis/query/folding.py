@@ -9,6 +9,7 @@ from perflat.analysis.core.sources import is_own_code
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.dependencies.choice import POOL_THREAD
 from perflat.analysis.ingest.causes import is_import
+from perflat.analysis.query.imports import in_library_import
 from perflat.analysis.query.stack_keys import deciding_nodes, marked_nodes, python_nodes, stack_labels
 from perflat.recording.tables import LabelKind
 
@@ -33,7 +34,7 @@ def with_libraries_folded(profile: Profile) -> Profile:
     native_entry = tree.innermost(is_native & is_own[tree.parent])[used]
     # Within an import, what matters is the package.
     last_import = deciding_nodes(profile, "import")[used]
-    in_import = tree.depth[last_import] > tree.depth[tree.innermost(is_own)[used]]
+    in_import = in_library_import(profile)[used]
     last_marker = tree.innermost(is_marker)[tree.parent[used]]
     imported = stack_labels(profile, "import").codes
     stack = np.where(has_python, node_of[last_line], node_of[used])

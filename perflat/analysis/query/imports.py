@@ -8,8 +8,15 @@ from perflat.analysis.core.profile import Profile
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.ingest.causes import SHUTDOWN, START_UP, is_import
 from perflat.analysis.query.narrowing import narrow_to_times
-from perflat.analysis.query.stack_keys import marked_nodes
+from perflat.analysis.query.stack_keys import deciding_nodes, marked_nodes, own_nodes
 from perflat.errors import PerflatError
+
+
+def in_library_import(profile: Profile) -> Mask:
+    """Per stack: whether it has entered an import since the last frame of the user's."""
+    depth = profile.tree.depth
+    found: Mask = depth[deciding_nodes(profile, "import")] > depth[own_nodes(profile)]
+    return found
 
 
 def without_imports(profile: Profile) -> Profile:

@@ -10,7 +10,7 @@ from perflat.analysis.core.tree import ROOT
 from perflat.analysis.ingest.causes import GC, PAGE_FAULTS, SHUTDOWN, START_UP
 from perflat.analysis.ingest.frames import NATIVE_GAP
 from perflat.analysis.ingest.observed import Observed
-from perflat.analysis.ingest.stacks import UNSAMPLED_KERNEL
+from perflat.analysis.ingest.stacks import RUNNABLE, UNSAMPLED_KERNEL
 from perflat.recording import tables
 from perflat.recording.tables import Reason, SampleFlag, Source, TaskEvent
 
@@ -32,16 +32,19 @@ def _name_collections(observed: Observed, spans: Spans) -> None:
     """Where a sample has no native frames that could show the collector, its flag decides."""
     samples, stacks = observed.samples, observed.stacks
     is_flagged = lookup(samples.flags & SampleFlag.COLLECTING != 0, spans.sample, False)
-    rows = np.flatnonzero(is_flagged & (spans.state == State.RUNNING) & (spans.owner == spans.thread))
+    rows = np.flatnonzero(
+        is_flagged & np.isin(spans.state, [State.RUNNING, State.RUNNABLE]) & (spans.owner == spans.thread)
+    )
     if not len(rows):
         return
     stack, line = spans.stack[rows], stacks.python_part(spans.stack[rows])
     has_gap = stacks.tree.depth[stacks.tree.innermost(stacks.nodes_of(NATIVE_GAP))[stack]] > stacks.tree.depth[line]
     is_unseen = (samples.source[spans.sample[rows]] != Source.TIMER) | has_gap
     is_unseen &= (stacks.tree.innermost(stacks.nodes_of(GC))[stack] == ROOT) & (line != ROOT)
-    rows, in_kernel = rows[is_unseen], rows[is_unseen & stacks.nodes_of(UNSAMPLED_KERNEL)[stack]]
-    spans.stack[rows] = stacks.with_frame(line[is_unseen], GC)
-    spans.stack[in_kernel] = stacks.with_frame(spans.stack[in_kernel], UNSAMPLED_KERNEL)
+    spans.stack[rows[is_unseen]] = stacks.with_frame(line[is_unseen], GC)
+    for leaf in (UNSAMPLED_KERNEL, RUNNABLE):
+        had_leaf = rows[is_unseen & stacks.nodes_of(leaf)[stack]]
+        spans.stack[had_leaf] = stacks.with_frame(spans.stack[had_leaf], leaf)
 
 
 def _name_page_faults(observed: Observed, spans: Spans) -> None:

@@ -9,6 +9,8 @@ from rich.console import Console
 
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.core.tree import ROOT
+from perflat.analysis.query.filters import only
+from perflat.analysis.query.imports import in_library_import
 from perflat.analysis.query.rows import tabulate
 from perflat.analysis.query.stack_keys import NO_LAYER, NO_PYTHON, deciding_nodes, own_nodes, python_nodes
 from perflat.report.selection import Selection
@@ -26,7 +28,14 @@ _ABI_TAG = re.compile(r"\.cpython-[\w-]+(?=\.so\+)")  # It doubles the length of
 
 def overview_tables(profile: Profile) -> list[pd.DataFrame]:
     """The rows that the overview is made of, and its sums of them by kind and by line."""
-    rows = tabulate(profile, ["kind", "line", "function", "dso", "symbol"])
+    # The lines of importlib, and those of each module that it runs, say less than the package does.
+    keys = ["kind", "dso", "symbol"]
+    is_import = in_library_import(profile)[profile.charges.stack]
+    imports = tabulate(only(profile, is_import), [*keys, "import"])
+    titles = imports.pop("import").map(lambda name: name if name.startswith("[") else f"import {name}")
+    rows = tabulate(only(profile, ~is_import), [*keys, "line", "function"])
+    if len(imports):
+        rows = pd.concat([rows, imports.assign(line=titles, function=titles)], ignore_index=True)
     return [rows, summed_by(rows, ["kind"]), summed_by(rows, ["line"])]
 
 

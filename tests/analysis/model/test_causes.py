@@ -10,6 +10,7 @@ from perflat.analysis.query.imports import without_imports
 from perflat.analysis.query.rows import tabulate
 from perflat.recording import tables
 from perflat.recording.tables import LabelKind, Reason, SampleFlag, Source
+from perflat.report.terminal.overview import overview_tables
 from tests.synthetic import MAIN, Synthetic, ns
 
 C = "libpython3.12.so!"
@@ -177,6 +178,12 @@ def test_text_folds_blocks_and_libraries_and_json_does_not(perflat):
     ]
     assert len(names("--tree", "--unfold")) == len(perflat.json("report", "--tree")["rows"]) == 13
     assert names()[:2] == ["main  app.py:1", "h.*.mlp"]
+
+
+def test_the_default_report_shows_an_import_as_its_package():
+    rows = overview_tables(importing())[2]
+    found = dict(zip(rows["line"], rows["latency_seconds"] * 1000, strict=True))
+    assert found == pytest.approx({"import torch": 20, "import numpy": 10, "app.py:1": 10})
 
 
 def test_a_folded_import_shows_packages():
