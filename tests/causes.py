@@ -3,7 +3,18 @@
 import re
 from collections import Counter
 
+from perflat.loading import load_profile
+from perflat.recording.tables import Source
+from tests.harness import USERS
+
+# The timer's library goes only into programs that the user may reach without capabilities.
+USER_OF_BACKEND = {"perf": "ordinary", "timer": USERS[0]}
 _IMPORT_TIME = re.compile(r"^import time: +(\d+) \| +\d+ \| +(\w+)", re.MULTILINE)
+
+
+def assert_not_polled(perflat):
+    source = load_profile(perflat.folder / "perflat.data").samples.source
+    assert (source == Source.TIMER).sum() > (source == Source.POLLED).sum()
 
 
 def seconds_by(perflat, key, *flags):

@@ -14,12 +14,11 @@ from typing import NamedTuple
 
 import click
 
-from tests.causes import collecting_seconds, import_errors, layer_errors
+from tests.causes import USER_OF_BACKEND, assert_not_polled, collecting_seconds, import_errors, layer_errors
 from tests.harness import WORKLOADS, Perflat
 
 MAX_GC_ERROR_PERCENT = 5
 MAX_ERROR_POINTS = 3
-BACKENDS = ("perf", "timer")
 # What the default report's findings must say of each program.
 FINDINGS = {
     "gc_pauses": "Garbage collection is",
@@ -96,9 +95,11 @@ CHECKS = {
 def main(checks: tuple[str, ...]) -> None:
     missed = []
     for name in checks or CHECKS:
-        for backend in BACKENDS:
+        for backend, user in USER_OF_BACKEND.items():
             with tempfile.TemporaryDirectory() as folder:
-                result = CHECKS[name](Perflat(Path(folder), "ordinary"), ["--backend", backend])
+                perflat = Perflat(Path(folder), user)
+                result = CHECKS[name](perflat, ["--backend", backend])
+                assert_not_polled(perflat)
             click.echo(f"{name:12}{backend:7}{result.text}")
             if not result.is_right:
                 missed.append(f"{name} on {backend}")

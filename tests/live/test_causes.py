@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from tests.causes import layer_errors, seconds_by
-from tests.harness import WORKLOADS
+from tests.causes import USER_OF_BACKEND, layer_errors, seconds_by
+from tests.harness import USERS, WORKLOADS, Perflat
 
 STUB = """#!/usr/bin/python3
 import re
@@ -61,10 +61,11 @@ def test_start_up_and_shutdown_surround_the_program(perflat):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("backend", ["perf", "timer"])
-def test_page_faults_are_beneath_the_line_that_touches_fresh_memory(perflat_as_each_user, backend):
-    perflat_as_each_user.record_timed(sys.executable, WORKLOADS / "page_faults.py", flags=["--backend", backend])
-    rows = perflat_as_each_user.json("report", "--sort", "function,symbol")["rows"]
+@pytest.mark.parametrize(("backend", "user"), sorted({("perf", USERS[0]), *USER_OF_BACKEND.items()}))
+def test_page_faults_are_beneath_the_line_that_touches_fresh_memory(tmp_path, backend, user):
+    perflat = Perflat(tmp_path, user)
+    perflat.record_timed(sys.executable, WORKLOADS / "page_faults.py", flags=["--backend", backend])
+    rows = perflat.json("report", "--sort", "function,symbol")["rows"]
 
     def cpu_seconds(function, symbol=None):
         return sum(

@@ -18,6 +18,7 @@ _LEAST_CHORE_SHARE = WORTH_SAYING / 2  # No line shows a chore, and each has a c
 _NAMED = 3
 _WORTH_NAMING = 0.02
 _LEAST_HANDOVER_SHARE = 0.02  # Of a line's time on a CPU. The rest of a handover is in the kernel.
+_MOST_WAIT_PER_HANDOVER = 3
 # For each compiler: the frame that it runs beneath, and how to keep its work for the next run.
 _COMPILERS = {
     "numba": (r"numba/core/dispatcher\.py (\w+\.)?(_compile_for_args|compile)", "`cache=True` saves the code."),
@@ -87,8 +88,13 @@ def _gil_handovers(reading: Reading, seen: Mask) -> Iterator[Finding]:
     """Where a line is seen at it, its time in the kernel and its waits for the GIL are of the handovers too."""
     charges, line = reading.charges, python_nodes(reading.profile)[reading.charges.stack]
     count = len(reading.profile.tree)
-    in_handover, on_cpu = (sum_by(line, charges.cpu_seconds * rows, count) for rows in (seen, True))
+    in_handover, on_cpu, in_kernel = (
+        sum_by(line, charges.cpu_seconds * rows, count) for rows in (seen, True, charges.kind == Kind.KERNEL)
+    )
     is_frequent = (in_handover > _LEAST_HANDOVER_SHARE * on_cpu) & (np.arange(count) != ROOT)
+    # Waits that dwarf the handovers are for a thread that keeps the GIL, which is another finding.
+    waited = sum_by(line, reading.seconds * (charges.kind == Kind.GIL), count)
+    is_frequent &= waited < _MOST_WAIT_PER_HANDOVER * (in_handover + in_kernel)
     unseen = np.isin(charges.kind, [Kind.KERNEL, Kind.GIL, Kind.RUNNABLE, Kind.UNKNOWN])
     unseen &= ~reading.places.beneath(lambda frame: frame == PAGE_FAULTS)[charges.stack]
     rows = seen | (is_frequent[line] & unseen)

@@ -63,6 +63,17 @@ def test_chores_are_named_beneath_their_lines_and_in_the_findings():
     ]
 
 
+@pytest.mark.parametrize(("wait_ms", "is_handover"), [(1, True), (19, False)])
+def test_long_waits_for_the_gil_are_not_called_handovers(wait_ms, is_handover):
+    run, stack = Synthetic(5 * (wait_ms + 1) + 20), ["contended", C + "eval", C + "take_gil"]
+    for start in range(0, 5 * (wait_ms + 1), wait_ms + 1):
+        run.run(MAIN, start, start + 1, stack)
+        run.blocked(MAIN, start + 1.5, stack, Reason.GIL)
+    run.run(MAIN, 5 * (wait_ms + 1), 5 * (wait_ms + 1) + 20, ["other"])
+    said = " ".join(findings(run.profile()))
+    assert ("Taking and dropping" in said, "waits for the GIL" in said) == (is_handover, not is_handover)
+
+
 def test_interpreter_frames_show_what_a_chore_hides():
     symbols = milliseconds(in_turn(*CHORES).profile(interpreter_frames=True), "symbol")
     assert set(symbols) == {"visit_decref", "traverse", "pthread_mutex_lock", "post_alloc_hook"}

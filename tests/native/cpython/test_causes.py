@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.causes import collecting_seconds, import_errors, seconds_by
-from tests.harness import WORKLOADS, heavy
+from tests.causes import USER_OF_BACKEND, assert_not_polled, collecting_seconds, import_errors, seconds_by
+from tests.harness import WORKLOADS, Perflat, heavy
 from tests.native.cpython.interpreters import EVERY_BUILD
 
 CASES = WORKLOADS / "cause_cases.py"
@@ -28,8 +28,10 @@ def test_collections_match_their_callbacks(perflat, interpreter_named, backend):
 
 
 @pytest.mark.parametrize("backend", ["perf", *heavy(["timer"])])
-def test_layers_have_their_paths(perflat, python, backend):
+def test_layers_have_their_paths(tmp_path, python, backend):
+    perflat = Perflat(tmp_path, USER_OF_BACKEND[backend])
     perflat.run("record", "--backend", backend, "--", python, "-B", CASES, "layers")
+    assert_not_polled(perflat)
     leaves = {"tail.0", "tail.1.out", "(Leaf)", "encoder"}
     holders = {"(Model)", "tail", "tail.1", "[no layer]"}
     assert set(seconds_by(perflat, "block", "--children")) == {"blocks.*", "blocks.*.mlp", *leaves, *holders}
