@@ -24,7 +24,7 @@ def assert_unharmed(perflat, *command, how):
 
 def assert_same(alone, recorded):
     assert alone.returncode == 0, alone.stderr
-    assert (recorded.returncode, recorded.stdout, recorded.stderr) == (0, alone.stdout, alone.stderr)
+    assert (recorded.returncode, recorded.stdout, recorded.stderr) == (0, alone.stdout, alone.stderr), (alone, recorded)
 
 
 def assert_recorded(perflat, how):

@@ -127,9 +127,11 @@ static bool is_plain_dynamic_program(int fd, bool has_own_preload) {
     return mentions(fd, loader.p_offset, loader.p_filesz, "/ld-linux", other_loader) && !may_be_sanitized(fd, &header);
 }
 
+// access(2) ignores capabilities, without which the file may be out of reach.
 static bool is_executable_file(const char *path, struct stat *status) {
     return RAW_SYSCALL(SYS_newfstatat, AT_FDCWD, path, status, 0) == 0 && S_ISREG(status->st_mode) &&
-           RAW_SYSCALL(SYS_faccessat, AT_FDCWD, path, X_OK) == 0;
+           (RAW_SYSCALL(SYS_faccessat, AT_FDCWD, path, X_OK) == 0 ||
+            (status->st_mode & S_IXOTH && RAW_SYSCALL(SYS_faccessat, AT_FDCWD, path, F_OK) != 0));
 }
 
 // The loader of a program that gains privileges ignores the library, which then cannot hide its variable.
