@@ -10,8 +10,6 @@
 #define SHELL "/bin/sh"
 #define MAX_COMMAND_BYTES 4096
 
-extern char **environ;
-
 struct call {
     enum symbol function; // execve, execvpe, posix_spawn or posix_spawnp.
     const char *program;
@@ -31,11 +29,13 @@ static int make_call(const struct call *call, char *const *environment) {
     if (thread) {
         thread->is_in_exec = true;
         thread_set_timer(thread, 0);
+        process.segment->cause = POLL_NOT_LOADED; // Unless the next program claims a segment.
     }
     int result = ((int (*)(const char *, char *const *, char *const *))function)(call->program, call->arguments,
                                                                                  environment);
     if (thread) {
         thread->is_in_exec = false;
+        atomic_compare_exchange_strong(&process.segment->cause, &(uint8_t){POLL_NOT_LOADED}, POLL_NONE);
         thread_resume(thread);
     }
     return result;

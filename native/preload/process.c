@@ -10,7 +10,6 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-extern char **environ;
 int __register_atfork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void), void *library);
 
 struct sampled_process process;
@@ -147,7 +146,7 @@ static const char *take_variable(const char *variable) {
 
 __attribute__((constructor)) void process_start_once(void) {
     static _Atomic bool has_run;
-    if (atomic_exchange(&has_run, true))
+    if (!&environ || atomic_exchange(&has_run, true))
         return;
     find_all_symbols();
     if (!environment_value(environ, SHARED_FILE_VARIABLE) || !environment_value(environ, PRELOAD_VARIABLE))

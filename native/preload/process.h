@@ -4,6 +4,10 @@
 #include "sources/timer/preloading.h"
 #include "sources/timer/shared.h"
 
+// Without libc the library still loads, and does nothing.
+extern char **environ __attribute__((weak));
+#pragma weak getauxval
+
 struct sampled_process {
     struct preload preload;
     _Atomic bool is_sampling;

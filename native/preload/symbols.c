@@ -4,8 +4,7 @@
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
-#include "base/raw_syscall.h"
-#include "base/support.h"
+#include "preload/python_frames.h"
 #include "sources/timer/preloading.h"
 
 #define HIDDEN_VERSION 0x8000
@@ -24,6 +23,8 @@ static const char *const names[] = {WRAPPED_SYMBOLS(AS_NAME) CALLED_SYMBOLS(AS_N
 static void *const wrappers[] = {WRAPPED_SYMBOLS(AS_WRAPPER)};
 static _Atomic(void *) definitions[SYMBOL_COUNT];
 
+#pragma weak dl_iterate_phdr
+#pragma weak getauxval
 extern ElfW(Dyn) _DYNAMIC[] __attribute__((visibility("hidden")));
 
 struct object {
@@ -112,7 +113,7 @@ static int search_object(struct dl_phdr_info *info, size_t size, void *context) 
 }
 
 void *next_definition(enum symbol symbol) {
-    if (!definitions[symbol]) {
+    if (!definitions[symbol] && dl_iterate_phdr) {
         struct search search = {.name = names[symbol]};
         dl_iterate_phdr(search_object, &search);
         definitions[symbol] = search.after_us ? search.after_us : search.before_us; // If we were loaded late.
@@ -128,6 +129,8 @@ void find_all_symbols(void) {
 static void overwrite(const struct object *object, void **place, void *value) {
     uintptr_t page_bytes = getauxval(AT_PAGESZ), page = (uintptr_t)place & -page_bytes;
     bool is_protected = (uintptr_t)place >= object->protected_start && page < (object->protected_end & -page_bytes);
+    // Another thread may still be loading it, and then it has to stay writable. This copies the entry onto itself.
+    is_protected = is_protected && !read_own_memory((uintptr_t)place, place, sizeof *place);
     if (*place == value || (is_protected && RAW_SYSCALL(SYS_mprotect, page, page_bytes, PROT_READ | PROT_WRITE) != 0))
         return;
     __atomic_store_n(place, value, __ATOMIC_RELAXED);
@@ -135,8 +138,8 @@ static void overwrite(const struct object *object, void **place, void *value) {
         RAW_SYSCALL(SYS_mprotect, page, page_bytes, PROT_READ);
 }
 
-// An entry is changed only if it leads to the very function that the wrapper calls, or is not bound yet. One of
-// an object that another thread is still loading is neither.
+// An entry is changed only if it leads to the very function that the wrapper calls, or is not bound yet. One that
+// the loader has yet to relocate is neither.
 static void redirect_relocations(const struct object *object, const Elf64_Rela *relocations, uint64_t size) {
     const Elf64_Sym *symbols = table_of(object, DT_SYMTAB);
     const char *texts = table_of(object, DT_STRTAB);

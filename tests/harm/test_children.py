@@ -80,7 +80,7 @@ def test_go(perflat, tmp_path, cgo, mode):
     environment = os.environ | {"CGO_ENABLED": cgo, "GOCACHE": str(TOOLS / "go-build"), "GOPATH": str(tmp_path / "go")}
     command = ["go", "build", f"-buildmode={mode}", "-o", tmp_path / "busy", WORKLOADS / "harm" / "busy.go"]
     subprocess.run(command, env=environment, check=True)
-    way = PollCause.OWN_HANDLER if cgo == "1" else PollCause.SILENT if mode == "pie" else PollCause.NOT_LOADED
+    way = PollCause.OWN_HANDLER if cgo == "1" else PollCause.NOT_LOADED
     assert_child_unharmed(perflat, "./busy", how=[way])
 
 

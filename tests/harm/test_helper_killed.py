@@ -19,7 +19,9 @@ def test_a_storm_of_processes_goes_on_without_the_helper(perflat, built, how, de
     argv = perflat.argv("record", "-q", "--backend", "timer", "--", "sh", "-c", script)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(argv, cwd=perflat.folder, text=True, **pipes) as recorder:
-        helper = psutil.Process(int(recorder.stdout.readline())).parent()
+        shell = psutil.Process(int(recorder.stdout.readline()))
+        helper = shell.parent()
+        assert any("perflat-timer.so" in mapping.path for mapping in shell.memory_maps())
         time.sleep(delay_seconds)
         helper.send_signal(how)
         (perflat.folder / "gone").touch()
@@ -31,4 +33,3 @@ def test_a_storm_of_processes_goes_on_without_the_helper(perflat, built, how, de
         errors = recorder.stderr.read()
     assert recorder.returncode == 0 and set(lines) == {"failures: 0\n", "done\n"}
     assert "ld.so" not in errors and "Traceback" not in errors
-    assert perflat.json("report")["backend"] == "timer"

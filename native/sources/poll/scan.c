@@ -94,7 +94,7 @@ static void read_running(struct polled_thread *polled, uint64_t time_ns) {
 
 static void sample_running(struct polled_thread *polled, struct thread *thread, uint64_t time_ns) {
     enum poll_cause cause = partner ? partner->why_poll(thread, polled->schedstat.run_ns) : POLL_NONE;
-    polled->is_sampled = partner && !cause;
+    polled->is_sampled = partner && (!cause || (cause == POLL_SILENT && polled->has_said_farewell));
     result.ready_count++;
     if (!sampling || (polled->is_sampled && !(controls_left && thread->python_seen_ns)))
         return;

@@ -74,14 +74,14 @@ static bool read_at(int fd, void *buffer, size_t size, uint64_t offset) {
     return RAW_SYSCALL(SYS_pread64, fd, buffer, size, offset) == (long)size;
 }
 
-// Whether a part of the file holds one of the words, which are at most 16 bytes long. True if it cannot be read.
+// Whether a part of the file holds one of the words. They begin alike, and are at most 16 bytes long.
 static bool mentions(int fd, uint64_t offset, uint64_t size, const char *word, const char *other_word) {
     enum { OVERLAP = 16 };
     char text[2048 + OVERLAP + 1];
     for (uint64_t done = 0; done < size; done += sizeof text - 1 - OVERLAP) {
         size_t count = MIN(size - done, sizeof text - 1);
         if (!read_at(fd, text, count, offset + done))
-            return true;
+            return false;
         text[count] = '\0';
         for (size_t at = 0; at < count; at++)
             if (text[at] == *word && (after_prefix(text + at, word) || after_prefix(text + at, other_word)))
@@ -98,21 +98,24 @@ static bool find_segment(int fd, const Elf64_Ehdr *header, uint32_t type, uint64
     return false;
 }
 
-// AddressSanitizer ends a program in which another library comes first, and they all keep signals to themselves.
-static bool may_be_sanitized(int fd, const Elf64_Ehdr *header) {
+// A dynamic program of Go's may have no libc. AddressSanitizer ends a program in which another library comes first,
+// and all sanitizers keep signals to themselves.
+static bool links_plain_libc(int fd, const Elf64_Ehdr *header) {
     Elf64_Phdr segment;
     Elf64_Dyn entry;
     uint64_t names = 0, size = 0;
     if (!find_segment(fd, header, PT_DYNAMIC, 0, &segment))
-        return true;
+        return false;
     for (uint64_t at = 0; !(names && size); at += sizeof entry) {
         if (at >= segment.p_filesz || !read_at(fd, &entry, sizeof entry, segment.p_offset + at))
-            return true;
+            return false;
         names = entry.d_tag == DT_STRTAB ? entry.d_un.d_ptr : names;
         size = entry.d_tag == DT_STRSZ ? entry.d_un.d_val : size;
     }
-    return !find_segment(fd, header, PT_LOAD, names, &segment) ||
-           mentions(fd, names - segment.p_vaddr + segment.p_offset, size, "san.so", "san_init");
+    if (!find_segment(fd, header, PT_LOAD, names, &segment))
+        return false;
+    uint64_t offset = names - segment.p_vaddr + segment.p_offset;
+    return mentions(fd, offset, size, "libc.so", "libc.musl") && !mentions(fd, offset, size, "san.so", "san_init");
 }
 
 static bool is_plain_dynamic_program(int fd, bool has_own_preload) {
@@ -124,7 +127,7 @@ static bool is_plain_dynamic_program(int fd, bool has_own_preload) {
         return false;
     // Of two entries for one variable, glibc's loader takes the last, which is ours, and musl's the first.
     const char *other_loader = has_own_preload ? "/ld-linux" : "/ld-musl";
-    return mentions(fd, loader.p_offset, loader.p_filesz, "/ld-linux", other_loader) && !may_be_sanitized(fd, &header);
+    return mentions(fd, loader.p_offset, loader.p_filesz, "/ld-linux", other_loader) && links_plain_libc(fd, &header);
 }
 
 // access(2) ignores capabilities, without which the file may be out of reach.

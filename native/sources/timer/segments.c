@@ -110,10 +110,15 @@ static bool is_running(uint32_t pid) {
 // An exec unmaps the segment of the program before it.
 static void begin(struct attachment *attachment) {
     attachment->start_ns = MIN(MAX(attachment->segment->start_ns, 1), now_ns());
+    struct process *process = tasks_find_process(attachment->pid, NEVER_NS);
     EACH_ATTACHMENT(index) {
         struct attachment *other = attachments[index];
-        if (other != attachment && other->pid == attachment->pid && other->start_ns)
-            (other->start_ns < attachment->start_ns ? other : attachment)->is_superseded = true;
+        if (other == attachment || other->pid != attachment->pid || !other->start_ns)
+            continue;
+        (other->start_ns < attachment->start_ns ? other : attachment)->is_superseded = true;
+        // Where addresses are not random, /proc may show no sign of the exec.
+        if (other->is_superseded && process && process->link.since_ns == other->program_ns)
+            process->first_stat.stack_address = 0;
     }
     struct thread *leader = tasks_find_thread(attachment->pid);
     if (leader && !leader->exited && !attachment->is_superseded)
