@@ -27,7 +27,7 @@ format: .venv/installed
 	$(BIN)/ruff format .
 
 accuracy: helper tools
-	for name in stopwatch critical wakers causes; do $(BIN)/python -m scripts.accuracy.$$name || exit; done
+	for name in stopwatch timer loops critical wakers causes; do $(BIN)/python -m scripts.accuracy.$$name || exit; done
 
 bench: helper tools
 	$(BIN)/python -m scripts.benchmarks $(BENCH_FLAGS)

@@ -117,6 +117,11 @@ static void adopt_offered_threads(void) {
     }
 }
 
+// At random, since threads that share a CPU take turns at ticks too.
+static uint64_t chosen_tick(uint64_t period, uint64_t ticks_per_sample) {
+    return period * ticks_per_sample + mix_hash(mix_hash(0, period), 0) % ticks_per_sample;
+}
+
 // All threads are sampled at the same ticks, so that together they show who ran beside whom. A thread that runs
 // without a break can skip the ticks between. Any other has to look at each.
 static void handle_tick(struct sampled_thread *thread, const ucontext_t *context, uint64_t ticks_per_sample) {
@@ -130,8 +135,10 @@ static void handle_tick(struct sampled_thread *thread, const ucontext_t *context
     bool runs_on = usage.waits == before.waits &&
                    usage.time_ns - before.time_ns < usage.run_ns - before.run_ns + tick_ns / 4;
     thread->handled = usage;
-    uint64_t skipped_ticks = runs_on ? ticks_per_sample - 1 - tick % ticks_per_sample : 0;
-    if (tick % ticks_per_sample == 0) {
+    uint64_t period = tick / ticks_per_sample, chosen = chosen_tick(period, ticks_per_sample);
+    uint64_t next = chosen > tick ? chosen : chosen_tick(period + 1, ticks_per_sample);
+    uint64_t skipped_ticks = runs_on ? next - tick - 1 : 0;
+    if (tick == chosen) {
         thread->sampled_tick = tick;
         take_sample(thread, context, &usage);
     }

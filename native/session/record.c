@@ -48,8 +48,7 @@ static bool choose_backend(const char *wanted) {
     const struct backend *backends[] = {&perf_backend, &timer_backend, &poll_backend};
     for (size_t index = 0; index < COUNT_OF(backends); index++) {
         session.backend = backends[index];
-        bool is_automatic = strcmp(wanted, "auto") == 0 && session.backend != &timer_backend;
-        if (!is_automatic && strcmp(wanted, session.backend->name) != 0)
+        if (strcmp(wanted, "auto") != 0 && strcmp(wanted, session.backend->name) != 0)
             continue;
         const char *failed_step = session.backend->prepare(&session.plan);
         if (!failed_step)

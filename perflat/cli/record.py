@@ -75,7 +75,7 @@ _OPTIONS = [
     click.option("--ops", is_flag=True, help="Record the operators of torch, ONNX Runtime, LiteRT and TFLite."),
     click.option(
         "--backend", type=click.Choice(BACKENDS), default="auto", show_default=True,
-        help="auto takes poll where perf events are denied.",
+        help="Where perf events are denied, auto takes timer, or poll if that cannot be safe.",
     ),
     click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
     click.option("-g", is_flag=True, hidden=True, expose_value=False),  # perf needs these for what is always on here.

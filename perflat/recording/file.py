@@ -29,7 +29,7 @@ def _is_amount(value: Any) -> bool:
     return isinstance(value, int | float) and 0 <= value < 1 << 62
 
 
-_COUNTS = "period_ns start_ns end_ns root_pid cpus usable_cpus lost_samples lost_switches rank runs"
+_COUNTS = "period_ns tick_ns start_ns end_ns root_pid cpus usable_cpus lost_samples lost_switches rank runs"
 _META_CHECKS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(_COUNTS.split(), _is_count),
     **dict.fromkeys(("cpu_quota", "throttled_seconds", "rusage_cpu_seconds", "host_busy_seconds"), _is_amount),

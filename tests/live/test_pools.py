@@ -138,7 +138,7 @@ def test_python_pools(perflat_as_each_user, mode):
 def test_polling_where_perf_events_are_denied(perflat_as_each_user, mode):
     perflat = perflat_as_each_user
     perflat.prefix = [*perflat.prefix, str(perflat.compile("deny_perf.c"))]
-    truth = perflat.record_timed(sys.executable, NUMPY_INFER, mode)
+    truth = perflat.record_timed(sys.executable, NUMPY_INFER, mode, flags=["--backend", "poll"])
     assert perflat.json("report")["backend"] == "poll"
     assert_matches_stopwatch(perflat, truth, points=4)
     rows = rows_by(perflat, "function,kind")

@@ -27,7 +27,7 @@ def test_every_second_of_waits_has_its_stack(perflat_as_each_user):
     assert any(row["comm"].endswith("(heartbeat)") for row in perflat.json("report", "--threads")["rows"])
 
 
-@pytest.mark.parametrize("backend", ["perf", "poll"])
+@pytest.mark.parametrize("backend", ["perf", "timer", "poll"])
 def test_each_wait_has_its_reason(perflat_as_each_user, backend):
     perflat = perflat_as_each_user
     perflat.record_timed(sys.executable, SCENES, "wait_for_each", perflat.folder, flags=["--backend", backend])

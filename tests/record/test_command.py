@@ -11,7 +11,7 @@ import pytest
 from perflat.probes.transport import SPOOL_VARIABLE
 from perflat.recording import tables
 from tests.accuracy import assert_near_cpu_time
-from tests.harness import tool
+from tests.harness import heavy, tool
 from tests.record.target import (
     OBEDIENT,
     OBEDIENT_STATUS,
@@ -22,7 +22,7 @@ from tests.record.target import (
 )
 
 
-@pytest.mark.parametrize("backend", ["perf", "poll"])
+@pytest.mark.parametrize("backend", ["perf", *heavy(["timer"]), "poll"])
 @pytest.mark.parametrize(("script", "status"), [("exit 3", 3), ("kill -SEGV $$", -signal.SIGSEGV)])
 def test_record_ends_as_the_command_did(perflat, backend, script, status):
     result = perflat.run("record", "--backend", backend, "--", "sh", "-c", f"ulimit -c 0; {script}", check=False)
@@ -108,7 +108,7 @@ def test_the_command_keeps_its_terminal(perflat):
         os.close(terminal)
 
 
-@pytest.mark.parametrize("backend", ["perf", "poll"])
+@pytest.mark.parametrize("backend", ["perf", *heavy(["timer"]), "poll"])
 def test_python_is_found_behind_a_shell_and_env(perflat_as_each_user, backend):
     wrappers = ["sh", "-c", 'env A=1 "$@"; true', "sh"]
     perflat_as_each_user.run("record", "--backend", backend, "--", *wrappers, *OBEDIENT, input="work 200\n")
@@ -138,7 +138,7 @@ def test_record_does_not_wait_for_what_the_command_leaves_behind(perflat):
     os.close(writer)
 
 
-@pytest.mark.parametrize("backend", ["perf", "poll"])
+@pytest.mark.parametrize("backend", ["perf", *heavy(["timer"]), "poll"])
 def test_duration_ends_the_recording_and_not_the_command(perflat, backend):
     with Target.recorded(perflat, "--duration", "0.3", "--backend", backend) as target:
         assert "is finished" in target.process.stderr.readline()
@@ -150,7 +150,7 @@ def test_duration_ends_the_recording_and_not_the_command(perflat, backend):
     assert recording_of(perflat).meta["end_ns"] == meta["end_ns"]
 
 
-@pytest.mark.parametrize("backend", ["perf", "poll"])
+@pytest.mark.parametrize("backend", ["perf", *heavy(["timer"]), "poll"])
 def test_delay_leaves_out_the_start(perflat, backend):
     perflat.run("record", "--backend", backend, "-D", "200", "--", *OBEDIENT, input="work 700\n", check=False)
     recording = recording_of(perflat)

@@ -29,8 +29,9 @@ def in_docker(perflat_as_each_user):
     return wrapped(perflat_as_each_user, perflat_as_each_user.compile("deny_perf.c"))
 
 
-def test_denied_perf_events_give_a_labelled_fallback(in_docker):
-    errors = in_docker.run("record", "--", *OBEDIENT, input="work 200\n", check=False).stderr
+def test_denied_perf_events_on_an_old_kernel_give_a_labelled_fallback(in_docker):
+    old_kernel = {"PERFLAT_OLD_KERNEL": "1"}
+    errors = in_docker.run("record", "--", *OBEDIENT, input="work 200\n", check=False, env=old_kernel).stderr
     report = in_docker.json("report", "--sort", "function")
     assert report["backend"] == "poll"
     assert "work" in [row["function"] for row in report["rows"]]
@@ -101,7 +102,7 @@ def test_doctor_finds_the_host_of_these_tests_fit(perflat_as_each_user):
 def test_doctor_prints_the_command_for_each_problem(in_docker):
     text = wrapped(in_docker, "prlimit", "--nofile=128").run("doctor").stdout
     assert "$ docker run --cap-add PERFMON" in text and "nofile=1048576" in text
-    assert "will use the poll backend" in text
+    assert "will use the timer backend" in text
     assert max(map(len, text.splitlines())) <= 80
 
 

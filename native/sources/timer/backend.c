@@ -1,6 +1,6 @@
 // Records by a library inside the target, which samples running threads, and by scans, which read waits.
 #include <errno.h>
-#include <sched.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -92,6 +92,7 @@ static const char *prepare(struct recording_plan *plan) {
 
 static uint64_t start(void) {
     uint64_t start_ns = scan_start();
+    writer_write_meta("{\"tick_ns\":%" PRIu64 "}", tick_ns);
     scan_run(start_ns, false);
     scanner = start_thread(run, NULL);
     return start_ns;

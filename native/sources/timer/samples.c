@@ -5,6 +5,12 @@
 // Reading a process's mappings may take one part in this many of the time.
 #define MAPPINGS_SHARE 30
 
+// The target can write to the copy at any time, so a size is read only once.
+static size_t size_up_to(const volatile uint32_t *size, size_t limit) {
+    size_t value = *size;
+    return MIN(value, limit);
+}
+
 static bool is_latest_program(const struct process *process) {
     return process == tasks_find_process(process->link.id, NEVER_NS);
 }
@@ -23,7 +29,7 @@ static void find_code_at(struct process *process, uint64_t pc) {
 // Returns the sample's flags.
 static uint8_t name_python_frames(struct sampler *sampler, struct raw_sample *raw, const struct timer_sample *copy) {
     struct python_reading *reading = &raw->python;
-    size_t count = MIN(copy->python.count, TIMER_MAX_FRAMES);
+    size_t count = size_up_to(&copy->python.count, TIMER_MAX_FRAMES);
     bool is_whole = true;
     if (!count)
         return 0;
@@ -83,7 +89,7 @@ void add_timer_sample(const struct sample_context *context, const struct timer_s
         .has_registers = true,
         .registers = copy->registers,
         .stack = copy->stack,
-        .stack_size = MIN(copy->stack_size, TIMER_STACK_BYTES),
+        .stack_size = size_up_to(&copy->stack_size, TIMER_STACK_BYTES),
     };
     find_code_at(raw.process, raw.registers.pc);
     struct sample_record sample = {.time_ns = raw.time_ns, .tid = raw.tid, .cpu = NO_CPU, .source = SOURCE_TIMER};

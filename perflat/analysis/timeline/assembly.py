@@ -7,10 +7,10 @@ from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.spin.verdict import SpinVerdict
 from perflat.analysis.timeline.blocked import off_cpu_spans
 from perflat.analysis.timeline.polled import polled_spans
-from perflat.analysis.timeline.running import CpuAxis, nearest_sample_spans, running_spans
+from perflat.analysis.timeline.running import CpuAxis, running_spans, ticked_spans
 from perflat.analysis.timeline.switches import find_on_cpu_intervals
 from perflat.analysis.timeline.thread_clocks import separate_steal
-from perflat.analysis.timeline.ticks import clock_shares, intervals_from_ticks, read_cpu_clocks
+from perflat.analysis.timeline.ticks import clock_shares, intervals_from_ticks, read_cpu_clocks, running_rows
 from perflat.recording.capabilities import Capability
 from perflat.recording.tables import Source
 
@@ -36,13 +36,14 @@ def _scanned_spans(observed: Observed, spin: SpinVerdict) -> Spans:
     """Without switches. A thread goes by the scans' states if they found it running, and it has no sample."""
     if Capability.INSTRUCTION_ADDRESSES not in observed.capabilities:
         return polled_spans(observed, spin, np.ones(len(observed.threads), bool), Spans.empty())
+    rows, samples = running_rows(observed), observed.samples
     timer_count, polled_count = (
-        np.bincount(observed.samples.thread[observed.rows_from(source)], minlength=len(observed.threads))
+        np.bincount(samples.thread[rows[samples.source[rows] == source]], minlength=len(observed.threads))
         for source in (Source.TIMER, Source.POLLED)
     )
     is_polled, clocks = (polled_count > 0) & (timer_count == 0), read_cpu_clocks(observed)
-    axis = CpuAxis(observed, intervals_from_ticks(observed, clocks, ~is_polled))
-    spans = nearest_sample_spans(observed, spin, axis, observed.rows_from(Source.TIMER, Source.POLLED))
+    axis = CpuAxis(observed, intervals_from_ticks(observed, clocks, rows, ~is_polled))
+    spans = ticked_spans(observed, spin, axis, rows)
     spans.cpu_seconds *= clock_shares(observed, clocks, axis.intervals)[spans.thread]
     off_cpu = off_cpu_spans(observed, axis, spans)
     spans.extend([off_cpu.take(~is_polled[off_cpu.thread])])

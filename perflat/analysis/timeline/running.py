@@ -91,16 +91,16 @@ def running_spans(observed: Observed, spin: SpinVerdict, axis: CpuAxis, rows: In
     return _spans_of_cells(observed, axis, cells)
 
 
-def nearest_sample_spans(observed: Observed, spin: SpinVerdict, axis: CpuAxis, rows: Ints) -> Spans:
+def ticked_spans(observed: Observed, spin: SpinVerdict, axis: CpuAxis, rows: Ints) -> Spans:
     """For a source that drops no sample. One that came during a system call was taken as the call returned."""
     placed = _place_samples(observed, axis, rows)
     stack, kind = observed.samples.stack[placed.sample], spin.kind_of(placed.sample)
     in_kernel = (observed.samples.flags[placed.sample] & SampleFlag.IN_SYSTEM_CALL != 0) & (kind != Kind.SPIN)
     stack[in_kernel], kind[in_kernel] = observed.stacks.with_frame(stack[in_kernel], UNSAMPLED_KERNEL), Kind.KERNEL
-    own = _Cells(*_nearest_stretches(axis, placed), placed.sample, stack, kind, np.ones(len(placed), bool))
+    own = _Cells(*_stretches_since_last(observed, axis, placed), placed.sample, stack, kind, np.ones(len(placed), bool))
     unsampled = _never_sampled(observed, axis, placed)
     _lend_to_brief_threads(observed, axis, placed, own, unsampled)
-    return _spans_of_cells(observed, axis, _Cells.concatenate([own, unsampled]))
+    return _spans_of_cells(observed, axis, _Cells.concatenate([own.take(own.end > own.start), unsampled]))
 
 
 def _lend_to_brief_threads(
@@ -118,9 +118,14 @@ def _lend_to_brief_threads(
     unsampled.stack[rows], unsampled.kind[rows] = own.stack[lender], own.kind[lender]
 
 
-def _nearest_stretches(axis: CpuAxis, placed: _PlacedSamples) -> tuple[Ints, Ints]:
+def _stretches_since_last(observed: Observed, axis: CpuAxis, placed: _PlacedSamples) -> tuple[Ints, Ints]:
+    """A sample stands for half a period after it at most. One that a system call delayed may have used that up."""
     first, last = differs_from_previous(placed.thread), differs_from_next(placed.thread)
-    start = np.where(first, axis.thread_start[placed.thread], (placed.position + np.roll(placed.position, 1)) // 2)
+    previous, half_ns = np.roll(placed.position, 1), observed.periods_ns(placed.sample) // 2
+    start = np.minimum((placed.position + previous) // 2, previous + half_ns)
+    was_delayed = np.roll(observed.samples.flags[placed.sample] & SampleFlag.IN_SYSTEM_CALL != 0, 1)
+    start = np.where(was_delayed, np.minimum(start, placed.position - half_ns), start)
+    start = np.maximum.accumulate(np.where(first, axis.thread_start[placed.thread], start))
     return start, np.where(last, axis.thread_end[placed.thread], np.roll(start, -1))
 
 
@@ -266,7 +271,9 @@ def _cells(
     observed: Observed, spin: SpinVerdict, axis: CpuAxis, placed: _PlacedSamples, unexplained_ns: Floats, doubt: Mask
 ) -> list[_Cells]:
     samples = observed.samples
-    start, end = _nearest_stretches(axis, placed)
+    first, last = differs_from_previous(placed.thread), differs_from_next(placed.thread)
+    start = np.where(first, axis.thread_start[placed.thread], (placed.position + np.roll(placed.position, 1)) // 2)
+    end = np.where(last, axis.thread_end[placed.thread], np.roll(start, -1))
     at_start, at_end, sure_before, sure_after = _uncovered_ns(observed, axis, placed, unexplained_ns)
     stack, kind = samples.stack[placed.sample], spin.kind_of(placed.sample)
     unsampled_spin = spin.among(placed.sample)

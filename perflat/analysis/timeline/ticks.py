@@ -15,10 +15,10 @@ from perflat.analysis.core.intervals import Coverage, differs_from_next, differs
 from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.timeline.switches import OnCpuIntervals
 from perflat.recording import tables
-from perflat.recording.tables import SampleFlag, Source, Switch
+from perflat.recording.tables import PollCause, SampleFlag, Source, Switch
 
 _UNKNOWN = -1
-_NEXT_TICK_PERIODS = 1.5
+_MOST_UNWATCHED_NS = 65_535_000  # Its field holds no more.
 _SHORTEST_GAP_NS = 50_000  # Interrupts, and the reading of two clocks, take up to that.
 
 
@@ -61,7 +61,18 @@ def read_cpu_clocks(observed: Observed) -> CpuClocks:
     return clocks.take(np.lexsort((clocks.time_ns, clocks.thread)))
 
 
-def _sightings(observed: Observed, clocks: CpuClocks, is_wanted: Mask) -> _Sightings:
+def running_rows(observed: Observed) -> Ints:
+    """The samples and polls of running threads. One that was polled for its silence may only have been in a call."""
+    samples, rows = observed.samples, observed.rows_from(Source.TIMER, Source.POLLED)
+    taken = np.flatnonzero(samples.source[rows] == Source.TIMER)
+    following = np.append(rows[taken], -1)[np.searchsorted(taken, np.arange(len(rows)))]
+    ends_in_call = lookup(samples.flags & SampleFlag.IN_SYSTEM_CALL != 0, following, False)
+    is_silent = (samples.source[rows] == Source.POLLED) & (samples.subject[rows] == PollCause.SILENT)
+    kept: Ints = rows[~(is_silent & ends_in_call & (samples.thread[following] == samples.thread[rows]))]
+    return kept
+
+
+def _sightings(observed: Observed, clocks: CpuClocks, running: Ints, is_wanted: Mask) -> _Sightings:
     samples, threads = observed.samples, observed.threads
 
     def plain(thread: Ints, time_ns: Ints, seen: _Seen, run_ns: Ints | int = _UNKNOWN) -> _Sightings:
@@ -69,7 +80,7 @@ def _sightings(observed: Observed, clocks: CpuClocks, is_wanted: Mask) -> _Sight
         period_ns = observed.rates.period_ns(time_ns) * ones
         return _Sightings(thread * ones, time_ns, seen * ones, run_ns * ones, period_ns, 0 * ones, 0 * ones)
 
-    rows = observed.rows_from(Source.TIMER, Source.POLLED, Source.BLOCKED)
+    rows = np.append(running, observed.rows_from(Source.BLOCKED))
     read = plain(samples.thread[rows], samples.time_ns[rows], _Seen.SAMPLED)
     read.seen[samples.source[rows] == Source.POLLED] = _Seen.POLLED
     read.seen[samples.source[rows] == Source.BLOCKED] = _Seen.BLOCKED
@@ -107,30 +118,45 @@ def _without_short_waits(found: _Sightings) -> tuple[_Sightings, Mask]:
     is_blocked = found.seen == _Seen.BLOCKED
     is_exact = (is_blocked & (wall_ns - np.maximum(run_ns, 0) >= found.period_ns)) | (found.seen == _Seen.CLOCK)
     is_polled = found.seen == _Seen.POLLED
-    is_kept = ~is_blocked | is_exact | np.roll(is_exact | is_polled, 1) | np.roll(is_polled, -1)
+    is_kept = ~is_blocked | is_exact | np.roll(is_exact | is_polled, 1) | np.roll(is_exact | is_polled, -1)
     return found.take(is_kept), is_exact[is_kept]
 
 
-def intervals_from_ticks(observed: Observed, clocks: CpuClocks, is_wanted: Mask) -> OnCpuIntervals:
+def _into_period_ns(observed: Observed, found: _Sightings) -> Ints:
+    """How far into its period each sample is. Where a period has several ticks, it is at a random one of them."""
+    tick_ns = observed.recording.meta.get("tick_ns", 0)
+    is_on_grid = (found.seen == _Seen.SAMPLED) & (tick_ns > 0) & (found.period_ns > tick_ns)
+    return np.where(is_on_grid, (found.time_ns + tick_ns // 2) % found.period_ns, found.period_ns // 2)
+
+
+def intervals_from_ticks(observed: Observed, clocks: CpuClocks, running: Ints, is_wanted: Mask) -> OnCpuIntervals:
     """For the wanted threads. Between two sightings a thread runs at the start, at the end, or once between."""
-    first, is_exact = _without_short_waits(_sightings(observed, clocks, is_wanted))
+    first, is_exact = _without_short_waits(_sightings(observed, clocks, running, is_wanted))
     second = first.take(np.roll(np.arange(len(first)), -1))
     wall_ns, run_ns = _to_next(first)
     by_clock = (run_ns != _UNKNOWN) & (is_exact | np.roll(is_exact, -1) | (first.seen == _Seen.START))
     runs_on, runs_up = (np.isin(side.seen, [_Seen.SAMPLED, _Seen.CLOCK]) for side in (first, second))
 
+    into_ns = _into_period_ns(observed, first)
+    after_ns, before_ns = first.period_ns - into_ns, np.roll(into_ns, -1)
+
     # With a sample on one side only, the clock's time lies on that side.
     is_tail = runs_up & (~runs_on | (first.seen == _Seen.CLOCK) & (second.seen == _Seen.SAMPLED))
-    head_ns = np.where(by_clock, run_ns * (runs_on & ~is_tail), first.period_ns // 2 * runs_on)
-    tail_ns = np.where(by_clock, run_ns * is_tail, second.period_ns // 2 * runs_up)
+    head_ns = np.where(by_clock, run_ns * (runs_on & ~is_tail), after_ns * runs_on)
+    tail_ns = np.where(by_clock, run_ns * is_tail, before_ns * runs_up)
+    # A thread that was kept waiting for a CPU took longer than its clock says, and a scan may have seen that.
+    is_watched = by_clock & runs_on & (second.seen == _Seen.BLOCKED) & (second.unwatched_ns > 0)
+    is_watched &= second.unwatched_ns < _MOST_UNWATCHED_NS
+    head_ns = np.where(is_watched, np.maximum(head_ns, wall_ns - second.unwatched_ns), head_ns)
+    # All the ticks of a long system call give one sample, as it returns.
+    ends_call = (second.flags & SampleFlag.IN_SYSTEM_CALL != 0) & (first.seen == _Seen.SAMPLED)
+    tail_ns = np.where(ends_call, np.maximum(tail_ns, run_ns - head_ns), tail_ns)
     has_waited, was_preempted = (
         second.flags & flag != 0 for flag in (SampleFlag.AFTER_WAIT, SampleFlag.AFTER_PREEMPTION)
     )
     is_pair = (first.seen == _Seen.SAMPLED) & (second.seen == _Seen.SAMPLED)
     is_at_edge = (runs_on & (second.seen == _Seen.END)) | (runs_up & (first.seen == _Seen.START) & ~by_clock)
-    is_unbroken = (is_pair | is_at_edge) & (
-        wall_ns < _NEXT_TICK_PERIODS * np.maximum(first.period_ns, second.period_ns)
-    )
+    is_unbroken = (is_pair | is_at_edge) & (wall_ns < after_ns + before_ns + second.period_ns // 2)
     is_unbroken |= (is_pair & ~has_waited & ~was_preempted) | (first.seen == _Seen.POLLED)
     is_unbroken |= runs_on & (second.seen == _Seen.POLLED)  # It was taken to be sampled until then.
     is_unbroken |= (first.seen != _Seen.BLOCKED) & (head_ns + tail_ns > np.maximum(wall_ns - _SHORTEST_GAP_NS, 0))

@@ -37,7 +37,7 @@ def diagnose() -> Diagnosis:
         _perf_events(probe), _paranoid_level(probe), _seccomp(probe), _reading_memory(probe), _yama(),
         _locked_memory(probe), _descriptors(), _cpu_quota(), _scheduler(probe),
     ]  # fmt: skip
-    return Diagnosis("poll" if probe["perf_step"] else "perf", checks)
+    return Diagnosis(_stand_in(probe) if probe["perf_step"] else "perf", checks)
 
 
 def _probe() -> dict[str, Any]:
@@ -54,11 +54,15 @@ def _probe() -> dict[str, Any]:
     return dict(json.loads(result.stdout))
 
 
+def _stand_in(probe: dict[str, Any]) -> str:
+    return "poll" if probe["timer_step"] else "timer"
+
+
 def _perf_events(probe: dict[str, Any]) -> Check:
     if not probe["perf_step"]:
         return Check("perf events", "ok", "They work: native stacks, spin and context switches are recorded.")
     cause, command = permissions.perf_obstacle(probe["perf_step"], probe["perf_errno"])
-    return Check("perf events", "problem", f"The poll backend will stand in, because {cause}.", command)
+    return Check("perf events", "problem", f"The {_stand_in(probe)} backend will stand in, because {cause}.", command)
 
 
 def _paranoid_level(probe: dict[str, Any]) -> Check:

@@ -135,3 +135,22 @@ def test_reads_at_random_times_expose_a_loop_that_is_locked_to_the_tick(sampled_
     for number in range(100):
         run.sample(MAIN, 40 * number + 1, ["parse"] if number % 2 else ["solve"], Source.CONTROL)
     assert any("keeps step with the scheduler's tick" in text for text in run.profile().warnings) == is_warned
+
+
+def test_a_long_system_call_gives_one_sample_and_keeps_all_of_its_time():
+    run = Ticked(112)
+    run.tick(MAIN, 2, 2, ["parse"])
+    for time in range(50, 100):
+        run.sample(MAIN, time, ["load"], Source.POLLED, subject=PollCause.SILENT)
+    run.tick(MAIN, 105, 105, ["load", "libc.so.6!read"], SampleFlag.IN_SYSTEM_CALL | SampleFlag.AFTER_PREEMPTION)
+    for time in (106, 110):
+        run.tick(MAIN, time, time, ["parse"])
+    assert milliseconds(run.profile(), "function,kind") == exactly({"load,kernel": 100, "parse,python": 12})
+
+
+def test_a_sample_at_any_tick_of_a_longer_period_stands_for_that_period():
+    run = Ticked(122)
+    run.meta |= {"period_ns": 20_000_000, "tick_ns": 4_000_000}
+    for time, run_ms in ((0, 0), (36, 36), (96, 56), (100, 60)):
+        run.tick(MAIN, time, run_ms, ["work"], SampleFlag.AFTER_WAIT)
+    assert waits_of(run.profile()) == [[38, 78]]
