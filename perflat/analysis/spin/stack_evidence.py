@@ -29,14 +29,22 @@ _WAITING = re.compile(
     re.VERBOSE,
 )
 _YIELDING = re.compile(r"_*(sched|pthread|thrd)_yield(@plt)?|(do|__\w+_sys)_sched_yield")
-# All that runs beneath these waits too: for a GPU, or for a task to turn up.
+# All that runs beneath these waits too: for a GPU, for the network, or for a task to turn up.
 _WAITING_WITH_CALLEES = re.compile(
     r"""
     (cu|cuda|hip)(Stream|Device|Event|Ctx|Thread)Synchronize(_v\d+)?(_ptsz)?
+    | ncclProxyProgress
     | \S*ThreadPoolTempl::(MaybeGetTask|(Global|Local)?Steal)
     """,
     re.VERBOSE,
 )
+# A copy between a GPU and the host waits in the driver, in a loop that reads the clock. What else it has the C library
+# do is work: it moves pageable memory to a buffer of its own. A copy between GPUs is only queued.
+_GPU_COPY = re.compile(r"(cu|cuda|hip)Memcpy\w*")
+_QUEUED_COPY = re.compile(r"\w+Memcpy\w*(DtoD|Peer)\w*")
+_MOVES_MEMORY = re.compile(r"_*mem(cpy|move)\w*")
+_READS_CLOCK = re.compile(r"\w*(clock_gettime|gettimeofday)\w*")
+_C_LIBRARIES = ("libc[-.]*", "ld-musl*")
 # These wait if their caller does.
 _POLLING = re.compile(
     r"""
@@ -75,6 +83,9 @@ class StackEvidence(NamedTuple):
     yields: Mask  # And they do so through sched_yield.
     is_quiet: Mask  # It changes nothing, and so waits if its caller does.
     waits_with_callees: Mask
+    is_gpu_copy: Mask
+    is_work_of_copy: Mask  # As the innermost copy, or as the innermost frame beneath one.
+    is_kernel: Mask
     waits_in_python: Mask  # A Python function that a rule names.
 
 
@@ -88,6 +99,12 @@ def gather_evidence(recording: Recording, rules: Sequence[str]) -> StackEvidence
     waits = yields | (evidence & (SpinEvidence.AT_PAUSE | SpinEvidence.IDLE_LOOP) != 0) | locations.named(_WAITING)
     for rule in parsed:
         waits |= locations.matching(rule)
+    is_gpu_copy = locations.named(_GPU_COPY)
+    is_work_of_copy = np.zeros(len(is_gpu_copy), bool)
+    if is_gpu_copy.any():
+        in_c_library = np.logical_or.reduce([locations.in_library(glob) for glob in _C_LIBRARIES])
+        is_work_of_copy = in_c_library & ~locations.named(_READS_CLOCK)
+        is_work_of_copy |= locations.named(_MOVES_MEMORY) | locations.named(_QUEUED_COPY)
     return StackEvidence(
         parent=_by_id(np.where(nodes["parent"] <= np.arange(len(nodes)), nodes["parent"], 0)),
         is_python=node_type == NodeType.PYTHON,
@@ -95,6 +112,9 @@ def gather_evidence(recording: Recording, rules: Sequence[str]) -> StackEvidence
         yields=yields,
         is_quiet=(evidence & SpinEvidence.QUIET != 0) | (node_type == NodeType.KERNEL) | locations.named(_POLLING),
         waits_with_callees=locations.named(_WAITING_WITH_CALLEES),
+        is_gpu_copy=is_gpu_copy,
+        is_work_of_copy=is_work_of_copy,
+        is_kernel=node_type == NodeType.KERNEL,
         waits_in_python=_matching_python(recording, nodes, parsed),
     )
 
@@ -121,10 +141,13 @@ class _Locations:
 
     def matching(self, rule: SpinRule) -> Mask:
         has_name = self._has_name([_matches(name, rule.symbol) for name in self._names])
+        return self._per_node(has_name) & self.in_library(rule.dso)
+
+    def in_library(self, glob: str) -> Mask:
         dsos = ["[kernel]", *(self._dso(module) for module in self._recording.table(MODULES))]
-        in_dso = np.array([_matches(dso, rule.dso) for dso in dsos] + [False])
+        in_dso = np.array([_matches(dso, glob) for dso in dsos] + [False])
         module = np.where(self._rows["type"] == NodeType.KERNEL, 0, self._rows["owner"])
-        return self._per_node(has_name & in_dso[np.minimum(module, len(dsos))])
+        return self._per_node(in_dso[np.minimum(module, len(dsos))])
 
     def _dso(self, module: Records) -> str:
         is_jit = module["type"] == ModuleType.ANONYMOUS

@@ -27,6 +27,9 @@ def spinning_samples(recording: Recording, rules: Sequence[str] = ()) -> tuple[M
     is_spin, is_yield = evidence.waits[decider], evidence.yields[decider]
     if evidence.waits_with_callees.any():
         is_spin |= _first_towards_root(parent, evidence.waits_with_callees) != 0
+    if evidence.is_gpu_copy.any():
+        copy, leaf = (_first_towards_root(parent, marked) for marked in (evidence.is_gpu_copy, ~evidence.is_kernel))
+        is_spin |= (copy != 0) & ~evidence.is_work_of_copy[copy] & ~evidence.is_work_of_copy[leaf]
     if evidence.waits_in_python.any():
         is_spin |= evidence.waits_in_python[_first_towards_root(parent, evidence.is_python)]
 

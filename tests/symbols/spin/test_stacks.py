@@ -49,6 +49,13 @@ def verdict(stack, rules=(), source=Source.TIMER):
         (["libtbb.so!tbb::detail::r1::task_dispatcher::receive_or_steal_task"], "spin"),
         (["infer", "libcudart.so!cudaDeviceSynchronize", *["libcuda.so!deep"] * 300], "spin"),
         (["libamdhip64.so!hipStreamSynchronize", "libhsa.so!wait"], "spin"),
+        (["libcudart.so!cudaMemcpyAsync", *["libcuda.so!deep"] * 12], "spin"),
+        (["libcuda.so!cuMemcpyDtoHAsync_v2", "libcuda.so!deep", "libc.so.6!clock_gettime"], "spin"),
+        (["libcuda.so!cuMemcpyDtoHAsync_v2", "libc.so.6!clock_gettime", "[vdso]!unnamed"], "spin"),
+        (["libcuda.so!cuMemcpyHtoDAsync_v2", "libcuda.so!deep", "libc.so.6!unnamed"], "work"),
+        (["libcuda.so!cuMemcpyHtoDAsync_v2", "libc.so.6!__memmove_avx", "[kernel]!page_fault"], "work"),
+        (["libcudart.so!cudaMemcpyAsync", "libcuda.so!cuMemcpyDtoDAsync_v2", "libcuda.so!deep"], "work"),
+        (["libnccl.so!ncclProxyProgress", "libnccl.so!recvProxyProgress", "libmlx5.so!poll_cq"], "spin"),
         (["libcudart.so!cudaLaunchKernel", "libcuda.so!deep"], "work"),
     ],
 )
