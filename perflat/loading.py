@@ -9,6 +9,7 @@ from perflat.analysis.build import build_profile
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.stack_keys import shown_locations
 from perflat.errors import PerflatError
+from perflat.record.torch_trace.parsing import looks_like_trace
 from perflat.recording import tables
 from perflat.recording.file import Recording, open_input, parse_recording
 from perflat.text import decode_argument
@@ -16,8 +17,13 @@ from perflat.text import decode_argument
 _PERF_MAGICS = (b"PERFILE2", b"2ELIFREP", b"PERFFILE")
 
 
-def open_recording(path: str | os.PathLike[str], event: str | None = None, like_perf: bool = False) -> Recording:
-    """A recording with its names, from perflat's own file or from Linux perf's. `-` is standard input."""
+def open_recording(
+    path: str | os.PathLike[str],
+    event: str | None = None,
+    like_perf: bool = False,
+    step_done: Callable[[], None] = lambda: None,
+) -> Recording:
+    """A recording with its names, from perflat's own file, Linux perf's or torch.profiler's. `-` is standard input."""
     path = "/dev/stdin" if path == "-" else path
     name = decode_argument(os.fspath(path))
     if os.path.isfile(head := os.path.join(path, "data")):  # The folder that `perf record --threads` makes.
@@ -29,6 +35,10 @@ def open_recording(path: str | os.PathLike[str], event: str | None = None, like_
             return convert(file, name, event, like_perf)
         if event is not None:
             raise PerflatError(f"--event chooses among the events of a perf.data file, and {name} is not one.", 2)
+        if looks_like_trace(file):
+            from perflat.record.torch_trace.conversion import convert as convert_trace
+
+            return convert_trace(file, name, step_done)
         recording = parse_recording(file, name)
     if not recording.documents(tables.NAMES_TAG) and len(recording.table(tables.NODES)):
         # `record` was killed before it added them. Files that are still the same can give them now.
@@ -46,7 +56,7 @@ def load_profile(
     step_done: Callable[[], None] = lambda: None,
     event: str | None = None,
 ) -> Profile:
-    recording = open_recording(path, event, like_perf=model == "perf")
+    recording = open_recording(path, event, model == "perf", step_done)
     if not recording.meta.get("counts_time", True):  # Then a sample says nothing of the time around it.
         model = "perf"
     return build_profile(recording, model, spin_rules, interpreter_frames, step_done)

@@ -6,14 +6,20 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from perflat.analysis.advice.caveats import caveats
+from perflat.analysis.core.gpu import GpuActivity
 from perflat.analysis.core.probe_records import ProbeRecords
-from perflat.analysis.core.profile import Charges, FrameType, Profile, Samples
-from perflat.analysis.core.waits import TeamSpans
+from perflat.analysis.core.profile import Charges, FrameType, Profile, Samples, Spans
+from perflat.analysis.core.waits import Dependencies, TeamSpans
 from perflat.analysis.dependencies.callers import attach_to_callers, attach_to_native_calls
 from perflat.analysis.dependencies.native_teams import attach_to_main_threads
 from perflat.analysis.dependencies.served import link_pool_waits
 from perflat.analysis.dependencies.waits import find_dependencies
 from perflat.analysis.dependencies.walk import path_of_run
+from perflat.analysis.gpu.awaiting import find_syncs
+from perflat.analysis.gpu.events import GpuEvents
+from perflat.analysis.gpu.sampled_host import SampledHost
+from perflat.analysis.gpu.streams import add_streams
+from perflat.analysis.gpu.traced_host import TracedHost
 from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.ingest.programs import read_interpreters, read_mapped_files
 from perflat.analysis.spin.verdict import SpinVerdict
@@ -27,6 +33,7 @@ from perflat.analysis.weights.wall_clock import weigh
 from perflat.recording import tables
 from perflat.recording.capabilities import Capability
 from perflat.recording.file import Recording
+from perflat.recording.gpu_events import GPU_WORK
 from perflat.recording.tables import Source
 
 STEP_COUNT = 5
@@ -42,17 +49,10 @@ def build_profile(
     observed = Observed(recording, interpreter_frames)
     spin = SpinVerdict(observed, spin_rules)
     step_done()
-    timeline = build_timeline(observed, spin)
-    step_done()
-    dependencies = find_dependencies(observed, timeline)
-    notes = [*recording.warnings, *lock_on_warnings(observed, timeline)]
-    if Capability.INSTRUCTION_ADDRESSES in observed.capabilities:
-        attach_to_callers(observed, timeline, dependencies)
-        attach_to_main_threads(observed, timeline)
-    if Capability.THREAD_STATES in observed.capabilities:
-        attach_to_native_calls(observed, timeline)
-    link_pool_waits(observed, timeline, dependencies.waits)
-    name_causes(observed, timeline)
+    is_traced = Capability.EXACT_STACKS in observed.capabilities
+    timeline, dependencies, gpu, notes = (
+        _traced(observed, step_done) if is_traced else _sampled(observed, spin, step_done)
+    )
     step_done()
     samples = observed.samples
     profile = Profile(
@@ -88,7 +88,8 @@ def build_profile(
         sample_count=observed.count_of(Source.TIMER, Source.MISSED, Source.POLLED),
         host_stolen_seconds=host_stolen_seconds(observed, timeline),
         model=model,
-        notes=notes,
+        notes=[*recording.warnings, *notes],
+        gpu=gpu,
         find_caveats=caveats,
     )
     if model == "perf":
@@ -101,6 +102,43 @@ def build_profile(
     profile.thread_titles = _thread_titles(profile)
     step_done()
     return profile
+
+
+_Tracks = tuple[Spans, Dependencies, GpuActivity, list[str]]  # The last are warnings.
+
+
+def _sampled(observed: Observed, spin: SpinVerdict, step_done: Callable[[], None]) -> _Tracks:
+    timeline = build_timeline(observed, spin)
+    step_done()
+    dependencies = find_dependencies(observed, timeline)
+    notes = list(lock_on_warnings(observed, timeline))
+    if Capability.INSTRUCTION_ADDRESSES in observed.capabilities:
+        attach_to_callers(observed, timeline, dependencies)
+        attach_to_main_threads(observed, timeline)
+    if Capability.THREAD_STATES in observed.capabilities:
+        attach_to_native_calls(observed, timeline)
+    link_pool_waits(observed, timeline, dependencies.waits)
+    name_causes(observed, timeline)
+    if not len(observed.recording.table(GPU_WORK)):
+        return timeline, dependencies, GpuActivity(), notes
+    events = GpuEvents(observed)
+    host = SampledHost(observed, timeline, events)
+    return (
+        timeline,
+        dependencies,
+        add_streams(observed, timeline, dependencies, events, find_syncs(events), host),
+        notes,
+    )
+
+
+def _traced(observed: Observed, step_done: Callable[[], None]) -> _Tracks:
+    events = GpuEvents(observed)
+    syncs = find_syncs(events)
+    host = TracedHost(observed, events, syncs[0])
+    timeline = host.timeline()
+    step_done()
+    dependencies = host.dependencies(timeline)
+    return timeline, dependencies, add_streams(observed, timeline, dependencies, events, syncs, host.stacks), host.notes
 
 
 def _thread_titles(profile: Profile) -> list[str]:

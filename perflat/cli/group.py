@@ -20,6 +20,7 @@ _SUMMARIES = {
     "view": "Write an HTML page with flame graphs and a timeline.",
     "regions": "Show the time in each perflat.region().",
     "ops": "Show the time in each framework operator.",
+    "gpu": "Show whether the host or the GPU is the bottleneck.",
     "requests": "Show why single requests were slow.",
     "bench": "Time models, callables or commands, and sweep parameters.",
     "diff": "Compare recordings from before and after a change.",

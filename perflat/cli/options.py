@@ -1,7 +1,9 @@
 """Options that several commands share, so that they agree in spelling and meaning."""
 
 import functools
+import glob
 import math
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -79,7 +81,13 @@ def check_warmup(warmup: int, region: str | None) -> None:
 
 
 def input_paths(paths: tuple[str, ...], more_paths: tuple[str, ...]) -> list[str]:
-    return [*paths, *more_paths] or [DEFAULT_RECORDING]
+    """A folder of traces stands for them, as torch.profiler writes one for each rank."""
+    return [file for path in (*paths, *more_paths) for file in _traces_in(path) or [path]] or [DEFAULT_RECORDING]
+
+
+def _traces_in(folder: str) -> list[str]:
+    names = [name for pattern in ("*.json", "*.json.gz") for name in glob.glob(pattern, root_dir=folder or os.devnull)]
+    return [os.path.join(folder, name) for name in sorted(names)]
 
 
 def split_list(text: str | None) -> list[str]:

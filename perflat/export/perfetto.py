@@ -1,4 +1,4 @@
-"""A trace for Perfetto: each thread's states, stacks, regions and operators, and counters of CPUs."""
+"""A trace for Perfetto: each thread's states, stacks, regions and operators, GPU streams, and counters of CPUs."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,7 @@ from perflat.export.tracks import (
     Layer,
     call_layer,
     counters,
+    kernel_layer,
     nested_tracks,
     path_layer,
     stack_layer,
@@ -83,6 +84,7 @@ def _layers(profile: Profile, omissions: list[str]) -> Iterator[Layer]:
             f"{dropped_ns / 1e6:.3f} ms or less. Export a shorter --time to keep them all."
         )
     yield stacks
+    yield kernel_layer(profile)
     for title, calls in (("regions", read_regions(profile)), ("operators", read_operators(profile))):
         layer = call_layer(title, calls.axis, calls.nest, calls.name)
         is_known = layer.slices.thread < len(profile.threads)

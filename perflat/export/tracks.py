@@ -7,7 +7,7 @@ import numpy as np
 
 from perflat.analysis.core.columns import Columns, Floats, Ints, Labels, sum_by
 from perflat.analysis.core.intervals import Window, differs_from_previous
-from perflat.analysis.core.profile import Profile, State
+from perflat.analysis.core.profile import Kind, Profile, State, runs_on_gpu
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.marks.nesting import Axis, Nest
 from perflat.export.stacks import measures_of, relabelled
@@ -17,6 +17,7 @@ MAX_STACK_SLICES = 2_000_000
 _STATE_NAMES = [
     "running", "spinning", "runnable",
     *("wait" if reason <= Reason.OTHER else f"wait: {reason.name.lower()}" for reason in Reason),
+    "on the GPU",
 ]  # fmt: skip
 
 
@@ -42,11 +43,13 @@ def state_layer(profile: Profile) -> Layer:
     """Its slices carry the weights, so their sums are the report's totals."""
     spans, charges = profile.timeline, profile.charges
     name = np.where(spans.state == State.BLOCKED, State.BLOCKED + spans.reason, spans.state)
+    name[runs_on_gpu(spans)] = len(_STATE_NAMES) - 1
     slices = _joined(Slices(spans.thread, spans.start_ns, spans.end_ns, name))
     window = Window(profile.start_ns, profile.end_ns)
     # A process's exit is charged after its last slice, so a charge goes to the latest one before it.
     keys = window.key(slices.thread, slices.start_ns)
-    row = np.maximum(np.searchsorted(keys, window.key(charges.thread, charges.instant_ns), "right") - 1, 0)
+    time_ns = np.where(charges.kind == Kind.GPU, charges.start_ns, charges.instant_ns)
+    row = np.maximum(np.searchsorted(keys, window.key(charges.thread, time_ns), "right") - 1, 0)
     arguments = {measure.value: sum_by(row, measure.of(charges), len(slices)) for measure in measures_of(profile)}
     return Layer("state", _STATE_NAMES, slices, arguments)
 
@@ -57,6 +60,15 @@ def path_layer(profile: Profile) -> Layer:
     legs = legs.take(np.lexsort((legs.start_ns, legs.thread)))
     slices = _joined(Slices(legs.thread, legs.start_ns, legs.end_ns, np.zeros(len(legs), np.int8)))
     return Layer("critical path", ["on the critical path"], slices, {})
+
+
+def kernel_layer(profile: Profile) -> Layer:
+    """Each kernel, copy and memset on its stream, under its whole name."""
+    work, window = profile.gpu.work, Window(profile.start_ns, profile.end_ns)
+    work = work.take((work.end_ns > window.start_ns) & (work.start_ns < window.end_ns))
+    thread = profile.gpu.streams.thread[work.stream]
+    slices = Slices(thread, window.clip(work.start_ns), window.clip(work.end_ns), work.name)
+    return Layer("kernels", profile.gpu.names, slices, {})
 
 
 def _joined(slices: Slices) -> Slices:

@@ -14,6 +14,7 @@ class Capability(Flag):
     KERNEL_FRAMES = auto()  # Samples that land in the kernel are kept.
     MISSED_SAMPLES = auto()  # A period on a CPU that gave no sample is recorded as such.
     WAKERS = auto()  # Each wake-up is recorded, with the thread that caused it.
+    EXACT_STACKS = auto()  # In place of samples, each call has its start and its end, as in a trace.
 
 
 def read_capabilities(meta: Mapping[str, Any]) -> Capability:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import click
 
-from scripts.conformance import perf_data
+from scripts.conformance import gpu_traces, perf_data
 from scripts.conformance.checking import MismatchError, Row, listed_files
 
 # By subfolder. A check returns what it found, in words, or raises MismatchError.
 CHECKS: dict[str, Callable[[Path, Row], str]] = {
+    "gpu-traces": gpu_traces.check,
     "perf-data": perf_data.check,
 }
 

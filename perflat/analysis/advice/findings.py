@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from perflat.analysis.advice.causes import causes
+from perflat.analysis.advice.gpu import gpu_verdict
 from perflat.analysis.advice.idle_server import idle_server
 from perflat.analysis.advice.overlap import earlier_work, harmless_work, waiting_loops
 from perflat.analysis.advice.polling import may_be_spin
@@ -20,6 +21,7 @@ from perflat.analysis.core.occupancy import Occupancy
 from perflat.analysis.core.profile import Kind, Profile
 from perflat.analysis.core.waits import SLIGHT_SHARE
 from perflat.analysis.query.thread_times import imbalance_seconds
+from perflat.recording.capabilities import Capability
 from perflat.recording.tables import Reason
 
 MOST_FINDINGS = 3
@@ -42,7 +44,7 @@ def findings(profile: Profile) -> list[str]:
     held_seconds = gil_held_seconds(reading)
     for_gil = _ranked(pool_callbacks(reading)) or _ranked(gil_waits(reading, held_seconds))
     verdicts = [*for_gil, *waiting_loops(reading), *earlier_work(reading), *blocked_event_loop(reading)]
-    named = [*causes(reading), *_ranked(idle_server(reading))]
+    named = [*gpu_verdict(reading), *causes(reading), *_ranked(idle_server(reading))]
     slight = [finding for finding in named if finding.share < WORTH_SAYING]
     has_cause = np.zeros(len(profile.charges), bool)
     for finding in named:
@@ -143,6 +145,8 @@ def _waste(reading: Reading, is_gil_named: bool) -> Iterator[Finding]:
         f"For {imbalance:.0%} of the wall clock a caller spins while a worker finishes: the work is unevenly "
         "split (imbalance).",
     )
+    if Capability.EXACT_STACKS in profile.capabilities:  # There spin is assumed, and not seen.
+        return
     spin = reading.cpu_share(reading.charges.kind == Kind.SPIN)
     yield Finding(
         spin / 2,

@@ -4,6 +4,7 @@ import numpy as np
 
 from perflat.analysis.core.columns import Floats, lookup, sum_by
 from perflat.analysis.core.profile import Profile, State
+from perflat.recording.capabilities import Capability
 from perflat.recording.tables import Source
 
 SMALLEST_NOTABLE_SHARE = 0.02  # A long run has a tiny margin, but nobody acts on less than this.
@@ -19,6 +20,8 @@ def margin_points(profile: Profile) -> float:
     total_seconds = charges.latency_seconds.sum()
     if not total_seconds > 0:
         return 100
+    if Capability.EXACT_STACKS in profile.capabilities:
+        return 0
     period_seconds = profile.rates.period_ns(charges.instant_ns) / 1e9
     lent_seconds = _lent_seconds(profile.whole)
     is_read = np.isin(samples.source, [Source.BLOCKED, Source.AWAITING])

@@ -71,7 +71,11 @@ class PathTrust:
 
     def _about_polling(self) -> list[str]:
         profile, charges = self._profile, self._profile.charges
-        if Capability.SWITCHES in profile.capabilities or self._lacks_waits or len(profile.threads) < 2:
+        if (
+            profile.capabilities & (Capability.SWITCHES | Capability.EXACT_STACKS)
+            or self._lacks_waits
+            or len(profile.threads) < 2
+        ):
             return []
         for_threads = (charges.kind == Kind.WAIT) & np.isin(charges.reason, [Reason.LOCK, Reason.PIPE])
         if not self._is_notable and charges.critical_seconds[for_threads].sum() <= self._least_seconds:
@@ -112,7 +116,9 @@ class PathTrust:
 
     @property
     def _lacks_waits(self) -> bool:
-        return not self._profile.capabilities & (Capability.SWITCHES | Capability.THREAD_STATES)
+        return not self._profile.capabilities & (
+            Capability.SWITCHES | Capability.THREAD_STATES | Capability.EXACT_STACKS
+        )
 
     @property
     def _serves_requests(self) -> bool:

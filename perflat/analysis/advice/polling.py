@@ -38,7 +38,7 @@ def polling_caveats(profile: Profile) -> Iterator[str]:
     charges = profile.charges
     is_polled, total_seconds = _is_polled(profile, charges), max(charges.latency_seconds.sum(), 1e-12)
     polled_share = charges.cpu_seconds[is_polled].sum() / max(charges.cpu_seconds.sum(), total_seconds)
-    if Capability.INSTRUCTION_ADDRESSES not in profile.capabilities:
+    if not profile.capabilities & (Capability.INSTRUCTION_ADDRESSES | Capability.EXACT_STACKS):
         yield (
             "The poll backend sees no native functions, kernel time or very short processes. Code that runs "
             "without the GIL counts as native, and spin is an estimate. `perflat doctor` says how to get the "

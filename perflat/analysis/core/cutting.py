@@ -7,7 +7,7 @@ import numpy as np
 
 from perflat.analysis.core.columns import Ints
 from perflat.analysis.core.intervals import Window, expand
-from perflat.analysis.core.profile import Charges, Profile, Spans
+from perflat.analysis.core.profile import Charges, Kind, Profile, Spans
 
 Rows = TypeVar("Rows", Charges, Spans)
 
@@ -31,7 +31,7 @@ def cut_at(profile: Profile, thread: Ints, time_ns: Ints) -> Profile:
     """
     charges, window = profile.charges, Window(profile.start_ns, profile.end_ns)
     edges = np.unique(window.key(thread, time_ns))
-    waits = np.flatnonzero(charges.cpu_seconds == 0)
+    waits = np.flatnonzero((charges.cpu_seconds == 0) & (charges.kind != Kind.GPU))
     start, end = (window.key(charges.owner[waits], edge[waits]) for edge in (charges.start_ns, charges.end_ns))
     first = np.searchsorted(edges, start, "right")
     cuts = np.searchsorted(edges, end) - first

@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perflat.analysis.core.columns import Columns, Floats, Ints, Mask
+from perflat.analysis.core.gpu import GpuActivity
 from perflat.analysis.core.probe_records import ProbeRecords
 from perflat.analysis.core.rates import Rates
 from perflat.analysis.core.tree import StackTree
 from perflat.analysis.core.waits import Dependencies, Legs, TeamSpans
 from perflat.recording.capabilities import Capability
 from perflat.recording.file import Recording
+from perflat.recording.tables import Reason
 
 
 class Kind(IntEnum):
@@ -29,6 +31,7 @@ class Kind(IntEnum):
     GIL = 5
     RUNNABLE = 6
     UNKNOWN = 7
+    GPU = 8  # A stream runs work, or with the reason GPU is about to. Its owner and instant are those of the launch.
 
 
 class State(IntEnum):
@@ -110,6 +113,12 @@ class Spans(Columns):
     cpu: Ints  # The CPU's number, or -1.
     cpu_seconds: Floats
     stolen_seconds: NDArray[np.floating[Any]]  # For which a hypervisor had the CPU. It is no part of `cpu_seconds`.
+
+
+def runs_on_gpu(spans: Spans) -> Mask:
+    """A stream uses no CPU, so its state is always BLOCKED."""
+    is_running: Mask = (spans.kind == Kind.GPU) & (spans.reason == Reason.NONE)
+    return is_running
 
 
 @dataclass
@@ -195,6 +204,7 @@ class Profile:
     model: str  # "wall" or "perf".
     notes: list[str]  # The warnings that hold for every part of the run.
     find_caveats: Callable[["Profile"], list[str]]  # Gives the others. It is of a later stage.
+    gpu: GpuActivity = field(default_factory=GpuActivity)  # The whole recording's, however a profile is narrowed.
     scope: Scope | None = None
     source_lines: list[str] = field(default_factory=list)  # Per location, where they were asked for.
 

@@ -22,6 +22,7 @@ def put_beneath_waiters(stacks: StackEditor, dependencies: Dependencies, threads
     if not len(rows):
         return
     is_wait = (charges.cpu_seconds == 0) & (charges.parallelism == 0) & (charges.end_ns > charges.start_ns)
+    is_wait &= charges.kind != Kind.GPU
     instant_ns = np.clip(charges.instant_ns[rows], window.start_ns, window.end_ns - 1)
     start_ns = np.where(is_wait[rows], charges.start_ns[rows], instant_ns)
     end_ns = np.where(is_wait[rows], charges.end_ns[rows], instant_ns + 1)

@@ -1,6 +1,6 @@
 """Adds frames to stacks, and puts stacks beneath others."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -46,10 +46,22 @@ class StackEditor:
         self.tree, result = self.tree.extended(stacks, np.full(len(stacks), self._table.number(frame)))
         return result
 
-    def with_wait(self, stacks: Ints, reasons: Ints) -> Ints:
-        numbers = np.array([self._table.number(wait_marker(reason)) for reason in Reason])
-        self.tree, result = self.tree.extended(stacks, numbers[reasons])
+    def with_frames(self, stacks: Ints, frames: Sequence[Frame], choice: Ints) -> Ints:
+        self.tree, result = self.tree.extended(stacks, self._numbers(frames)[choice])
         return result
+
+    def with_wait(self, stacks: Ints, reasons: Ints) -> Ints:
+        return self.with_frames(stacks, [wait_marker(reason) for reason in Reason], reasons)
+
+    def adopt(self, tree: StackTree, frames: Sequence[Frame]) -> Ints:
+        """Adds the stacks of another tree, and returns their nodes here."""
+        node = np.append(ROOT, len(self.tree) + np.arange(len(tree) - 1)).astype(np.int32)
+        parent, frame = node[tree.parent[1:]], self._numbers(frames)[tree.frame[1:]]
+        self.tree = StackTree(np.append(self.tree.parent, parent), np.append(self.tree.frame, frame))
+        return node
+
+    def _numbers(self, frames: Sequence[Frame]) -> Ints:
+        return np.array([self._table.number(frame) for frame in frames], np.int32)
 
     def beneath(self, outer: Ints, inner: Ints) -> Ints:
         result = inner.copy()
@@ -61,16 +73,18 @@ class StackEditor:
         """Gives a profile whose stacks are nodes of this tree a tree of its own, with equal stacks merged."""
         waits = profile.dependencies.waits
         used = np.zeros(len(self.tree), bool)
-        for table in (profile.timeline, profile.charges, waits):
+        for table in (profile.timeline, profile.charges, waits, profile.gpu.work, profile.gpu.syncs):
             used[table.stack] = True
         tree, renumbered = self.tree.rebuilt(self.tree.reached(np.flatnonzero(used)))
         return renumber_stacks(replace(profile, frames=self.frames, tree=tree), renumbered)
 
 
 def renumber_stacks(profile: Profile, renumbered: Ints) -> Profile:
-    waits = profile.dependencies.waits
+    waits, work, syncs = profile.dependencies.waits, profile.gpu.work, profile.gpu.syncs
+    work, syncs = replace(work, stack=renumbered[work.stack]), replace(syncs, stack=renumbered[syncs.stack])
     return replace(
         profile,
+        gpu=replace(profile.gpu, work=work, syncs=syncs),
         timeline=replace(profile.timeline, stack=renumbered[profile.timeline.stack]),
         charges=replace(profile.charges, stack=renumbered[profile.charges.stack]),
         dependencies=replace(profile.dependencies, waits=replace(waits, stack=renumbered[waits.stack])),

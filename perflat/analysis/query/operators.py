@@ -183,14 +183,27 @@ class OperatorTables:
     @cached_property
     def _self_bytes(self) -> Floats:
         loose = self._per_call(self.stretches.at(self.calls.loose_position), self.calls.loose_bytes)
-        return np.append(self.calls.self_bytes, loose[self._count :])
+        return np.append(self.calls.self_bytes + loose[: self._count], loose[self._count :])
 
     @cached_property
     def _critical_seconds(self) -> Floats:
         """Of each call with those inside it, as for a region."""
         on_path, nest = OnPath(self.profile, self._scope.path), self.calls.nest
         between = self._per_call(self.stretches.call, on_path.seconds(self.stretches.start, self.stretches.end))
-        return np.append(on_path.seconds(nest.start, nest.end), between[self._count :])
+        own = np.append(on_path.seconds(nest.start, nest.end), between[self._count :])
+        return own + self._critical_on_gpu()
+
+    def _critical_on_gpu(self) -> Floats:
+        """Of the kernels that each call launched, what is on the path after the call has returned."""
+        nest, window = self.calls.nest, self.calls.axis.window
+        charges = self.profile.charges.take(self.profile.charges.kind == Kind.GPU)
+        call = self.stretches.at(window.key(charges.owner, charges.instant_ns))
+        seconds = self._per_call(np.where(call >= self._count, call, NO_CALL), charges.critical_seconds)
+        start, end = window.key(charges.owner, charges.start_ns), window.key(charges.owner, charges.end_ns)
+        for rows, calls in nest.with_ancestors(np.where(call < self._count, call, NO_CALL)):
+            later = np.clip(ratio(end[rows] - nest.end[calls], end[rows] - start[rows]), 0, 1)
+            seconds += self._per_call(calls, charges.critical_seconds[rows] * later)
+        return seconds
 
     @cached_property
     def _cpu(self) -> CpuTime:

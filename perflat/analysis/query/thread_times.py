@@ -5,7 +5,7 @@ import pandas as pd
 
 from perflat.analysis.core.columns import Floats, sum_by
 from perflat.analysis.core.intervals import Coverage, Window
-from perflat.analysis.core.profile import Kind, Profile, State
+from perflat.analysis.core.profile import Kind, Profile, State, runs_on_gpu
 from perflat.analysis.query.rows import with_critical_last
 
 STATE_COLUMNS = ("running_seconds", "spinning_seconds", "gil_seconds", "waiting_seconds", "runnable_seconds")
@@ -27,11 +27,12 @@ def thread_rows(profile: Profile) -> pd.DataFrame:
     """STATE_COLUMNS add up to each thread's life. `imbalance_seconds` is a part of its spinning."""
     timeline, charges, count = profile.timeline, profile.charges, len(profile.threads)
     seconds = (timeline.end_ns - timeline.start_ns) / 1e9
+    on_gpu = runs_on_gpu(timeline)
     states = (
-        timeline.state == State.RUNNING,
+        (timeline.state == State.RUNNING) | on_gpu,
         timeline.state == State.SPINNING,
         timeline.kind == Kind.GIL,
-        (timeline.state == State.BLOCKED) & (timeline.kind != Kind.GIL),
+        (timeline.state == State.BLOCKED) & (timeline.kind != Kind.GIL) & ~on_gpu,
         timeline.state == State.RUNNABLE,
     )
     rows = pd.DataFrame(

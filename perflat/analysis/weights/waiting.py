@@ -15,7 +15,7 @@ from perflat.analysis.ingest.stacks import RUNNABLE
 from perflat.recording.capabilities import Capability
 from perflat.recording.tables import Reason
 
-_GPU_LIBRARY = re.compile(r"lib(cuda|nccl|amdhip|hsa-runtime|ze_|nvidia-)")
+_GPU_LIBRARY = re.compile(r"lib(cuda|nccl|amdhip|hsa-runtime|ze_|nvidia-)|\[gpu runtime\]")
 SPIN_WAIT = marker("[wait: spinning]", "[wait]")
 
 
@@ -54,6 +54,11 @@ class WaitingTime:
                 stack[spin], kind[spin] = stacks.with_frame(stack[spin], SPIN_WAIT), Kind.WAIT
             charges = idle_charges(spans.thread[rows], start_ns[rows], end_ns[rows], stack, kind)
             charges.reason, charges.sample = spans.reason[rows] * (kind != Kind.RUNNABLE), spans.sample[rows]
+            on_gpu = kind == Kind.GPU
+            charges.owner[on_gpu], charges.instant_ns[on_gpu] = (
+                spans.owner[rows[on_gpu]],
+                spans.instant_ns[rows[on_gpu]],
+            )
             return charges
 
         return Charges.concatenate([part(start_ns, starved_until_ns, True), part(starved_until_ns, end_ns, False)])

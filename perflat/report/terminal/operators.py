@@ -7,6 +7,7 @@ from rich.console import Console
 
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.operators import HOW_TO_COLLECT, OUTSIDE, OperatorTables
+from perflat.recording.capabilities import Capability
 from perflat.report.terminal.calls import CRITICAL_NOTE, critical_columns
 from perflat.report.writing import output, wide_table
 from perflat.report.writing.output import format_duration
@@ -77,7 +78,14 @@ def write_operators(
     console = output.make_console()
     if not tables.is_empty:
         critical = critical_columns(profile, rows)
-        print_operators(console, rows, view, limit, critical=critical)
+        print_operators(
+            console,
+            rows,
+            view,
+            limit,
+            critical=critical,
+            is_sampled=Capability.EXACT_STACKS not in profile.capabilities,
+        )
         console.line()
         output.print_text(console, _explanation(tables, rows) + CRITICAL_NOTE * len(critical), "dim")
     output.print_warnings(console, warnings)
@@ -90,6 +98,7 @@ def print_operators(
     limit: int | None = None,
     times_only: bool = False,
     critical: Sequence[Column] = (),
+    is_sampled: bool = True,
 ) -> None:
     """A view's title and tables. The row for the time outside operators is shown whatever the limit."""
     title, names, parts = _LAYOUTS[view]
@@ -97,7 +106,9 @@ def print_operators(
     is_outside = rows["op"] == OUTSIDE
     shown = rows[is_outside | ((~is_outside).cumsum() <= limit)]
     output.print_text(console, title, "bold")
-    wide_table.print_columns(console, shown, names, [*parts[0], *critical], *([] if times_only else parts[1:]))
+    wide_table.print_columns(
+        console, shown, names, [*parts[0], *critical], *([] if times_only else parts[1 : 2 + is_sampled])
+    )
     wide_table.print_left_out(console, len(shown), len(rows))
 
 
@@ -105,8 +116,10 @@ def _explanation(tables: OperatorTables, rows: pd.DataFrame) -> str:
     text = (
         f"The rows add up to {format_duration(rows['self_seconds'].sum())}, in a recording of "
         f"{format_duration(tables.profile.wall_seconds)}: the operators, and the rest of the time "
-        f"{tables.outside_words}. Cores, spin and kernels are estimates from the samples."
+        f"{tables.outside_words}."
     )
+    if Capability.EXACT_STACKS not in tables.profile.capabilities:
+        text += " Cores, spin and kernels are estimates from the samples."
     if tables.calls.is_placed:
         text += " A delegate reports durations only, so its operators' starts are inferred from their order."
     return text

@@ -68,7 +68,7 @@ def print_header(console: Console, selection: Selection) -> None:
     if selection.scope:
         print_title(console, f"Only {selection.scope}.", style="")
     times = {"Wall": selection.wall_seconds, "CPU": totals.cpu_seconds, "Spin": totals.spin_seconds}
-    if Capability.THREAD_STATES not in first.capabilities:
+    if not first.capabilities & (Capability.THREAD_STATES | Capability.EXACT_STACKS):
         times["Overhead"] = summary["overhead_seconds"]
     if summary["stolen_seconds"] > _SHOWN_STOLEN_SHARE * totals.cpu_seconds:
         times["Stolen"] = summary["stolen_seconds"]
@@ -76,9 +76,12 @@ def print_header(console: Console, selection: Selection) -> None:
     rates = " to ".join(dict.fromkeys(f"{1e9 / period_ns:.0f}" for period_ns in first.period_range_ns))
     lost = summary["lost_samples"] + summary["lost_switches"]
     where = " in the whole run" if lost and selection.scope else ""  # A lost sample has no time.
+    is_traced = Capability.EXACT_STACKS in first.capabilities
     print_text(
         console,
-        f"{summary['samples']:,} samples at {rates} Hz ({summary['backend']} backend), margin of "
+        "Traced by torch.profiler. A thread counts as on a CPU unless its call is known to wait."
+        if is_traced
+        else f"{summary['samples']:,} samples at {rates} Hz ({summary['backend']} backend), margin of "
         f"error {selection.margin_points:.1f} points, {lost:,} lost{where}",
         "dim",
     )

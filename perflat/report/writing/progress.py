@@ -6,20 +6,35 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from perflat.analysis.build import STEP_COUNT
+from perflat.record.torch_trace.parsing import READ_STEPS, looks_like_trace
+from perflat.recording.file import open_input
 
 _LARGE_BYTES = 20_000_000
+_LARGE_TRACE_BYTES = 2_000_000  # Gzipped, that is a second's reading.
 
 
 @contextmanager
 def analysis_progress(paths: Sequence[str]) -> Iterator[Callable[[], None]]:
     """Yields the function to call after each step. The bar goes to a terminal only, and vanishes when done."""
-    size_bytes = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
-    if size_bytes < _LARGE_BYTES or not sys.stderr.isatty():
+    files = [path for path in paths if os.path.isfile(path)]
+    trace_count = sum(map(_is_trace, files))
+    if (
+        sum(map(os.path.getsize, files)) < (_LARGE_TRACE_BYTES if trace_count else _LARGE_BYTES)
+        or not sys.stderr.isatty()
+    ):
         yield lambda: None
         return
     from rich.console import Console
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-        task = progress.add_task("Weighing samples", total=STEP_COUNT * len(paths))
+        task = progress.add_task(
+            "Reading the trace" if trace_count else "Weighing samples",
+            total=STEP_COUNT * len(paths) + READ_STEPS * trace_count,
+        )
         yield lambda: progress.advance(task)
+
+
+def _is_trace(path: str) -> bool:
+    with open_input(path) as file:
+        return looks_like_trace(file)
