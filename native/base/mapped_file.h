@@ -4,6 +4,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define FUSE_MAGIC 0x65735546 // Only recent headers have it.
+
 // A mapping of code, as a perf record or /proc/PID/maps gives it.
 struct mapped_file {
     uint64_t start, size, file_offset;

@@ -1,6 +1,7 @@
 #include "base/procfs.h"
 
 #include <dirent.h>
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -41,7 +42,7 @@ bool proc_read(char *text, size_t capacity, const char *path_format, ...) {
     return was_read;
 }
 
-bool proc_task_stat(uint32_t pid, uint32_t tid, struct task_stat *stat) {
+static bool read_task_stat(uint32_t pid, uint32_t tid, struct task_stat *stat) {
     char text[1024];
     if (!proc_read(text, sizeof text, "/proc/%u/task/%u/stat", pid, tid))
         return false;
@@ -65,6 +66,35 @@ bool proc_task_stat(uint32_t pid, uint32_t tid, struct task_stat *stat) {
         .stack_address = fields[STARTSTACK],
     };
     memcpy(stat->name, name + 1, MIN((size_t)(name_end - name - 1), sizeof stat->name - 1));
+    return true;
+}
+
+static bool has_addresses_in_stat = true;
+
+static void examine_own_stat(void) {
+    struct task_stat own;
+    has_addresses_in_stat = !read_task_stat((uint32_t)getpid(), (uint32_t)getpid(), &own) || own.code_address;
+}
+
+// gVisor leaves the addresses at 0. The auxiliary vector has two that tell one program from the next as well.
+static void take_addresses_from_auxv(uint32_t pid, struct task_stat *stat) {
+    Elf64_auxv_t entries[64] = {0};
+    proc_read((char *)entries, sizeof entries, "/proc/%u/auxv", pid);
+    for (const Elf64_auxv_t *entry = entries; entry < entries + COUNT_OF(entries); entry++) {
+        if (entry->a_type == AT_ENTRY)
+            stat->code_address = entry->a_un.a_val;
+        if (entry->a_type == AT_RANDOM)
+            stat->stack_address = entry->a_un.a_val;
+    }
+}
+
+bool proc_task_stat(uint32_t pid, uint32_t tid, struct task_stat *stat) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, examine_own_stat);
+    if (!read_task_stat(pid, tid, stat))
+        return false;
+    if (!has_addresses_in_stat && !stat->exiting)
+        take_addresses_from_auxv(pid, stat);
     return true;
 }
 

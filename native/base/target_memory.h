@@ -14,6 +14,9 @@ struct target_span {
     size_t size;
 };
 
+// Has the process read through its /proc/PID/mem, which one with more right to it has opened. Call it before any read.
+void target_add_memory_file(pid_t pid, int fd);
+
 // Reads up to TARGET_MAX_SPANS spans, in order, with one system call. Returns how many leading spans were
 // read whole. If that is fewer than `count`, errno says why: EFAULT, ESRCH, EPERM or ENOSYS.
 size_t target_read_spans(pid_t pid, const struct target_span *spans, size_t count);

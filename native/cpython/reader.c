@@ -199,7 +199,7 @@ enum python_result python_read_stack(struct python_reader *reader, struct python
                                      struct python_stack *stack) {
     *stack = (struct python_stack){.frames = reader->frames};
     reader->depth = 0;
-    if (process->status != PYTHON_READABLE)
+    if (process->status != PYTHON_READABLE && !python_threads_retry_denied(process))
         return PYTHON_NO_FRAMES;
     python_reader_turn_to(reader, process);
     uint64_t now_ns = python_now_ns();

@@ -10,6 +10,7 @@
 #include "cpython/process.h"
 
 #define MAX_STATES 16384
+#define DENIED_RETRY_NS 1000000
 #define STATE_BYTES 320
 #define GIL_WAITS_BYTES (2 * (sizeof(pthread_cond_t) + sizeof(pthread_mutex_t)))
 // Until a process's first subinterpreter is noticed, its time goes to the line that runs it.
@@ -222,6 +223,17 @@ bool python_threads_refresh(struct python_process *process, uint64_t now_ns) {
     }
     scan(process, is_full);
     pthread_mutex_unlock(&threads->lock);
+    return true;
+}
+
+bool python_threads_retry_denied(struct python_process *process) {
+    uint64_t word, now_ns = python_now_ns();
+    if (process->status != PYTHON_MEMORY_DENIED || now_ns < process->threads.retry_due_ns)
+        return false;
+    process->threads.retry_due_ns = now_ns + DENIED_RETRY_NS;
+    if (!target_read(process->pid, process->runtime, &word, sizeof word))
+        return false;
+    process->status = PYTHON_READABLE;
     return true;
 }
 

@@ -31,6 +31,7 @@ struct python_watched {
 
 struct python_threads {
     pthread_mutex_t lock;
+    _Atomic uint64_t retry_due_ns; // Of a process whose memory was denied.
     struct python_thread *states;
     uint32_t count, capacity, count_after_full_scan;
 
@@ -69,3 +70,5 @@ bool python_threads_are_due(struct python_process *process, uint64_t now_ns);
 
 // Drops a state that turned out to have been freed.
 void python_threads_forget(struct python_process *process, uint64_t address);
+// A new process consents to being read only once it runs. Returns whether one that was denied is readable now.
+bool python_threads_retry_denied(struct python_process *process);

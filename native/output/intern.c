@@ -98,6 +98,10 @@ static bool follows_parent(const struct node_table *table, uint32_t parent, stru
     return index >= 1 && index <= count && is_node(&table->nodes[index], parent, frame);
 }
 
+static _Atomic bool modules_in_stacks[1 << 16];
+
+bool intern_has_module(uint32_t module) { return modules_in_stacks[module % COUNT_OF(modules_in_stacks)]; }
+
 uint32_t intern_node(uint32_t parent, struct frame frame) {
     size_t slot;
     uint32_t id = follows_parent(node_table, parent, frame) ? parent + 1 : find_node(node_table, parent, frame, &slot);
@@ -109,6 +113,8 @@ uint32_t intern_node(uint32_t parent, struct frame frame) {
         replace_full_table();
     if (!(id = find_node(node_table, parent, frame, &slot))) {
         id = writer_add(TABLE_NODES, &(struct node_record){frame.address, parent, frame.owner, frame.type});
+        if (frame.type == NODE_NATIVE || frame.type == NODE_NATIVE_RETURN)
+            modules_in_stacks[frame.owner % COUNT_OF(modules_in_stacks)] = true;
         add_node(node_table, slot, (struct node){frame, parent, id});
     }
     pthread_mutex_unlock(&node_lock);

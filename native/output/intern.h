@@ -17,5 +17,7 @@ struct frame {
 void intern_start(void);
 // The id of the node for `frame` under `parent`. Call it inside an epoch. A known node takes no lock.
 uint32_t intern_node(uint32_t parent, struct frame frame);
+// Whether some node may be in the module's code.
+bool intern_has_module(uint32_t module);
 
 python_intern_code intern_code;

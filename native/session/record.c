@@ -9,6 +9,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/target_memory.h"
 #include "base/totals.h"
 #include "output/intern.h"
 #include "output/writer.h"
@@ -17,10 +18,17 @@
 #include "session/steal.h"
 #include "session/supervisor.h"
 #include "session/sweep.h"
+#include "sources/perf/perf_events.h"
+#include "target/held_files.h"
 
 #define FLUSH_INTERVAL_NS (300 * MILLISECOND_NS)
 
-enum argument { CONTROL_FD = 1, OUTPUT_FD, BACKEND, PERIOD_NS, FULL_RATE_NS, DELAY_NS, DURATION_NS, MODE, FIRST_TARGET };
+enum argument {
+    CONTROL_FD = 1, OUTPUT_FD, BACKEND, PERIOD_NS, FULL_RATE_NS, DELAY_NS, DURATION_NS,
+    MOST_LOCKED_BYTES,
+    MEMORY_FILES, // PID:FD,PID:FD,...
+    MODE, FIRST_TARGET,
+};
 
 static struct {
     int control_fd;
@@ -105,6 +113,7 @@ static uint64_t record_until_end(void) {
         if (time_ns >= flush_due_ns) {
             lower_rate(time_ns);
             session.backend->tidy();
+            held_files_read_ahead();
             flush(time_ns);
             flush_due_ns = time_ns + FLUSH_INTERVAL_NS;
         }
@@ -118,6 +127,14 @@ static void finish(uint64_t end_ns) {
                       ",\"escaped_processes\":%" PRIu64 ",\"complete\":%s}",
                       totals.lost_task_records, totals.throttles, totals.awaits_over_limit, totals.escaped_processes,
                       session.supervisor.front_end_left ? "false" : "true");
+}
+
+static void send_held_file(uint32_t module, int fd) { send_file_to_front_end(session.control_fd, module, fd); }
+
+static void adopt_memory_files(char *list) {
+    for (char *entry; (entry = strsep(&list, ","));)
+        if (strchr(entry, ':'))
+            target_add_memory_file((pid_t)number(entry), (int)number(strchr(entry, ':') + 1));
 }
 
 int record_main(int argc, char **argv) {
@@ -138,6 +155,8 @@ int record_main(int argc, char **argv) {
     session.full_rate_ns = number(argv[FULL_RATE_NS]);
     session.delay_ns = number(argv[DELAY_NS]);
     session.duration_ns = number(argv[DURATION_NS]);
+    perf_events_limit_locked_bytes(number(argv[MOST_LOCKED_BYTES]));
+    adopt_memory_files(argv[MEMORY_FILES]);
     bool launched = strcmp(argv[MODE], "launch") == 0;
     int pids_end = FIRST_TARGET + 1;
     while (!launched && pids_end < argc && strcmp(argv[pids_end], "--") != 0)
@@ -190,6 +209,8 @@ int record_main(int argc, char **argv) {
     finish(record_until_end());
 
     struct supervisor *supervisor = &session.supervisor;
+    if (!supervisor->front_end_left)
+        held_files_hand_over(send_held_file);
     tell_front_end(control_fd, "finished %d %d", writer_error(), supervisor->target_ended);
     // A command that outlives the recording still needs its signals.
     while (launched && !supervisor->target_ended && !supervisor->front_end_left)

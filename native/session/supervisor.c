@@ -31,6 +31,17 @@ void tell_front_end(int control_fd, const char *format, ...) {
     send(control_fd, line, strlen(line), MSG_NOSIGNAL);
 }
 
+void send_file_to_front_end(int control_fd, uint32_t module, int fd) {
+    char line[32];
+    _Alignas(struct cmsghdr) char rights[CMSG_SPACE(sizeof fd)] = {0};
+    struct iovec text = {line, (size_t)snprintf(line, sizeof line, "file %u\n", module)};
+    struct msghdr message = {.msg_iov = &text, .msg_iovlen = 1, .msg_control = rights, .msg_controllen = sizeof rights};
+    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    *header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(header), &fd, sizeof fd);
+    sendmsg(control_fd, &message, MSG_NOSIGNAL);
+}
+
 void supervisor_init(struct supervisor *supervisor, int control_fd, const struct recording_plan *plan) {
     sigset_t all;
     sigfillset(&all);

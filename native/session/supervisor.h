@@ -28,3 +28,5 @@ void supervisor_wait(struct supervisor *supervisor, uint64_t deadline_ns);
 bool supervisor_front_end_died(const struct supervisor *supervisor);
 
 void tell_front_end(int control_fd, const char *format, ...) __attribute__((format(printf, 2, 3)));
+// The line `file MODULE`, with a descriptor.
+void send_file_to_front_end(int control_fd, uint32_t module, int fd);

@@ -12,10 +12,10 @@
 
 #include "base/support.h"
 #include "output/writer.h"
+#include "target/held_files.h"
 
 // Each image is a mapping of ours, and the kernel allows 65,530. Later files still get names, but no unwinding.
 #define MAX_IMAGES 16384
-#define FUSE_MAGIC 0x65735546
 #define FILE_CLOCK_STEP_NS (10 * MILLISECOND_NS)
 
 static const char DELETED_SUFFIX[] = " (deleted)";
@@ -79,7 +79,7 @@ static bool find_by_name(uint32_t pid, const struct mapped_file *mapping, uint64
     return is_mapped_file(path, mapping, time_ns, status);
 }
 
-// A deleted file has no names to give, but we may still unwind through it and read its interpreter.
+// For a file that has lost its name. Only root may follow the first of these links.
 static bool find_through_proc(uint32_t pid, const struct mapped_file *mapping, char path[PATH_MAX],
                               struct stat *status) {
     snprintf(path, PATH_MAX, "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, pid, mapping->start,
@@ -90,7 +90,8 @@ static bool find_through_proc(uint32_t pid, const struct mapped_file *mapping, c
     return is_regular_file(path, status) && status->st_ino == mapping->inode;
 }
 
-static const struct elf_image *open_image(const char *path, const struct stat *expected) {
+static const struct elf_image *open_image(uint32_t module, const struct mapped_file *mapping, const char *path,
+                                          const struct stat *expected) {
     int fd = image_count < MAX_IMAGES ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY) : -1;
     if (fd < 0)
         return NULL;
@@ -98,7 +99,10 @@ static const struct elf_image *open_image(const char *path, const struct stat *e
     bool unchanged = fstat(fd, &status) == 0 && status.st_ino == expected->st_ino;
     const struct elf_image *image = unchanged ? elf_image_open(fd) : NULL;
     image_count += image != NULL;
-    close(fd);
+    if (image && !locator)
+        held_files_add(module, fd, image, expected, mapping->path);
+    else
+        close(fd);
     return image;
 }
 
@@ -113,7 +117,8 @@ struct module module_of_file(uint32_t pid, const struct mapped_file *mapping, ui
     struct module_record row = {.inode = mapping->inode, .pid = pid, .type = MODULE_GONE};
     if (mapping->path[0] != '/') {
         row.type = MODULE_VDSO;
-    } else if (find_by_name(pid, mapping, time_ns, path, &status)) {
+    } else if (find_by_name(pid, mapping, time_ns, path, &status) ||
+               (!locator && find_through_proc(pid, mapping, path, &status))) {
         row.type = MODULE_FILE;
         row.inode = status.st_ino;
         row.size_bytes = (uint64_t)status.st_size;
@@ -136,7 +141,7 @@ struct module module_of_file(uint32_t pid, const struct mapped_file *mapping, ui
         return known->module;
     if (row.type == MODULE_VDSO)
         known->module.image = elf_image_vdso();
-    else if (row.type == MODULE_FILE || (!locator && find_through_proc(pid, mapping, path, &status)))
-        known->module.image = open_image(path, &status);
+    else if (row.type == MODULE_FILE)
+        known->module.image = open_image(known->module.id, mapping, path, &status);
     return known->module;
 }

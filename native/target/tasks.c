@@ -5,6 +5,7 @@
 
 #include "base/epoch.h"
 #include "output/writer.h"
+#include "target/nesting.h"
 
 #define BUCKETS 16384
 
@@ -72,6 +73,7 @@ static void write_row(enum task_event event, uint32_t pid, uint32_t tid, uint64_
 static struct process *new_process(uint32_t pid, uint64_t time_ns, const struct process *parent) {
     struct process *process = allocate(sizeof *process);
     address_space_init(&process->space, pid, parent ? &parent->space : NULL);
+    nesting_add_process(process, pid, parent ? parent : tasks_find_process(pid, NEVER_NS));
     table_insert(&processes, &process->link, pid, time_ns);
     return process;
 }
@@ -143,6 +145,7 @@ struct thread *tasks_add(const struct task_record *row, uint32_t copied_pid) {
         thread = new_thread(row->pid, row->tid, row->time_ns);
         memcpy(thread->first_name, row->name, sizeof row->name);
         join_process(thread, process);
+        nesting_add_thread(thread, process);
         if (creator && row->event == TASK_FORK && observe_fork)
             observe_fork(thread, creator, row->time_ns);
         if (creator && creator->pid != row->pid)
@@ -165,7 +168,10 @@ bool tasks_exec(uint32_t pid, uint64_t time_ns, const char *name) {
         end_thread(LIST_FIRST(&old->threads), time_ns);
     if (is_new)
         leader = new_thread(pid, pid, time_ns);
-    join_process(leader, new_process(pid, time_ns, NULL));
+    struct process *process = new_process(pid, time_ns, NULL);
+    join_process(leader, process);
+    if (is_new)
+        nesting_add_thread(leader, process);
     write_row(TASK_EXEC, pid, pid, time_ns, name);
     pthread_mutex_unlock(&lock);
     return is_new;

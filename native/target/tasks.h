@@ -6,6 +6,7 @@
 
 #include <sys/queue.h>
 
+#include "base/namespaces.h"
 #include "base/procfs.h"
 #include "output/format.h"
 #include "target/address_space.h"
@@ -27,6 +28,7 @@ struct task_link {
 struct thread {
     struct task_link link; // Its id is the tid.
     uint32_t pid;
+    uint32_t inner_tid;  // In a nested pid namespace, the id that it knows itself by.
     char first_name[16]; // Empty if it was inherited.
     LIST_ENTRY(thread) siblings;
     _Atomic bool exited;
@@ -47,6 +49,8 @@ struct thread {
 struct process {
     struct task_link link; // Its id is the pid.
     struct address_space space;
+    uint64_t pid_namespace;           // 0 if it is the helper's.
+    struct clock_offsets clock_leads; // Over the helper's clocks.
     LIST_HEAD(, thread) threads;
     _Atomic uint32_t thread_count;
     _Atomic uint32_t callers[RECENT_CALLERS]; // Threads that had Python frames lately.

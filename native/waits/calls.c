@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include "base/target_memory.h"
+#include "target/nesting.h"
 #include "waits/descriptors.h"
 #include "waits/peers.h"
 #include "waits/wait.h"
@@ -54,8 +55,9 @@ static struct wait with_time(struct wait wait, const struct thread *thread, uint
     if (clock == DURATION)
         return lasting(wait, time_ns);
     uint64_t monotonic_ns = now_ns(), ahead_ns = clock == CLOCK_MONOTONIC ? 0 : clock_ns(clock) - monotonic_ns;
+    ahead_ns += (uint64_t)nesting_clock_lead_ns(thread, clock);
     wait.flags |= WAIT_UNTIL_DEADLINE;
-    wait.timeout_ns = time_ns - MIN(time_ns, ahead_ns);
+    wait.timeout_ns = (uint64_t)MAX((int64_t)(time_ns - ahead_ns), 0);
     return wait;
 }
 
@@ -74,7 +76,7 @@ static uint32_t live_child(const struct thread *thread) {
 static struct wait classify_futex(const struct thread *thread, struct process *process, const uint64_t *arguments) {
     struct wait wait = {.reason = REASON_LOCK, .flags = WAIT_UNLISTED, .futex = arguments[0]};
     // A join waits while a word holds the other thread's id. The kernel clears it, so the futex is not private.
-    const struct thread *joined = tasks_find_thread((uint32_t)arguments[2]);
+    const struct thread *joined = tasks_find_thread(nesting_outer_id(thread, (uint32_t)arguments[2]));
     if (arguments[1] & FUTEX_PRIVATE_FLAG) {
         wait.flags = WAIT_PRIVATE_FUTEX;
         wait.peers = peers_intern(&(uint32_t){thread->pid}, 1);
@@ -121,11 +123,11 @@ struct wait classify_wait(const struct thread *thread, struct process *process, 
     case SYS_semtimedop:
         return with_duration(because(REASON_LOCK, WAIT_FOR_ANYTHING), thread, arguments[3]);
     case SYS_wait4:
-        return for_child((uint32_t)MAX((int)arguments[0], 0));
+        return for_child(nesting_outer_id(thread, (uint32_t)MAX((int)arguments[0], 0)));
     case SYS_waitid:
         if (arguments[0] == WAIT_FOR_PIDFD)
             return wait_on_descriptor(thread, (int)arguments[1]);
-        return for_child(arguments[0] == P_PID ? (uint32_t)arguments[1] : 0);
+        return for_child(arguments[0] == P_PID ? nesting_outer_id(thread, (uint32_t)arguments[1]) : 0);
     case SYS_clone: case CLONE3:
 #ifdef SYS_vfork
     case SYS_vfork:

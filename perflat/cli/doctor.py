@@ -15,6 +15,7 @@ def command(output_format: str) -> None:
     It changes nothing. Run it as the user, and in the container, that you will record in.
     """
     from perflat.record.hosts.doctor import Check, diagnose
+    from perflat.record.hosts.runtimes import FILES, HERE
     from perflat.report.writing import output
     from perflat.text import printable
 
@@ -33,6 +34,8 @@ def command(output_format: str) -> None:
         label = f"{check.status:8}{check.name:15}"
         output.print_items(console, label, [check.finding], styles[check.status])
         if check.command:  # Never wrapped, so that it can be pasted.
-            click.echo(f"{'':8}$ {printable(check.command)}")
+            if check.where != HERE:
+                click.echo(f"{'':8}{check.where.capitalize()}:")
+            click.echo(f"{'':8}{'  ' if check.where in FILES else '$ '}{printable(check.command)}")
     console.line()
     output.print_text(console, f"perflat record will use the {diagnosis.backend} backend.")

@@ -1,7 +1,7 @@
 """Files mapped into memory, with no descriptor left open: the program may close any, and reuse its number.
 
 A segment is its records and then a trailer. That tells the recorder when nobody can write to it any more:
-it has been sealed, or its process has gone.
+it has been sealed, or its process has gone. It also says by which namespaces the records' ids and times count.
 """
 
 from __future__ import annotations
@@ -12,16 +12,33 @@ import posix  # Unlike os, no library patches it.
 import sys
 from struct import Struct
 
-TRAILER = Struct("<QI?")  # The writer's PID namespace, its process id, and whether it is sealed.
+TRAILER = Struct("<QQqI?")  # The writer's origin, its process id, and whether it is sealed.
 _MAP_FIXED = 0x10
 
+# The pid namespace, the time namespace, and how far that sets CLOCK_MONOTONIC ahead, in ns. What is not known is 0.
+Origin = tuple[int, int, int]
 
-def pid_namespace() -> int:
-    """0 if it is not known."""
+
+def own_origin() -> Origin:
+    return namespace("pid"), namespace("time"), _clock_offset_ns()
+
+
+def namespace(kind: str) -> int:
+    """Older gVisor makes up a number for each link, so two must agree."""
     try:
-        return os.stat("/proc/self/ns/pid").st_ino
-    except OSError:
+        link, other = (posix.readlink(f"/proc/{name}/ns/{kind}") for name in ("self", "thread-self"))
+        return int(link[len(kind) + 2 : -1]) if link == other else 0
+    except (OSError, ValueError):
         return 0
+
+
+def _clock_offset_ns() -> int:
+    try:
+        with open("/proc/self/timens_offsets", "rb", buffering=0) as file:
+            _monotonic, seconds, nanoseconds = file.read().split()[:3]
+    except (OSError, ValueError):
+        return 0
+    return int(seconds) * 10**9 + int(nanoseconds)
 
 
 class Segment(mmap.mmap):
@@ -43,7 +60,7 @@ def create_segment(path: str, record_area_bytes: int) -> Segment:
         posix.fchmod(fd, 0o644)  # The recorder may be another user. The folder keeps all others out.
         posix.posix_fallocate(fd, 0, size)  # Else a full disk would be a SIGBUS later.
         segment = _map(fd, size)
-        TRAILER.pack_into(segment, record_area_bytes, pid_namespace(), pid, False)
+        TRAILER.pack_into(segment, record_area_bytes, *own_origin(), pid, False)
         posix.rename(draft, path)
     except OSError:
         posix.unlink(draft)

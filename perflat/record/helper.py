@@ -3,8 +3,10 @@
 import _socket
 import contextlib
 import os
+import resource
 import socket
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from perflat.errors import PerflatError
 
 HELPER_PATH = Path(__file__).with_name("perflat-helper")
 BEGIN, STOP_RECORDING = 0, 255
+_DESCRIPTOR_BYTES = 4
 
 
 def cannot_run_helper(error: OSError) -> PerflatError:
@@ -45,13 +48,21 @@ class HeldDescriptor:
 class Helper:
     """`messages` holds what the helper has said so far, by each line's first word.
 
+    `files` holds descriptors of the files whose code was sampled, by module id. They may have no name any more.
+
     With `environment`, it is to launch a command, which inherits that and this process's descriptors.
     """
 
     def __init__(
-        self, output_fd: int, arguments: Sequence[str], environment: Mapping[str, str] | None, detached: bool = False
+        self,
+        output_fd: int,
+        arguments: Sequence[str],
+        environment: Mapping[str, str] | None,
+        detached: bool = False,
+        more_fds: Sequence[int] = (),
     ) -> None:
         self.messages: dict[str, list[str]] = {}
+        self.files: dict[int, int] = {}
         self.has_left = False
         self._unfinished_line = b""
         self._socket, their_socket = _socket.socketpair()  # gevent and eventlet make socket's non-blocking.
@@ -62,7 +73,7 @@ class Helper:
             self.process = subprocess.Popen(
                 [HELPER_PATH, "record", *map(str, descriptors), *arguments],
                 env=environment,
-                pass_fds=descriptors + (_inherited_descriptors() if launches else []),
+                pass_fds=[*descriptors, *more_fds, *(_inherited_descriptors() if launches else [])],
                 process_group=None if launches or detached else 0,  # It tells which signals went to a command's group.
                 start_new_session=detached,
             )
@@ -99,17 +110,34 @@ class Helper:
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # Unlike a close, this works though a fork of ours holds the socket.
-            self._socket.shutdown(socket.SHUT_WR)
+            self._socket.shutdown(socket.SHUT_RDWR)
         self.process.wait()
         self._socket.close()
+        self.close_files()
+
+    def close_files(self) -> None:
+        while self.files:
+            os.close(self.files.popitem()[1])
 
     def _receive(self) -> None:
         try:
-            received = self._socket.recv(4096)
+            # A read ends with the first line that carries a descriptor.
+            received, rights, _, _ = self._socket.recvmsg(
+                4096, socket.CMSG_LEN(_DESCRIPTOR_BYTES), socket.MSG_CMSG_CLOEXEC
+            )
         except ConnectionResetError:
-            received = b""
+            received, rights = b"", []
         self.has_left = not received
         *lines, self._unfinished_line = (self._unfinished_line + received).split(b"\n")
         for line in lines:
             word, *values = line.decode().split()
             self.messages[word] = values
+        for _level, _type, content in rights:
+            self._keep_file(int(self.messages["file"][0]), int.from_bytes(content, sys.byteorder))
+
+    def _keep_file(self, module_id: int, fd: int) -> None:
+        """The files that we could not open ourselves come first. Half of our descriptors stay free."""
+        if fd < resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2:
+            self.files[module_id] = fd
+        else:
+            os.close(fd)

@@ -12,6 +12,7 @@ from typing import Any
 from perflat.probes import transport
 from perflat.probes.frameworks import adapter
 from perflat.probes.frameworks.onnx_runtime import NOTE_PREFIX, TRACE_PREFIX
+from perflat.record.probe_tables import ProbeTables
 from perflat.recording import chunks
 
 _NODE_SUFFIX = "_kernel_time"
@@ -34,7 +35,7 @@ def open_spooled(path: str, flags: int = os.O_RDONLY) -> int:
     return fd
 
 
-def append_traces(folder: str, names: list[str], fd: int) -> list[str]:
+def append_traces(folder: str, names: list[str], fd: int, tables: ProbeTables) -> list[str]:
     """Append every trace among the spool's files, and return warnings."""
     warnings = []
     for name in names:
@@ -42,14 +43,16 @@ def append_traces(folder: str, names: list[str], fd: int) -> list[str]:
             continue
         trace_id = name.split(".")[1]
         try:
-            start_ns, shapes, memory = map(int, os.readlink(f"{folder}/{NOTE_PREFIX}{trace_id}").split())
+            facts = os.readlink(f"{folder}/{NOTE_PREFIX}{trace_id}").split()
+            start_ns, shapes, memory, pid_namespace, time_namespace, clock_offset_ns = map(int, facts)
+            origin = (pid_namespace % 2**64, time_namespace, clock_offset_ns)
             trace = _Trace(int(trace_id, 16), start_ns, bool(shapes), bool(memory))
             file = open(f"{folder}/{name}", "rb", opener=open_spooled)  # noqa: SIM115
         except (OSError, ValueError):
             continue  # The session failed to start.
         with file:
             for records in trace.convert(file):
-                chunks.append_records(fd, adapter.OPERATORS.tag.encode(), adapter.OPERATORS.layout.size, records)
+                tables.append(fd, adapter.OPERATORS.tag.encode(), adapter.OPERATORS.layout.size, records, origin)
             if file.tell() == 0:
                 warnings.append(_UNFINISHED)
         texts = b"".join(transport.NAMES.layout.pack(*piece) for piece in trace.text_pieces)

@@ -12,7 +12,8 @@ from perflat.errors import PerflatError
 from perflat.record import leftovers
 from perflat.record.command import exec_refusal
 from perflat.record.helper import BEGIN, STOP_RECORDING, HeldDescriptor, Helper
-from perflat.record.hosts.host import CpuQuota, busy_seconds, host_facts
+from perflat.record.hosts.host import CpuQuota, busy_seconds, check_own_proc, host_facts
+from perflat.record.hosts.locked_memory import rank_share_bytes
 from perflat.record.hosts.permissions import perf_obstacle
 from perflat.record.output import Output, expand_output_name, job_rank
 from perflat.record.preload import timer_obstacle
@@ -86,8 +87,14 @@ class Recorder:
         target: Sequence[str],
         spool: Spool | None,
         environment: Mapping[str, str] | None,
+        memory_files: Mapping[int, int] | None = None,
     ) -> None:
-        """`target` is a command, given its `environment`, or else process ids."""
+        """`target` is a command, given its `environment`, or else process ids.
+
+        `memory_files` has descriptors of /proc/PID/mem, by process id, for the helper to read through.
+        """
+        memory_files = memory_files or {}
+        check_own_proc()
         self.result = RecordResult(expand_output_name(options.output))
         self._options, self._target, self._spool = options, target, spool
         self._write_error = 0  # The errno that ended our own appending.
@@ -100,11 +107,13 @@ class Recorder:
         self._why_helper_left = "the helper was killed"
         times_ns = [*_rate_arguments(options), options.delay_seconds * 1e9, (options.duration_seconds or 0) * 1e9]
         arguments = [options.backend, *(str(round(time_ns)) for time_ns in times_ns)]
+        arguments += [str(0 if job_rank() is None else rank_share_bytes())]
+        arguments += [",".join(f"{pid}:{fd}" for pid, fd in memory_files.items())]
         arguments += ["attach" if environment is None else "launch", *target]
         if environment is None:
             arguments += ["--", *options.temporary_folders]
         try:
-            self.helper = Helper(self._output.fd, arguments, environment, options.detached)
+            self.helper = Helper(self._output.fd, arguments, environment, options.detached, list(memory_files.values()))
         except PerflatError:
             self._output.withdraw()
             raise
@@ -155,6 +164,7 @@ class Recorder:
             self.result.warnings += self._spool.warnings
         if self._output.is_file:
             self._add_names()
+        self.helper.close_files()
 
     def close(self) -> RecordResult:
         self.helper.close()
@@ -228,8 +238,7 @@ class Recorder:
 
     def _why_no_perf(self, purpose: str) -> str:
         step, error = self.helper.messages["no-perf"]
-        cause, command = perf_obstacle(step, int(error))
-        return f"{cause}. {purpose}: {command}" if command else f"{cause}."
+        return perf_obstacle(step, int(error)).sentence(purpose)
 
     def _refusal(self) -> PerflatError:
         messages = self.helper.messages
@@ -286,7 +295,7 @@ class Recorder:
             if meta.get(total):
                 self.warn(sentence.format(meta[total]))
         with self._appending():
-            add_names(recording, self._output.fd)
+            add_names(recording, self._output.fd, held_files=self.helper.files)
         if self._write_error:
             self._cut_torn_tail()
             if not self._was_cut_short:

@@ -12,7 +12,6 @@ from dataclasses import replace
 
 from perflat.record import command as commands
 from perflat.record import leftovers
-from perflat.record.consent import consent_to
 from perflat.record.helper import STOP_RECORDING
 from perflat.record.preload import OwnTimers
 from perflat.record.recorder import Recorder, RecordOptions, RecordResult
@@ -105,14 +104,19 @@ class Attachment:
     """
 
     def __init__(self, pids: Sequence[int], options: RecordOptions, spool: Spool | None = None) -> None:
+        from perflat.record import consent
         from perflat.record.hosts.attaching import check_attachable, command_line  # A launch need not wait for psutil.
 
         warnings = [warning for pid in pids for warning in check_attachable(pid)]
-        self._is_own_process = os.getpid() in pids
-        self._recorder = Recorder(options, list(map(str, pids)), spool, environment=None)
-        if self._is_own_process:
-            consent_to(self._recorder.helper.process.pid)
-        self._recorder.begin(command_line(pids[0]), pids[0])
+        needs_consent = os.getpid() in pids and consent.needs_consent()
+        with contextlib.ExitStack() as opened:
+            memory_files = opened.enter_context(consent.memory_of_descendants()) if needs_consent else {}
+            self._recorder = Recorder(options, list(map(str, pids)), spool, None, memory_files)
+        with contextlib.ExitStack() as cleanup:
+            if needs_consent:
+                cleanup.enter_context(consent.consenting_to(self._recorder.helper.process.pid))
+            self._recorder.begin(command_line(pids[0]), pids[0])
+            self._consent = cleanup.pop_all()
         preload = self._recorder.helper.messages.get("preload")
         self._timers = OwnTimers(*preload) if preload else None
         for warning in dict.fromkeys(warnings):
@@ -135,6 +139,7 @@ class Attachment:
 
     def stop(self) -> RecordResult:
         """Finish the file."""
+        self._consent.close()
         if self._timers:
             self._timers.stop()
         self._recorder.disown_closed_descriptors()

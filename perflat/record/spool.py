@@ -13,6 +13,7 @@ from typing import Self
 
 from perflat.probes import segments, transport
 from perflat.record import onnx_trace
+from perflat.record.probe_tables import ProbeTables
 from perflat.recording import chunks
 
 _STARTUP_FOLDER = Path(transport.__file__).with_name("startup")
@@ -36,6 +37,7 @@ class Spool:
         self._parent_fd: int | None = None
         self.warnings: list[str] = []  # They are in the recording too.
         self._ops = ops
+        self._tables = ProbeTables()
         self._written_warnings = 0
         self._drained_bytes: dict[str, int] = {}
         self._socket: socket.socket | None = None
@@ -68,8 +70,7 @@ class Spool:
             return {}
         variables = {transport.SPOOL_VARIABLE: self.folder}
         if self._ops:
-            paths = [str(_STARTUP_FOLDER), os.environ.get("PYTHONPATH", "")]
-            variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+            variables |= {"PERFLAT_OPS": "1", "PYTHONPATH": startup_search_path()}
         return variables
 
     def drain(self, fd: int, *, last: bool = False) -> None:
@@ -78,11 +79,9 @@ class Spool:
         names = self._list()
         found = [match for name in names if (match := _SEGMENT_NAME.fullmatch(name))]
         for segment in sorted(found, key=lambda match: (match[3], int(match[4]))):
-            record_bytes = int(segment[2])
-            records = self._take_records(segment[0], record_bytes, last)
-            chunks.append_records(fd, segment[1].encode(), record_bytes, records)
+            self._drain_segment(fd, segment, last)
         if last and self.folder is not None:
-            self._add_warnings(onnx_trace.append_traces(self.folder, names, fd))
+            self._add_warnings(onnx_trace.append_traces(self.folder, names, fd, self._tables))
         prefixes = (transport.WARNING_PREFIX, transport.LAST_WARNING_PREFIX)[: 1 + last]
         self._add_warnings(self._read_note(name) for name in names if name.startswith(prefixes))
         if new_warnings := self.warnings[self._written_warnings :]:
@@ -131,28 +130,32 @@ class Spool:
             self.close()
             return []
 
-    def _take_records(self, name: str, record_bytes: int, last: bool) -> bytes:
-        path = f"{self.folder}/{name}"
-        start = self._drained_bytes.get(name, 0)
+    def _drain_segment(self, output_fd: int, name: re.Match[str], last: bool) -> None:
         try:
-            fd = onnx_trace.open_spooled(path)
+            fd = onnx_trace.open_spooled(f"{self.folder}/{name[0]}")
         except OSError:
-            return b""
+            return
         try:
-            if last or _has_no_writer(fd):
-                self._drained_bytes.pop(name, None)
-                os.unlink(path)
-                return _without_holes(_read_from(fd, start), record_bytes)
-            if os.pread(fd, 1, start + record_bytes - 1) in (b"", b"\0"):
-                return b""
-            # A hole may yet be filled, so stop at the first. Then read again: a copy that overtook the
-            # writer could hold a record's last byte without its first.
-            marks = _read_from(fd, start)[record_bytes - 1 :: record_bytes]
-            size = len(marks.partition(b"\0")[0]) * record_bytes
-            self._drained_bytes[name] = start + size
-            return os.pread(fd, size, start)
+            origin, has_no_writer = _read_trailer(fd)
+            records = self._take_records(fd, name[0], int(name[2]), last or has_no_writer)
         finally:
             os.close(fd)
+        self._tables.append(output_fd, name[1].encode(), int(name[2]), records, origin)
+
+    def _take_records(self, fd: int, name: str, record_bytes: int, is_final: bool) -> bytes:
+        start = self._drained_bytes.get(name, 0)
+        if is_final:
+            self._drained_bytes.pop(name, None)
+            os.unlink(f"{self.folder}/{name}")
+            return _without_holes(_read_from(fd, start), record_bytes)
+        if os.pread(fd, 1, start + record_bytes - 1) in (b"", b"\0"):
+            return b""
+        # A hole may yet be filled, so stop at the first. Then read again: a copy that overtook the
+        # writer could hold a record's last byte without its first.
+        marks = _read_from(fd, start)[record_bytes - 1 :: record_bytes]
+        size = len(marks.partition(b"\0")[0]) * record_bytes
+        self._drained_bytes[name] = start + size
+        return os.pread(fd, size, start)
 
     def _read_note(self, name: str) -> str:
         try:
@@ -166,6 +169,11 @@ class Spool:
                 self.warnings.append(sentence)
 
 
+def startup_search_path() -> str:
+    """A PYTHONPATH under which every interpreter runs probes/startup/sitecustomize.py."""
+    return os.pathsep.join(filter(None, [str(_STARTUP_FOLDER), os.environ.get("PYTHONPATH", "")]))
+
+
 def pass_on(recording_path: str, spool_folder: str) -> None:
     """Give another recorder the probes' records of a recording that took them while it was running too."""
     tags = {stream.tag.encode() for stream in transport.streams}
@@ -175,7 +183,7 @@ def pass_on(recording_path: str, spool_folder: str) -> None:
         for number, chunk in enumerate(chunk for chunk in chunks.read_chunks(file) if chunk.tag in tags):
             segment = Path(spool_folder, f"{chunk.tag.decode()}.{chunk.record_bytes}.{writer}.{number}")
             draft = segment.with_name(segment.name + ".new")
-            draft.write_bytes(bytes(chunk.payload) + segments.TRAILER.pack(0, 0, True))
+            draft.write_bytes(bytes(chunk.payload) + segments.TRAILER.pack(*segments.own_origin(), 0, True))
             draft.rename(segment)
 
 
@@ -198,10 +206,12 @@ def _record_area_bytes(fd: int) -> int:
     return max(0, os.fstat(fd).st_size - segments.TRAILER.size)
 
 
-def _has_no_writer(fd: int) -> bool:
-    trailer = os.pread(fd, segments.TRAILER.size, _record_area_bytes(fd))
-    namespace, pid, is_sealed = segments.TRAILER.unpack(trailer.ljust(segments.TRAILER.size, b"\1"))
-    return bool(is_sealed or (namespace == segments.pid_namespace() != 0 and _has_ended(pid)))
+def _read_trailer(fd: int) -> tuple[segments.Origin, bool]:
+    """The segment's origin, and whether nobody can write to it any more."""
+    trailer = os.pread(fd, segments.TRAILER.size, _record_area_bytes(fd)).ljust(segments.TRAILER.size, b"\1")
+    pid_namespace, time_namespace, clock_offset_ns, pid, is_sealed = segments.TRAILER.unpack(trailer)
+    has_no_writer = is_sealed or (pid_namespace == segments.namespace("pid") != 0 and _has_ended(pid))
+    return (pid_namespace, time_namespace, clock_offset_ns), has_no_writer
 
 
 def _has_ended(pid: int) -> bool:

@@ -109,6 +109,12 @@ class TaskEvent(IntEnum):
 
 
 TASKS = table("TASK", time_ns="<u8", pid="<u4", tid="<u4", parent_tid="<u4", event="<u4", name="S16")
+# The id that a thread knows itself by, if its pid namespace is not the recorder's. `time_ns` is that of its TASKS row.
+INNER_IDS = table("INID", time_ns="<u8", pid_namespace="<u8", tid="<u4", inner_tid="<u4")
+# Rows of a probes' table whose process had namespaces of its own. Their times are ahead by `clock_lead_ns`, and their
+# ids are those of `pid_namespace`, unless that is 0. A process that has no /proc cannot tell its namespace.
+ORIGINS = table("ORIG", first_row="<u8", row_count="<u8", pid_namespace="<u8", clock_lead_ns="<i8", table="S4")
+UNKNOWN_NAMESPACE = 1
 
 
 class Switch(IntEnum):

@@ -119,7 +119,7 @@ def is_from_perf(recording: Recording) -> bool:
     return recording.meta.get("origin") == "perf.data"
 
 
-def open_module(recording: Recording, module: Any) -> Binary | None:
+def open_module(recording: Recording, module: Any, held_fd: int | None = None) -> Binary | None:
     """The very file that a row of MODULES had mapped, or None if that is no longer to be had."""
     if module["type"] == ModuleType.VDSO:
         elf = _own_vdso() if recording.meta.get("kernel", os.uname().release) == os.uname().release else None
@@ -135,6 +135,8 @@ def open_module(recording: Recording, module: Any) -> Binary | None:
                 file.close()
             elif elf := Elf.parse(file):
                 return Binary(elf, path, root, is_from_perf(recording))
+    if held_fd is not None and (elf := Elf.parse(open(held_fd, "rb", closefd=False))):  # noqa: SIM115
+        return Binary(elf, path)
     return None
 
 

@@ -1,6 +1,7 @@
 """Gives every code address of a recording its name and its evidence of spinning."""
 
 import os
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -50,9 +51,17 @@ class KeptBinaries:
         return self._binaries[key]
 
 
-def add_names(recording: Recording, fd: int | None = None, kept: KeptBinaries | None = None) -> None:
-    """Set LOCATIONS and the list of names, in memory and, given its O_APPEND descriptor, in the file."""
-    naming = _Naming(recording, kept)
+def add_names(
+    recording: Recording,
+    fd: int | None = None,
+    kept: KeptBinaries | None = None,
+    held_files: Mapping[int, int] | None = None,
+) -> None:
+    """Set LOCATIONS and the list of names, in memory and, given its O_APPEND descriptor, in the file.
+
+    `held_files` has descriptors of modules' files, by id.
+    """
+    naming = _Naming(recording, kept, held_files or {})
     naming.name_all()
     documents: list[tuple[bytes, Any]] = [(NAMES_TAG, list(naming.name_ids))]
     if meta := describe_python_files(recording) | ({"warnings": naming.warnings} if naming.warnings else {}):
@@ -81,8 +90,8 @@ def _other_machine(meta: dict[str, Any]) -> str:
 
 
 class _Naming:
-    def __init__(self, recording: Recording, kept: KeptBinaries | None) -> None:
-        self.recording, self._kept = recording, kept
+    def __init__(self, recording: Recording, kept: KeptBinaries | None, held_files: Mapping[int, int]) -> None:
+        self.recording, self._kept, self._held_files = recording, kept, held_files
         self.locations, node_location = distinct_locations(recording)
         self._heat = measure_heat(recording, self.locations, node_location)
         self.name_ids: dict[str, int] = {}
@@ -100,7 +109,7 @@ class _Naming:
             elif modules[module_id - 1]["type"] == ModuleType.ANONYMOUS:
                 self._name_jit_code(rows, module_id, int(modules[module_id - 1]["pid"]))
             else:
-                self._name_file(rows, modules[module_id - 1])
+                self._name_file(rows, modules[module_id - 1], self._held_files.get(module_id))
         self._name_kernel(np.flatnonzero(self.locations["type"] == NodeType.KERNEL))
         if lost := sorted(set(self._lost_files)):
             listed = ", ".join(lost[:3]) + (f" and {len(lost) - 3} more" if len(lost) > 3 else "")
@@ -113,9 +122,9 @@ class _Naming:
     def _set_names(self, rows: Records, names: list[str]) -> None:
         self.locations["name"][rows] = [self.name_ids.setdefault(name, len(self.name_ids)) for name in names]
 
-    def _name_file(self, rows: Records, module: Any) -> None:
+    def _name_file(self, rows: Records, module: Any, held_fd: int | None) -> None:
         file_name = module_file_name(self.recording, module)
-        binary = (self._kept.open if self._kept else open_module)(self.recording, module)
+        binary = self._kept.open(self.recording, module) if self._kept else open_module(self.recording, module, held_fd)
         if binary is None:
             self._lost_files.append(file_name)
             offsets = self.locations["address"][rows].tolist()

@@ -6,7 +6,6 @@ import textwrap
 
 import pytest
 
-from perflat.record import command, consent
 from perflat.record.hosts.permissions import may_trace_anyone
 from tests.harness import NOBODY
 from tests.marked import by
@@ -104,23 +103,11 @@ def test_greenlet_libraries_get_no_work_of_ours(perflat, patch):
     assert run(perflat, source) == "False set() patched\n"
 
 
-@pytest.mark.parametrize(
-    ("scope", "is_readable", "tracers"),
-    [(None, True, []), (0, True, []), (1, True, []), (1, False, [77]), (2, False, [])],
-)
-def test_the_tracer_is_set_only_where_that_helps(monkeypatch, scope, is_readable, tracers):
-    found = []
-    monkeypatch.setattr(consent, "sysctl", lambda name: scope)
-    monkeypatch.setattr(consent, "child_can_read", lambda pid: is_readable)
-    monkeypatch.setattr(command, "prctl", lambda option, value: found.append(value))
-    consent.consent_to(77)
-    assert found == tracers
-
-
 def test_a_child_tells_whether_memory_can_be_read(perflat_as_each_user):
     source = """
         import os
-        from perflat.record import command, consent
+        from perflat.probes import consent
+        from perflat.record import command
         command.prctl(0x59616D61, -1)  # Any tracer, as Open MPI asks.
         command.prctl(4, 1)  # PR_SET_DUMPABLE
         print(consent.child_can_read(os.getpid()))

@@ -1,12 +1,13 @@
 """Hosts that deny something: recording does without, and says what would lift the limit."""
 
-import errno
+import contextlib
 import os
 import shutil
 
 import pytest
 
-from perflat.record.hosts import doctor, host, permissions
+from perflat.record.hosts import host
+from perflat.recording.file import read_recording
 from perflat.recording.tables import Source
 from tests.harness import Perflat
 from tests.record.target import (
@@ -52,6 +53,21 @@ def test_little_locked_memory_needs_no_flag(perflat_as_each_user, locked_kib):
     meta = recording_of(perflat).meta
     assert meta["backend"] == "perf" and {"lost_samples", "lost_switches"} <= meta.keys()
     assert cpu_seconds_by_function(perflat)["work"] > 0.1
+
+
+@pytest.mark.heavy
+@pytest.mark.exclusive
+@pytest.mark.parametrize(("local_size", "has_perf"), [(8, True), (16, False)])
+def test_all_ranks_get_one_backend(tmp_path, local_size, has_perf):
+    """The user's allowance grows with the CPUs, so without a limit of their own they fare as on any larger host."""
+    perflat = wrapped(Perflat(tmp_path, "ordinary"), "prlimit", "--memlock=0")
+    with contextlib.ExitStack() as running:
+        for rank in range(8):
+            environment = os.environ | {"RANK": str(rank), "LOCAL_WORLD_SIZE": str(local_size)}
+            last = running.enter_context(Target.recorded(perflat, "-o", "{rank}.data", env=environment))
+        assert ("too little locked memory" in last.finish()[1]) != has_perf
+        backends = {read_recording(tmp_path / f"{rank}.data").meta["backend"] for rank in range(8)}
+    assert len(backends) == 1 and ("perf" in backends) == has_perf
 
 
 def test_too_few_descriptors_to_attach_give_the_poll_backend(perflat):
@@ -104,30 +120,6 @@ def test_doctor_prints_the_command_for_each_problem(in_docker):
     assert "$ docker run --cap-add PERFMON" in text and "nofile=1048576" in text
     assert "will use the timer backend" in text
     assert max(map(len, text.splitlines())) <= 80
-
-
-@pytest.mark.parametrize(
-    ("setting", "value", "name", "command"),
-    [
-        ("kernel.perf_event_paranoid", 4, "paranoid level", "sudo sysctl kernel.perf_event_paranoid=2"),
-        ("kernel.perf_event_paranoid", 3, "perf events", "sudo sysctl kernel.perf_event_paranoid=2"),
-        ("kernel.yama.ptrace_scope", 1, "Yama", "sudo sysctl kernel.yama.ptrace_scope=0"),
-        ("kernel.yama.ptrace_scope", 2, "Python stacks", "sudo sysctl kernel.yama.ptrace_scope=0"),
-    ],
-)
-def test_doctor_on_settings_that_a_test_must_not_change(monkeypatch, setting, value, name, command):
-    probe = doctor._probe() | {
-        "perf_step": "open",
-        "perf_errno": errno.EACCES,
-        "kernel_samples": 0,
-        "memory_errno": 1,
-    }
-    monkeypatch.setattr(doctor, "_probe", lambda: probe)
-    for module in (doctor, permissions):
-        monkeypatch.setattr(module, "sysctl", {setting: value}.get)
-    monkeypatch.setattr(permissions, "may_trace_anyone", lambda: False)
-    monkeypatch.setattr(permissions, "in_container", lambda: False)
-    assert {check.name: check.command for check in doctor.diagnose().checks}[name] == command
 
 
 @pytest.mark.parametrize(

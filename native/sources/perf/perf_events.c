@@ -1,13 +1,12 @@
 #include "sources/perf/perf_events.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/procfs.h"
+#include "sources/perf/cpus.h"
 #include "unwind/arch.h"
 
 #define KIB 1024
@@ -23,6 +22,10 @@ static const struct {
     [STREAM_TASKS] = {256 * KIB, 8 * KIB},
     [STREAM_WAKE_UPS] = {1024 * KIB, 8 * KIB},
 };
+
+static uint64_t most_locked_bytes;
+
+void perf_events_limit_locked_bytes(uint64_t most_bytes) { most_locked_bytes = most_bytes; }
 
 struct followed_event {
     int fd;
@@ -113,25 +116,16 @@ static bool probe_features(struct perf_events *events) {
     return true;
 }
 
-// Not just those that we may use: the target can change its affinity.
-static void list_online_cpus(struct perf_events *events) {
-    char text[8192] = "";
-    struct buffer cpus = {0};
-    if (!proc_read(text, sizeof text, "/sys/devices/system/cpu/online"))
-        snprintf(text, sizeof text, "0-%ld", sysconf(_SC_NPROCESSORS_ONLN) - 1);
-    char *next = text;
-    do {
-        long first = strtol(next, &next, 10), last = *next == '-' ? strtol(next + 1, &next, 10) : first;
-        for (long cpu = first; cpu <= last; cpu++) {
-            struct cpu_rings rings = {
-                .cpu = (int)cpu,
-                .timers = {.usual_period_ns = events->period_ns, .lock = PTHREAD_MUTEX_INITIALIZER},
-            };
-            buffer_append(&cpus, &rings, sizeof rings);
-        }
-    } while (*next++ == ',');
-    events->cpus = cpus.bytes;
-    events->cpu_count = cpus.size / sizeof *events->cpus;
+static void add_cpus(struct perf_events *events) {
+    struct buffer numbers = {0};
+    list_cpus(&numbers);
+    events->cpus = allocate(numbers.size / sizeof(int) * sizeof *events->cpus);
+    BUFFER_EACH(int, cpu, &numbers)
+        events->cpus[events->cpu_count++] = (struct cpu_rings){
+            .cpu = *cpu,
+            .timers = {.usual_period_ns = events->period_ns, .lock = PTHREAD_MUTEX_INITIALIZER},
+        };
+    buffer_free(&numbers);
 }
 
 static void unmap_rings(struct perf_events *events) {
@@ -145,6 +139,13 @@ static void unmap_rings(struct perf_events *events) {
 static size_t ring_bytes(enum stream stream, int halvings) {
     size_t least_bytes = MAX(RING_SIZES[stream].least_bytes, (size_t)getpagesize());
     return MAX(RING_SIZES[stream].wanted_bytes >> halvings, least_bytes);
+}
+
+static uint64_t locked_bytes(const struct perf_events *events, int halvings) {
+    uint64_t bytes_per_cpu = 0;
+    for (int stream = 0; stream < events->stream_count; stream++)
+        bytes_per_cpu += (size_t)getpagesize() + ring_bytes(stream, halvings);
+    return bytes_per_cpu * events->cpu_count;
 }
 
 // The rings belong to idle events of our own. One that belonged to a target thread would hang up on its exit.
@@ -171,11 +172,14 @@ const char *perf_events_init(struct perf_events *events, uint64_t period_ns) {
     *events = (struct perf_events){.period_ns = period_ns, .stack_copy_bytes = STACK_COPY_BYTES, .waking_fd = -1};
     if (!probe_features(events))
         return "open";
-    list_online_cpus(events);
+    add_cpus(events);
     // Other recordings by this user draw on the same allowance of locked memory, so only trying tells.
-    // Many CPUs start smaller, which leaves room for a job's other ranks.
-    const char *failed_step = NULL;
+    // Many CPUs start smaller, which keeps the total moderate.
+    const char *failed_step = "rings";
+    errno = EPERM;
     for (int halvings = (events->cpu_count > 8) + (events->cpu_count > 32); halvings <= MAX_HALVINGS; halvings++) {
+        if (most_locked_bytes && locked_bytes(events, halvings) > most_locked_bytes)
+            continue;
         events->stack_copy_bytes = (uint32_t)MIN(STACK_COPY_BYTES, ring_bytes(STREAM_SAMPLES, halvings) / 8);
         if (!(failed_step = map_rings(events, halvings)))
             break;

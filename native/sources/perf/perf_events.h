@@ -36,6 +36,8 @@ struct perf_events {
     struct buffer followed, prepared; // Of struct followed_event.
 };
 
+// Keeps all the rings together within this, which is a rank's share of the user's locked memory. 0 sets no limit.
+void perf_events_limit_locked_bytes(uint64_t most_bytes);
 // Finds out what the kernel allows, and maps the rings. Returns NULL, or the step that failed with errno set.
 const char *perf_events_init(struct perf_events *events, uint64_t period_ns);
 void perf_events_deinit(struct perf_events *events);

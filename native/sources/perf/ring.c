@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/namespaces.h"
+
 bool ring_init(struct ring *ring, int fd, size_t data_bytes, const struct perf_layout *layout) {
     size_t page_bytes = (size_t)getpagesize();
     uint8_t *start = mmap(NULL, page_bytes + data_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
@@ -10,6 +12,7 @@ bool ring_init(struct ring *ring, int fd, size_t data_bytes, const struct perf_l
         return false;
     *ring = (struct ring){
         .fd = fd, .header = (void *)start, .data = start + page_bytes, .data_bytes = data_bytes, .layout = layout};
+    ring->clock_offset_ns = proc_clock_offsets(OWN_PROCESS).monotonic_ns;
     return true;
 }
 
@@ -43,8 +46,10 @@ bool ring_peek(struct ring *ring, struct perf_record *record) {
             buffer_append(&ring->wrapped, ring->data, size - size_before_end);
             bytes = ring->wrapped.bytes;
         }
-        if (perf_record_parse(ring->layout, bytes, size, record))
+        if (perf_record_parse(ring->layout, bytes, size, record)) {
+            record->time_ns += (uint64_t)ring->clock_offset_ns;
             return true;
+        }
         ring->lost_count++;
     }
 }

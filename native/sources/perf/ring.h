@@ -12,6 +12,7 @@ struct ring {
     _Atomic uint64_t tail;
     uint64_t known_head, released_tail;
     const struct perf_layout *layout;
+    int64_t clock_offset_ns;      // The kernel stamps records without regard to our time namespace.
     struct buffer wrapped;        // A copy of the record that runs over the ring's end.
     _Atomic uint64_t lost_count;  // Records dropped for lack of room.
 };

@@ -13,4 +13,6 @@ def read_mapped_files(recording: Recording) -> list[MappedFile]:
 
 
 def read_interpreters(recording: Recording) -> list[Interpreter]:
-    return [Interpreter(*row) for row in recording.table(INTERPRETERS)[["pid", "version", "status"]].tolist()]
+    """The last word on each: a child that has not yet consented to being read is denied at first."""
+    rows = recording.table(INTERPRETERS)[["pid", "version", "status"]].tolist()
+    return list({(pid, version): Interpreter(pid, version, status) for pid, version, status in rows}.values())

@@ -12,6 +12,7 @@ from time import monotonic_ns
 from weakref import WeakKeyDictionary
 
 from .. import transport
+from ..segments import own_origin
 from . import adapter
 from .adapter import Adapter
 
@@ -95,7 +96,8 @@ class OnnxRuntime(Adapter):
 
     def _register(self, session: Any, trace_id: str, own_prefix: str) -> None:
         start_ns = session.get_profiling_start_time_ns() - adapter.realtime_lead_ns()
-        transport.leave_note(NOTE_PREFIX + trace_id, f"{start_ns} {self.wants_shapes:d} {self.wants_memory:d}")
+        facts = (start_ns, self.wants_shapes, self.wants_memory, *own_origin())
+        transport.leave_note(NOTE_PREFIX + trace_id, " ".join(f"{fact:d}" for fact in facts))
         self._traces[session._sess] = _Trace(_count_nodes(session._model_path, session._model_bytes))
         # The script may read the options back, or make another session from them.
         shown = session.get_session_options()

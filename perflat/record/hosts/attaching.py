@@ -7,6 +7,7 @@ import psutil
 from perflat.errors import PerflatError
 from perflat.record.hosts.host import status_field
 from perflat.record.hosts.permissions import may_trace_anyone, memory_obstacle
+from perflat.record.hosts.runtimes import add_capabilities
 
 
 def check_attachable(pid: int, command_name: str = "record") -> list[str]:
@@ -27,9 +28,7 @@ def check_attachable(pid: int, command_name: str = "record") -> list[str]:
         with open(f"/proc/{pid}/syscall", "rb") as file:  # The stricter check that reading memory gets.
             file.read()
     except PermissionError:
-        cause, command = memory_obstacle()
-        advice = f" To get them: {command}" if command else ""
-        return [f"Python frames and the causes of waits are missing: {cause}.{advice}"]
+        return [f"Python frames and the causes of waits are missing: {memory_obstacle().sentence('To get them')}"]
     except OSError:
         pass  # It has just ended, or this kernel has no such file.
     return []
@@ -64,7 +63,7 @@ def _exists(pid: int) -> bool:
 
 def _denial_advice(pid: int, command_name: str) -> str:
     if os.geteuid() == 0 and not may_trace_anyone():
-        return "Root here lacks CAP_SYS_PTRACE. Start the container with: docker run --cap-add SYS_PTRACE ..."
+        return f"Root here lacks CAP_SYS_PTRACE. Start the container with it: {add_capabilities('SYS_PTRACE')}"
     try:
         is_ours = psutil.Process(pid).uids().real == os.geteuid()
     except psutil.Error:

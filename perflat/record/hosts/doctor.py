@@ -1,20 +1,34 @@
-"""Checks what this host lets perflat see. It only looks."""
+"""Checks what this host lets perflat see. It changes nothing."""
 
 import json
 import os
 import resource
 import subprocess
+import sys
+import tempfile
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from perflat.errors import PerflatError
 from perflat.record.helper import HELPER_PATH, cannot_run_helper
-from perflat.record.hosts import permissions
-from perflat.record.hosts.host import CpuQuota, in_container, read_text, sysctl
+from perflat.record.hosts import locked_memory, permissions, runtimes
+from perflat.record.hosts.host import CpuQuota, cpu_count, sysctl
+from perflat.record.hosts.permissions import Obstacle
+from perflat.record.session import RecordOptions, record_command
+from perflat.recording.file import read_recording
+from perflat.recording.tables import CODES
 
 _AMPLE_SAMPLE_RING_BYTES = 128 << 10
 _EVENTS_PER_THREAD_AND_CPU = 3
 _AMPLE_ATTACHED_THREADS = 256
+_TRIAL_PROGRAM = """
+import time
+def trial():
+    start_seconds = time.process_time()
+    while time.process_time() < start_seconds + 0.25:
+        sum(range(10_000))
+trial()
+"""
 
 
 @dataclass(frozen=True)
@@ -23,6 +37,7 @@ class Check:
     status: Literal["ok", "note", "problem"]  # A note is a limit that an ordinary user has on a sound host.
     finding: str
     command: str = ""  # What mends it.
+    where: str = ""  # Where to run or to write that.
 
 
 @dataclass(frozen=True)
@@ -33,11 +48,33 @@ class Diagnosis:
 
 def diagnose() -> Diagnosis:
     probe = _probe()
+    backend, has_python_frames = _record_trial()
     checks = [
-        _perf_events(probe), _paranoid_level(probe), _seccomp(probe), _reading_memory(probe), _yama(),
-        _locked_memory(probe), _descriptors(), _cpu_quota(), _scheduler(probe),
+        _perf_events(probe, backend), _paranoid_level(probe), _seccomp(probe), _python_stacks(probe, has_python_frames),
+        _yama(), _locked_memory(probe), _descriptors(), _cpu_quota(), _scheduler(probe),
     ]  # fmt: skip
-    return Diagnosis(_stand_in(probe) if probe["perf_step"] else "perf", checks)
+    return Diagnosis(backend, checks)
+
+
+def _record_trial() -> tuple[str, bool]:
+    """The backend that a real recording gets, and whether it shows the program's function."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="perflat-") as folder:
+            options = RecordOptions(os.path.join(folder, "trial.data"))
+            result = record_command([sys.executable, "-I", "-S", "-c", _TRIAL_PROGRAM], options)
+            recording = read_recording(result.path)
+    except OSError as error:
+        raise PerflatError(
+            f"Cannot make a trial recording: {error.strerror}. Set TMPDIR to a folder that you may write to."
+        ) from None
+    return result.backend, any(recording.text(code["name"]) == "trial" for code in recording.table(CODES))
+
+
+def _problem(name: str, finding: str, obstacle: Obstacle, status: Literal["note", "problem"] = "problem") -> Check:
+    """Remedies for different places cannot be one command. Then the others stand in checks of their own."""
+    where = obstacle.remedies[0].where if obstacle.remedies else ""
+    commands = [remedy.command for remedy in obstacle.remedies if remedy.where == where]
+    return Check(name, status, finding, " && ".join(commands), where)
 
 
 def _probe() -> dict[str, Any]:
@@ -54,15 +91,12 @@ def _probe() -> dict[str, Any]:
     return dict(json.loads(result.stdout))
 
 
-def _stand_in(probe: dict[str, Any]) -> str:
-    return "poll" if probe["timer_step"] else "timer"
-
-
-def _perf_events(probe: dict[str, Any]) -> Check:
-    if not probe["perf_step"]:
+def _perf_events(probe: dict[str, Any], backend: str) -> Check:
+    if backend == "perf":
         return Check("perf events", "ok", "They work: native stacks, spin and context switches are recorded.")
-    cause, command = permissions.perf_obstacle(probe["perf_step"], probe["perf_errno"])
-    return Check("perf events", "problem", f"The {_stand_in(probe)} backend will stand in, because {cause}.", command)
+    # The probe alone does not keep to a rank's share of locked memory.
+    obstacle = permissions.perf_obstacle(probe["perf_step"] or "rings", probe["perf_errno"])
+    return _problem("perf events", f"The {backend} backend will stand in, because {obstacle.cause}.", obstacle)
 
 
 def _paranoid_level(probe: dict[str, Any]) -> Check:
@@ -72,28 +106,32 @@ def _paranoid_level(probe: dict[str, Any]) -> Check:
     setting = f"kernel.perf_event_paranoid is {level}"
     if probe["kernel_samples"]:
         return Check(name, "ok", f"{setting}, and you get kernel frames.")
-    if level > 2 and probe["perf_step"]:
-        command = "sudo sysctl kernel.perf_event_paranoid=2"
-        return Check(name, "problem", f"{setting}, which denies perf events to ordinary users.", command)
+    if probe["perf_step"] and (obstacle := permissions.paranoid_obstacle()):
+        return _problem(name, f"{setting}, which denies perf events to all but the host's root.", obstacle)
     if probe["perf_step"] == "open":
-        return Check(name, "ok", f"{setting}, which is low enough.")
+        return Check(name, "ok", f"{setting}, which is not in the way.")
     finding = f"{setting}: kernel time shows under its Python line, but without kernel frames."
-    return Check(name, "note", finding, "sudo sysctl kernel.perf_event_paranoid=1" if level > 1 else "")
+    remedy = runtimes.set_sysctl("kernel.perf_event_paranoid=1") if level > 1 else runtimes.Remedy()
+    return Check(name, "note", finding, *remedy)
 
 
 def _seccomp(probe: dict[str, Any]) -> Check:
     if not permissions.has_seccomp_filter():
         return Check("seccomp", "ok", "No filter is set.")
-    if probe["perf_step"] == "open" and permissions.perf_obstacle("open", probe["perf_errno"]) == permissions.SECCOMP:
-        return Check("seccomp", "problem", "A filter denies perf_event_open.", permissions.SECCOMP.command)
+    if probe["perf_step"] == "open" and (obstacle := permissions.seccomp_obstacle(probe["perf_errno"])):
+        return _problem("seccomp", "A filter denies perf_event_open.", obstacle)
     return Check("seccomp", "ok", "A filter is set, and is not in the way.")
 
 
-def _reading_memory(probe: dict[str, Any]) -> Check:
-    if not probe["memory_errno"]:
-        return Check("Python stacks", "ok", "The memory of a launched command can be read.")
-    cause, command = permissions.memory_obstacle()
-    return Check("Python stacks", "problem", f"They will be missing, because {cause}.", command)
+def _python_stacks(probe: dict[str, Any], has_python_frames: bool) -> Check:
+    name = "Python stacks"
+    if has_python_frames:
+        return Check(name, "ok", "A trial recording has them.")
+    if probe["memory_errno"]:
+        obstacle = permissions.memory_obstacle()
+        return _problem(name, f"They will be missing, because {obstacle.cause}.", obstacle)
+    finding = "A trial recording has none, though memory can be read. perflat does not know this build of Python, "
+    return Check(name, "problem", finding + "or this host's /proc.")
 
 
 def _yama() -> Check:
@@ -101,8 +139,7 @@ def _yama() -> Check:
     if not scope or (scope < 3 and permissions.may_trace_anyone()):
         return Check("Yama", "ok", "It does not limit attaching with -p.")
     finding = f"kernel.yama.ptrace_scope is {scope}: attaching with -p gives no Python frames."
-    command = "sudo sysctl kernel.yama.ptrace_scope=0" if scope < 3 else ""
-    return Check("Yama", "note" if scope == 1 else "problem", finding, command)
+    return _problem("Yama", finding, permissions.memory_obstacle(), "note" if scope == 1 else "problem")
 
 
 def _locked_memory(probe: dict[str, Any]) -> Check:
@@ -111,18 +148,21 @@ def _locked_memory(probe: dict[str, Any]) -> Check:
     ring_bytes = probe["sample_ring_bytes"]
     if probe["perf_step"] == "rings" or 0 < ring_bytes < _AMPLE_SAMPLE_RING_BYTES:
         finding = f"{allowance}, which leaves little room for ring buffers. Records may be lost."
-        return Check("locked memory", "problem", finding, permissions.more_locked_memory())
+        return Check("locked memory", "problem", finding, *permissions.more_locked_memory())
     rings = f", and each CPU gets {ring_bytes >> 10:,} KiB for samples" if ring_bytes else ""
+    if ring_bytes and (ranks := locked_memory.most_ranks()) is not None:
+        finding = f"{allowance}{rings}. A job gets the perf backend with up to {ranks:,} ranks on this host."
+        return Check("locked memory", "note", finding, *permissions.more_locked_memory())
     return Check("locked memory", "ok", f"{allowance}{rings}.")
 
 
 def _descriptors() -> Check:
     _, limit = resource.getrlimit(resource.RLIMIT_NOFILE)  # The helper raises its soft limit to this.
-    threads = max(limit // (_EVENTS_PER_THREAD_AND_CPU * os.sysconf("SC_NPROCESSORS_ONLN")) - 4, 0)
+    threads = max(limit // (_EVENTS_PER_THREAD_AND_CPU * cpu_count()) - 4, 0)
     finding = f"The limit of {limit:,} lets the perf backend attach to about {threads:,} threads."
     if threads >= _AMPLE_ATTACHED_THREADS:
         return Check("descriptors", "ok", finding)
-    return Check("descriptors", "problem", finding, permissions.more_descriptors())
+    return Check("descriptors", "problem", finding, *permissions.more_descriptors())
 
 
 def _cpu_quota() -> Check:
@@ -130,14 +170,11 @@ def _cpu_quota() -> Check:
     if cores is None or cores >= usable:
         return Check("CPU quota", "ok", f"No quota holds back the {usable} usable CPUs.")
     finding = f"A cgroup allows {cores:g} of the {usable} usable CPUs. Pools sized for {usable} will be throttled."
-    unit = read_text("/proc/self/cgroup").rpartition("/")[2]
-    if in_container() or not unit.endswith((".service", ".scope")):
-        return Check("CPU quota", "problem", finding, f"docker run --cpus {usable} ...")
-    return Check("CPU quota", "problem", finding, f"sudo systemctl set-property {unit} CPUQuota=")
+    return Check("CPU quota", "problem", finding, *runtimes.raise_cpu_quota(usable))
 
 
 def _scheduler(probe: dict[str, Any]) -> Check:
     if probe["prompt_wakeups"]:
         return Check("scheduler", "ok", "The helper can read each stack as soon as it is sampled.")
     finding = "Before Linux 6.12, stacks are sometimes read late when all CPUs are busy. Reports say how often."
-    return Check("scheduler", "note", finding, "sudo perflat record ...")
+    return Check("scheduler", "note", finding, *(permissions.AS_ROOT if os.geteuid() else ()))

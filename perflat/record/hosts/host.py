@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from perflat import __version__
+from perflat.errors import PerflatError
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 
@@ -29,6 +30,15 @@ def status_field(name: str, pid: int | str = "self") -> str:
     return next((value.strip() for key, _, value in lines if key == name), "")
 
 
+def check_own_proc() -> None:
+    """Another pid namespace's /proc would describe other processes under the target's ids."""
+    if status_field("Pid") != str(os.getpid()):
+        raise PerflatError(
+            "Cannot record: /proc is missing, or belongs to another pid namespace than perflat. Mount one for this "
+            "namespace (unshare --mount-proc, bwrap --proc /proc), or start perflat outside it."
+        )
+
+
 def busy_seconds() -> float:
     """How long all programs together have kept the CPUs that we may use busy, since boot."""
     # psutil's list drops the CPUs' numbers, and so cannot be matched to an affinity where some CPU is offline.
@@ -38,8 +48,9 @@ def busy_seconds() -> float:
     return sum(int(ticks) for row in rows if row and row[0] in usable for ticks in row[1:4]) / os.sysconf("SC_CLK_TCK")
 
 
-def in_container() -> bool:
-    return any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv"))) or "KUBERNETES_SERVICE_HOST" in os.environ
+def cpu_count() -> int:
+    """LXCFS shortens the list of online CPUs to a container's quota, though its threads run on any."""
+    return max(os.sysconf("SC_NPROCESSORS_ONLN"), len(os.sched_getaffinity(0)))
 
 
 class CpuQuota:
@@ -89,7 +100,7 @@ def host_facts(pid: int) -> dict[str, object]:
         "host": system.nodename,
         "kernel": system.release,
         "machine": system.machine,
-        "cpus": os.sysconf("SC_NPROCESSORS_ONLN"),
+        "cpus": max(cpu_count(), len(usable_cpus)),
         "usable_cpus": len(usable_cpus),
         "started_at": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
         "perflat_version": __version__,
