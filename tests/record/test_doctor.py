@@ -21,7 +21,7 @@ def pretend(monkeypatch):
     """Makes the host one that denies perf events, and returns the command and its place for each check."""
 
     def pretend(runtime, level=2, scope=0, filtered=False, capabilities=0, release="6.8.0", reads_memory=True):
-        probe = dict.fromkeys(("kernel_samples", "sample_ring_bytes", "prompt_wakeups"), 0)
+        probe = dict.fromkeys(("kernel_samples", "sample_ring_bytes", "prompt_wakeups", "timer_step"), 0)
         probe |= {"perf_step": "open", "perf_errno": errno.EPERM if filtered else errno.EACCES}
         status = {"Seccomp": "2" if filtered else "0", "CapEff": f"{capabilities:x}"}
         monkeypatch.setattr(doctor, "_probe", lambda: probe | {"memory_errno": not reads_memory})

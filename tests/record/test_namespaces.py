@@ -48,6 +48,8 @@ def assert_marks_have_their_samples(perflat, *prefixes):
         pytest.param([], WITHOUT_PROC, "perf", marks=pytest.mark.heavy),
         pytest.param([], [*NESTED, *LATER], "poll", marks=pytest.mark.heavy),
         pytest.param([*NESTED, *LATER], [], "poll", marks=pytest.mark.heavy),
+        pytest.param([*NESTED, *LATER], [], "timer", marks=pytest.mark.heavy),
+        pytest.param([], [*NESTED, *LATER], "timer", marks=pytest.mark.heavy),
     ],
 )
 def test_times_and_ids_are_the_recorders(perflat, outside, inside, backend):

@@ -36,6 +36,13 @@ def test_a_file_that_goes_keeps_its_names(perflat_as_each_user, way):
 
 
 @pytest.mark.heavy
+def test_a_file_that_goes_under_the_timer_backend(perflat):
+    perflat.compile("doomed.c")
+    perflat.run("record", "--backend", "timer", "--", *WAYS_TO_GO["deleted"])
+    assert_named(perflat)
+
+
+@pytest.mark.heavy
 def test_a_file_system_that_ends_with_the_command(perflat):
     """As the image of an unprivileged Apptainer does. The padding is never read, so the kernel does not have it."""
     (perflat.folder / "image").mkdir()

@@ -14,6 +14,7 @@ from perflat.record.helper import HELPER_PATH, cannot_run_helper
 from perflat.record.hosts import locked_memory, permissions, runtimes
 from perflat.record.hosts.host import CpuQuota, cpu_count, sysctl
 from perflat.record.hosts.permissions import Obstacle
+from perflat.record.preload import timer_obstacle
 from perflat.record.session import RecordOptions, record_command
 from perflat.recording.file import read_recording
 from perflat.recording.tables import CODES
@@ -50,8 +51,9 @@ def diagnose() -> Diagnosis:
     probe = _probe()
     backend, has_python_frames = _record_trial()
     checks = [
-        _perf_events(probe, backend), _paranoid_level(probe), _seccomp(probe), _python_stacks(probe, has_python_frames),
-        _yama(), _locked_memory(probe), _descriptors(), _cpu_quota(), _scheduler(probe),
+        _perf_events(probe, backend), _paranoid_level(probe, backend), _seccomp(probe, backend),
+        _timer(probe, backend), _python_stacks(probe, has_python_frames), _yama(), _locked_memory(probe),
+        _descriptors(), _cpu_quota(), _scheduler(probe, backend),
     ]  # fmt: skip
     return Diagnosis(backend, checks)
 
@@ -91,15 +93,21 @@ def _probe() -> dict[str, Any]:
     return dict(json.loads(result.stdout))
 
 
+def _denial_status(backend: str) -> Literal["note", "problem"]:
+    """Of whatever denies perf events: with the timer backend, little is lost."""
+    return "note" if backend == "timer" else "problem"
+
+
 def _perf_events(probe: dict[str, Any], backend: str) -> Check:
     if backend == "perf":
         return Check("perf events", "ok", "They work: native stacks, spin and context switches are recorded.")
     # The probe alone does not keep to a rank's share of locked memory.
     obstacle = permissions.perf_obstacle(probe["perf_step"] or "rings", probe["perf_errno"])
-    return _problem("perf events", f"The {backend} backend will stand in, because {obstacle.cause}.", obstacle)
+    finding = f"The {backend} backend will stand in, because {obstacle.cause}."
+    return _problem("perf events", finding, obstacle, _denial_status(backend))
 
 
-def _paranoid_level(probe: dict[str, Any]) -> Check:
+def _paranoid_level(probe: dict[str, Any], backend: str) -> Check:
     name, level = "paranoid level", sysctl("kernel.perf_event_paranoid")
     if level is None:
         return Check(name, "note", "This kernel has no perf_event_paranoid setting.")
@@ -107,7 +115,9 @@ def _paranoid_level(probe: dict[str, Any]) -> Check:
     if probe["kernel_samples"]:
         return Check(name, "ok", f"{setting}, and you get kernel frames.")
     if probe["perf_step"] and (obstacle := permissions.paranoid_obstacle()):
-        return _problem(name, f"{setting}, which denies perf events to all but the host's root.", obstacle)
+        return _problem(
+            name, f"{setting}, which denies perf events to all but the host's root.", obstacle, _denial_status(backend)
+        )
     if probe["perf_step"] == "open":
         return Check(name, "ok", f"{setting}, which is not in the way.")
     finding = f"{setting}: kernel time shows under its Python line, but without kernel frames."
@@ -115,12 +125,23 @@ def _paranoid_level(probe: dict[str, Any]) -> Check:
     return Check(name, "note", finding, *remedy)
 
 
-def _seccomp(probe: dict[str, Any]) -> Check:
+def _seccomp(probe: dict[str, Any], backend: str) -> Check:
     if not permissions.has_seccomp_filter():
         return Check("seccomp", "ok", "No filter is set.")
     if probe["perf_step"] == "open" and (obstacle := permissions.seccomp_obstacle(probe["perf_errno"])):
-        return _problem("seccomp", "A filter denies perf_event_open.", obstacle)
+        return _problem("seccomp", "A filter denies perf_event_open.", obstacle, _denial_status(backend))
     return Check("seccomp", "ok", "A filter is set, and is not in the way.")
+
+
+def _timer(probe: dict[str, Any], backend: str) -> Check:
+    name = "timer backend"
+    if probe["timer_step"]:
+        cause = timer_obstacle(probe["timer_step"], probe["timer_errno"])
+        return Check(name, "note" if backend == "perf" else "problem", f"It cannot be used: {cause}.")
+    if backend == "perf":
+        return Check(name, "ok", "It works too, with --backend timer.")
+    finding = "It loads a small library into the program, and gives native stacks and spin. "
+    return Check(name, "ok", finding + "Attaching with -p gets the poll backend, which gives neither.")
 
 
 def _python_stacks(probe: dict[str, Any], has_python_frames: bool) -> Check:
@@ -173,7 +194,9 @@ def _cpu_quota() -> Check:
     return Check("CPU quota", "problem", finding, *runtimes.raise_cpu_quota(usable))
 
 
-def _scheduler(probe: dict[str, Any]) -> Check:
+def _scheduler(probe: dict[str, Any], backend: str) -> Check:
+    if backend == "timer":
+        return Check("scheduler", "ok", "Each thread copies its own stack, so none is read late.")
     if probe["prompt_wakeups"]:
         return Check("scheduler", "ok", "The helper can read each stack as soon as it is sampled.")
     finding = "Before Linux 6.12, stacks are sometimes read late when all CPUs are busy. Reports say how often."
