@@ -14,7 +14,7 @@ def command(output_format: str) -> None:
 
     It changes nothing. Run it as the user, and in the container, that you will record in.
     """
-    from perflat.record.hosts.doctor import Check, diagnose
+    from perflat.record.doctor import Check, diagnose
     from perflat.record.hosts.runtimes import FILES, HERE
     from perflat.report.writing import output
     from perflat.text import printable

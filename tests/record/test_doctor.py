@@ -8,7 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 from perflat.cli.doctor import command
-from perflat.record.hosts import doctor, locked_memory, permissions, runtimes
+from perflat.record import doctor
+from perflat.record.hosts import locked_memory, permissions, runtimes
 from perflat.record.hosts.runtimes import Runtime
 
 LOWER_LEVEL = "sudo sysctl kernel.perf_event_paranoid=2"
