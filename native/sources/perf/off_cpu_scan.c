@@ -7,6 +7,7 @@
 #include "sources/perf/rates.h"
 #include "sources/perf/task_records.h"
 #include "sources/perf/task_state.h"
+#include "sources/perf/timer_renewal.h"
 #include "stacks/blocked.h"
 #include "target/discover.h"
 
@@ -204,6 +205,7 @@ static void run_scan(bool is_last) {
         finish_awaits(true);
     if (start_ns >= scanner.recovery_due_ns && task_records_take_loss()) {
         recover_tasks();
+        timer_renewal_check_threads();
         scanner.recovery_due_ns = now_ns() + RECOVERY_INTERVAL_NS;
     }
     epoch_leave(scanner.sampler.guard);

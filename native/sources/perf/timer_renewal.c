@@ -25,6 +25,7 @@ static struct {
     uint64_t first_period_ns;
     _Atomic uint64_t wanted_period_ns, unvaried_samples;
     _Atomic bool is_bias_seen, is_doubt_seen, is_refused, stopping;
+    _Atomic bool has_begun; // Until the first renewal, every thread has the first timers.
     bool varies;
 } renewal;
 
@@ -91,6 +92,7 @@ static bool renew_if_needed(void) {
     if (period_ns == renewal.events->period_ns && !is_bias_seen && !is_in_doubt)
         return false;
     renewal.varies |= is_bias_seen;
+    renewal.has_begun = true;
     renewal.is_refused = !prepare_all(period_ns);
     if (renewal.is_refused) {
         perf_events_drop_prepared(renewal.events);
@@ -159,7 +161,12 @@ void timer_renewal_inherit(struct thread *thread, const struct thread *creator, 
     state->timers_ns = is_later ? timers_ns : 0;
     state->has_doubtful_timers =
         !is_later || inherited->has_doubtful_timers || (is_first && time_ns < timers_ns + LONGEST_FORK_NS);
-    if (state->has_doubtful_timers && !atomic_exchange(&renewal.is_doubt_seen, true))
+    if (state->has_doubtful_timers)
+        timer_renewal_check_threads();
+}
+
+void timer_renewal_check_threads(void) {
+    if (renewal.has_begun && !atomic_exchange(&renewal.is_doubt_seen, true))
         wakeup_send(&renewal.wakeup);
 }
 

@@ -18,6 +18,8 @@ void timer_renewal_set_period(uint64_t period_ns);
 // Any thread may call the rest.
 // Says that a fixed period may have biased this many samples.
 void timer_renewal_vary(uint32_t sample_count);
+// Says that a thread may lack timers, as when it was found only after a loss of records.
+void timer_renewal_check_threads(void);
 // A fork_observer.
 void timer_renewal_inherit(struct thread *thread, const struct thread *creator, uint64_t time_ns);
 
