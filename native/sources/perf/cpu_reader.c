@@ -154,9 +154,13 @@ static void take_missed_sample(struct cpu_reader *reader, const struct occupant 
     count_page_faults(reader);
 }
 
-static const struct thread *live_thread_of(const struct occupant *occupant) {
+// The occupant, if it runs on this CPU or waits for it. Otherwise NULL.
+static const struct thread *ready_thread_of(const struct occupant *occupant) {
     const struct thread *thread = tasks_find_thread(occupant->tid);
-    return thread && !thread->exited ? thread : NULL; // An exit gives no switch record.
+    if (!thread || thread->exited) // An exit gives no switch record.
+        return NULL;
+    bool is_waiting = occupant->preempted && perf_thread(thread)->switched_in_ns <= occupant->out_ns;
+    return !occupant->out_ns || is_waiting ? thread : NULL;
 }
 
 // The run time after its last expiry from which the thread's next one is awaited.
@@ -168,10 +172,8 @@ static uint64_t expiry_due_ns(const struct cpu_reader *reader, uint32_t tid) {
 // Returns how long to sleep, or NEVER_NS if no thread is likely to run here.
 static uint64_t watch_timer(struct cpu_reader *reader, const struct occupant *occupant, uint64_t woke_ns) {
     const struct perf_events *events = reader->all->events;
-    const struct thread *thread = live_thread_of(occupant);
-    bool has_left = occupant->out_ns &&
-                    (!occupant->preempted || !thread || perf_thread(thread)->switched_in_ns > occupant->out_ns);
-    if (!reader->all->sampling || !thread || has_left)
+    const struct thread *thread = ready_thread_of(occupant);
+    if (!reader->all->sampling || !thread)
         return NEVER_NS;
     uint64_t period_ns = sample_timers_period_ns(&reader->rings->timers, occupant->tid);
     if (events->kernel_samples) // No sample is dropped. Waking if the samples stop lets the scan pause.
@@ -299,7 +301,8 @@ void cpu_reader_wake(struct cpu_reader *reader) { eventfd_write(reader->wake_fd,
 
 void cpu_reader_check(struct cpu_reader *reader, const struct occupant *occupant, uint64_t time_ns) {
     const struct perf_events *events = reader->all->events;
-    if (!events->kernel_samples && reader->all->sampling && !reader->watching && !occupant->out_ns &&
-        live_thread_of(occupant) && occupant_run_ns(occupant, time_ns) > events->period_ns + EXPIRY_SLACK_NS)
+    // On a busy machine the scan that asks has often displaced that very thread.
+    if (!events->kernel_samples && reader->all->sampling && !reader->watching && ready_thread_of(occupant) &&
+        occupant_run_ns(occupant, time_ns) > events->period_ns + EXPIRY_SLACK_NS)
         cpu_reader_wake(reader);
 }
