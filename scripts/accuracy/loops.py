@@ -14,7 +14,7 @@ from tests.accuracy import errors_in_points
 from tests.harness import WORKLOADS, Perflat
 
 LENGTHS_MS = (0.3, 0.5, 0.7, 1, 1.5, 2, 3, 4, 5, 6, 8, 10)
-PACES = ("work", "clock", "sleep")
+PACES = ("work", "clock", "sleep", "pool")
 
 
 def measure(backend: str, length_ms: float, pace: str, seconds: float) -> tuple[float, float, bool]:
@@ -22,6 +22,9 @@ def measure(backend: str, length_ms: float, pace: str, seconds: float) -> tuple[
     with tempfile.TemporaryDirectory() as folder:
         perflat = Perflat(Path(folder), "ordinary")
         command = [sys.executable, "-S", WORKLOADS / "paced_loop.py", length_ms, pace, seconds]
+        if pace == "pool":
+            library = perflat.compile("uneven_pool.c", "-shared", "-fPIC")
+            command = [sys.executable, "-S", WORKLOADS / "pool_loop.py", length_ms, library, seconds]
         truth = perflat.record_timed(*command, flags=["--backend", backend])
         report = perflat.json("report", "--children", "--sort", "function")
     is_warned = any("keeps step" in warning for warning in report["warnings"])
@@ -30,7 +33,7 @@ def measure(backend: str, length_ms: float, pace: str, seconds: float) -> tuple[
 
 @click.command(help=__doc__)
 @click.argument("lengths_ms", nargs=-1, type=float)
-@click.option("--backend", "backends", multiple=True, default=["timer", "poll"], show_default=True)
+@click.option("--backend", "backends", multiple=True, default=["perf", "timer", "poll"], show_default=True)
 @click.option("--pace", "paces", multiple=True, default=PACES, type=click.Choice(PACES))
 @click.option("--seconds", default=5.0, show_default=True, help="Of each run.")
 def main(lengths_ms: tuple[float, ...], backends: tuple[str, ...], paces: tuple[str, ...], seconds: float) -> None:

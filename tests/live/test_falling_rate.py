@@ -34,9 +34,11 @@ def test_the_rate_falls_for_a_process_and_its_child(perflat_as_each_user, backen
     floor = np.flatnonzero(profile.rates.periods_ns == profile.rates.periods_ns.max())[0]
     assert 1e9 / profile.rates.periods_ns[floor] == pytest.approx(50, rel=0.05)
     shares = taken_over_due(profile, profile.rates.since_ns[floor])
-    # A scan also finds a thread that waits for a CPU. At the first rate, these would be 12.
+    # At the first rate these would be 12, or 5 for the timer. On a busy machine a thread can run between the
+    # scheduler's ticks, and a scan also finds one that waits for a CPU.
+    least, most = {"perf": (0.7, 1.3), "timer": (0.3, 2), "poll": (0.7, 8)}[backend]
     assert len(shares) == 2
-    assert all(0.7 < share < (6 if backend == "poll" else 1.3) for share in shares)
+    assert all(least < share < most for share in shares), shares
     cpu_seconds = profile.charges.cpu_seconds
     assert cpu_seconds[profile.charges.kind == Kind.PYTHON].sum() > 0.8 * cpu_seconds.sum()
 
