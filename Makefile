@@ -4,7 +4,7 @@ TOOLS := .cache
 # Short batches keep the order, in which tests/scheduling.py puts the exclusive tests last.
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxschedchunk=4
 
-.PHONY: demo test test-all lint format helper tools accuracy bench bench-features conformance install-check clean
+.PHONY: demo test test-all test-hosts lint format helper tools accuracy bench bench-features conformance install-check clean
 
 demo: helper
 	$(BIN)/perflat record -- $(BIN)/python examples/infer.py
@@ -15,6 +15,9 @@ test: helper
 
 test-all: helper tools
 	$(PYTEST) $(PYTEST_FLAGS)
+
+test-hosts: helper
+	$(BIN)/pytest tests/hosts $(PYTEST_FLAGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ import pytest
 from tests.harness import ROOT, USERS, Perflat, heavy
 
 pytest_plugins = ["tests.scheduling"]
+collect_ignore = ["hosts"]  # `make test-hosts` names it.
 
 
 def pytest_sessionstart():
