@@ -14,7 +14,7 @@ from perflat.record.hosts.permissions import may_lock_any_memory
 # torchrun, Open MPI, MPICH and Intel MPI, MVAPICH, Slurm. The innermost launcher comes first.
 _LOCAL_SIZE_VARIABLES = (
     "LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE",
-    "SLURM_STEP_TASKS_PER_NODE",
+    "SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE",
 )  # fmt: skip
 _USUAL_LOCAL_RANKS = 8
 _LEAST_RING_BYTES = (16 << 10, 8 << 10, 8 << 10)  # As native/sources/perf/perf_events.c has them.
