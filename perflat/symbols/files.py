@@ -18,3 +18,12 @@ def open_regular(path: bytes, follow_links: bool = True) -> BinaryIO | None:
         os.close(fd)
         return None
     return os.fdopen(fd, "rb")
+
+
+def read_start(path: str | bytes | os.PathLike[str], most_bytes: int) -> bytes:
+    """Nothing, if it is no regular file."""
+    file = open_regular(os.fsencode(path))
+    if file is None:
+        return b""
+    with file:
+        return file.read(most_bytes)

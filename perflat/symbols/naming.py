@@ -22,6 +22,7 @@ from perflat.recording.tables import (
 from perflat.symbols import kernel
 from perflat.symbols.binary import Binary, is_from_perf, open_module
 from perflat.symbols.demangle import short_name
+from perflat.symbols.inductor import InductorKernels
 from perflat.symbols.jit_symbols import announced_names
 from perflat.symbols.locations import distinct_locations, lookup_addresses, rows_by_module
 from perflat.symbols.perf_map import IgnoredMapError, jit_names
@@ -100,6 +101,7 @@ class _Naming:
         self._other_machine = _other_machine(recording.meta)
         self._like_perf = is_from_perf(recording)
         self._lost_files: list[str] = []
+        self._inductor = InductorKernels(recording)
 
     def name_all(self) -> None:
         modules = self.recording.table(MODULES)
@@ -131,9 +133,9 @@ class _Naming:
             self._set_names(rows, [f"{file_name}+{offset:#x}" for offset in offsets])
             return
         with nullcontext() if self._kept else binary:
-            self._name_from_binary(rows, binary, file_name, module["type"] == ModuleType.VDSO)
+            self._name_from_binary(rows, binary, file_name, module)
 
-    def _name_from_binary(self, rows: Records, binary: Binary, file_name: str, is_vdso: bool) -> None:
+    def _name_from_binary(self, rows: Records, binary: Binary, file_name: str, module: Any) -> None:
         offsets = lookup_addresses(self.locations[rows])
         addresses = [binary.elf.address_of(offset) or offset for offset in offsets]
         functions = [
@@ -141,7 +143,8 @@ class _Naming:
             for function, address in zip(binary.functions_at(addresses), addresses, strict=True)
         ]
         names = {f: short_name(f.name, self._like_perf) or f"{file_name}+{f.start:#x}" for f in set(functions)}
-        self._set_names(rows, [names[function] for function in functions])
+        path = self.recording.raw_text(module["path"])
+        self._set_names(rows, self._inductor.renamed(path, [names[function] for function in functions]))
 
         is_leaf = self.locations["type"][rows] == NodeType.NATIVE
         code = b"".join(
@@ -151,7 +154,7 @@ class _Naming:
         self.locations["instruction"][rows[is_leaf]] = np.frombuffer(code, np.uint8).reshape(-1, _INSTRUCTION_BYTES)
         counts, is_hot = self._heat.sample_counts[rows].tolist(), self._heat.is_hot[rows].tolist()
         sites = list(map(Site, addresses, (~is_leaf).tolist(), functions, counts, is_hot))
-        self.locations["evidence"][rows] = file_evidence(binary, sites, is_vdso)
+        self.locations["evidence"][rows] = file_evidence(binary, sites, module["type"] == ModuleType.VDSO)
 
     def _name_jit_code(self, rows: Records, module_id: int, pid: int) -> None:
         addresses = lookup_addresses(self.locations[rows])

@@ -8,7 +8,7 @@ from typing import Any
 
 from perflat.recording.file import Recording
 from perflat.recording.tables import CODES
-from perflat.symbols.files import open_regular
+from perflat.symbols.files import read_start
 
 _IN_SITE_OR_STANDARD_LIBRARY = re.compile(r"/((site|dist)-packages|lib(64)?/python\d\.\d+t?)/")
 _MAX_FILES = 20_000
@@ -38,24 +38,16 @@ def describe_python_files(recording: Recording) -> dict[str, Any]:
     return {key: value for key, value in (("installed_files", installed), ("packages", packages)) if value}
 
 
-def _read(path: str | PurePosixPath, most_bytes: int) -> bytes:
-    file = open_regular(os.fsencode(path))
-    if file is None:
-        return b""
-    with file:
-        return file.read(most_bytes)
-
-
 def _files_installed_in(folder: PurePosixPath) -> set[str]:
     """An editable install does not list its sources, which stay the user's."""
     try:
         names = [name for name in os.listdir(folder) if name.endswith(".dist-info")]
     except (OSError, ValueError):
         return set()
-    lines = (line for name in names for line in _read(folder / name / "RECORD", _MAX_RECORD_BYTES).splitlines())
+    lines = (line for name in names for line in read_start(folder / name / "RECORD", _MAX_RECORD_BYTES).splitlines())
     return {os.fsdecode(line.partition(b",")[0]) for line in lines}
 
 
 def _is_stub(path: str) -> bool:
-    text = _read(path, _MAX_STUB_BYTES)
+    text = read_start(path, _MAX_STUB_BYTES)
     return len(text) < _MAX_STUB_BYTES and text.startswith(b"#!") and bool(_STUB.search(text))

@@ -66,22 +66,20 @@ def causes(reading: Reading) -> Iterator[Finding]:
             yield Finding(share, f"{subject.format(reading.in_words(share))}.{where} {advice}", rows)
 
 
-def _dearest(reading: Reading, key: str, rows: Mask) -> str:
+def _with_dearest(reading: Reading, subject: str, rows: Mask, key: str, advice: str) -> Iterator[Finding]:
+    if (share := reading.share(rows)) < WORTH_SAYING:
+        return
     codes, values = stack_labels(reading.profile, key)
     shares = sum_by(codes[reading.charges.stack[rows]], reading.seconds[rows], len(values)) / reading.total_seconds
     top = [code for code in np.argsort(-shares, kind="stable")[:_NAMED].tolist() if shares[code] >= _WORTH_NAMING]
-    return ", ".join(f"{values[code]} {shares[code]:.0%}" for code in top if not str(values[code]).startswith("["))
+    dearest = ", ".join(f"{values[code]} {shares[code]:.0%}" for code in top if not str(values[code]).startswith("["))
+    text = f"{subject} is {reading.in_words(share)}{': ' * bool(dearest)}{dearest}.{reading.where(rows)} {advice}"
+    yield Finding(share, text, rows)
 
 
 def _imports(reading: Reading, rows: Mask) -> Iterator[Finding]:
-    if (share := reading.share(rows)) >= WORTH_SAYING:
-        dearest = _dearest(reading, "import", rows)
-        yield Finding(
-            share,
-            f"Importing modules is {reading.in_words(share)}{': ' * bool(dearest)}{dearest}.{reading.where(rows)} "
-            "`--sort import` lists the packages, and `--no-imports` leaves this time out.",
-            rows,
-        )
+    advice = "`--sort import` lists the packages, and `--no-imports` leaves this time out."
+    yield from _with_dearest(reading, "Importing modules", rows, "import", advice)
 
 
 def _gil_handovers(reading: Reading, seen: Mask) -> Iterator[Finding]:
@@ -114,11 +112,5 @@ def _numba_code(reading: Reading, unexplained: Mask) -> Iterator[Finding]:
     # oneDNN's and XLA's kernels have no file either.
     is_jit = marked_nodes(profile, lambda f: f.dso == "[jit]" and not re.search(r"^\[|jit_|gemm|fusion", f.symbol))
     rows = unexplained & is_jit[reading.charges.stack] & (reading.charges.kind == Kind.NATIVE)
-    if (share := reading.share(rows)) >= WORTH_SAYING:
-        dearest = _dearest(reading, "symbol", rows)
-        yield Finding(
-            share,
-            f"Code compiled by numba is {reading.in_words(share)}{': ' * bool(dearest)}{dearest}.{reading.where(rows)} "
-            "A function that numba inlines counts as its caller, unless you record with NUMBA_DEBUGINFO=1.",
-            rows,
-        )
+    advice = "A function that numba inlines counts as its caller, unless you record with NUMBA_DEBUGINFO=1."
+    yield from _with_dearest(reading, "Code compiled by numba", rows, "symbol", advice)

@@ -9,7 +9,7 @@ from perflat.analysis.core.profile import Frame, FrameType
 _TYPED_IN = re.compile(r"<(string|stdin|python-input|ipython-input)")
 _CELL = re.compile(r"Cell In\[\d+\]$|.*/ipykernel_\d+/")
 # Where torch.compile writes its code, and where torch.hub and transformers keep what they download.
-_CACHED = re.compile(r".*?/(?:(torch)inductor_[^/]*|(torch)/hub|modules/(transformers)_modules)/")
+_CACHED = re.compile(r".*/(?:c[a-z0-9]{51}\.py$|torch/hub/|modules/(transformers)_modules/)")
 _INSTALLED = re.compile(r".*/(?:(?:site|dist)-packages|lib(?:64)?/python\d\.\d+t?)/")
 
 
@@ -24,7 +24,7 @@ def package_of(frame: Frame) -> str | None:
     if installed := _INSTALLED.match(frame.file):
         return frame.file[installed.end() :].partition("/")[0].removesuffix(".py")
     if cached := _CACHED.match(frame.file):
-        return next(filter(None, cached.groups()))
+        return cached[1] or "torch"
     if frozen := re.match(r"<frozen (\w+)", frame.file):
         return frozen[1]
     if frame.file.startswith("<") or _CELL.match(frame.file):

@@ -34,9 +34,11 @@ def _strings_of_libraries(recording: Recording, tree: StackTree, table: FrameTab
     is_python = nodes([frame.type == FrameType.PYTHON for frame in table.frames])
     is_body = is_string & nodes([frame.symbol == "<module>" for frame in table.frames])
     caller = tree.innermost(is_python & ~is_string)
-    is_own = is_body & (nodes([is_own_code(frame) for frame in table.frames]) & ~is_installed)[caller]
+    in_own_file = nodes([is_own_code(frame) for frame in table.frames]) & ~is_installed & ~is_string
+    is_own = is_body & in_own_file[caller]
+    # Libraries start their helper processes with -c too.
     starts_workers = any(frame.file.endswith(_STARTED_WITH_DASH_C) for frame in table.frames)
-    if "-c" in recording.meta.get("command", []) or not starts_workers:
+    if "-c" in recording.meta.get("command", []) or not (starts_workers or in_own_file.any()):
         is_own |= is_body & (caller == ROOT)
     # Without a string of the user's, a function in one was generated, as a dataclass's __init__ is.
     return is_string & ~is_own & (is_body | (not is_own.any()))

@@ -147,7 +147,8 @@ def test_imports_and_packages():
         (["<string>|<module>", LIB + "a.py|apply", "<string>|callback"], ["<module>", "callback"]),
         (["<string>|<module>", STD + "multiprocessing/spawn.py|spawn_main", "work"], ["work"]),
         ([LIB + "IPython/core.py|run_code", "/tmp/ipykernel_7/123.py|train"], ["train"]),
-        (["main", "/tmp/torchinductor_me/ab/cdef.py|call"], ["main"]),
+        (["main", f"/cache/ab/c{'d' * 51}.py|call"], ["main"]),
+        (["main", LIB + "a.py|check_output", "<string>|<module>", LIB + "b.py|probe"], ["main"]),
     ],
 )
 def test_whose_code_it_is(stack, own):
