@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 import click
 
-from scripts.accuracy.stopwatch import COMMANDS, MAX_ERROR_POINTS
+from scripts.accuracy.stopwatch import COMMANDS, MAX_ERROR_POINTS, prepared
 from tests.accuracy import errors_in_points
 from tests.harness import WORKLOADS, Perflat
-from tests.workloads.models import minilm_onnx_path
 
 MAX_SPIN_POINTS = 5
 # Kernels whose times are this close may change places from run to run.
@@ -52,12 +51,9 @@ def measure(command: list[str], backend: str) -> Result:
 @click.command(help=__doc__)
 @click.argument("workloads", nargs=-1, type=click.Choice(list(COMMANDS)))
 def main(workloads: tuple[str, ...]) -> None:
-    workloads = workloads or tuple(COMMANDS)
-    if "onnx-minilm" in workloads:
-        minilm_onnx_path()  # The ordinary user may not write to the cache.
     click.echo(HEADER)
     missed = []
-    for name in workloads:
+    for name in prepared(workloads):
         timer, perf = measure(COMMANDS[name], "timer"), measure(COMMANDS[name], "perf")
         top, perfs_top = next(iter(timer.native_seconds)), next(iter(perf.native_seconds))
         click.echo(

@@ -14,7 +14,8 @@
 #define MAX_TOLD_PATH_BYTES 200 // It goes to the front end as a word of a short line.
 #define SHORTEST_PERIOD_NS (4 * MILLISECOND_NS) // A faster tick would only raise the cost.
 #define ROUTINE_INTERVAL_NS (20 * MILLISECOND_NS) // At the full rate.
-#define CONTROL_EVERY 2 // Of the routine scans.
+#define CONTROL_INTERVAL_NS (40 * MILLISECOND_NS)
+#define CALM_AFTER_NS (200 * MILLISECOND_NS)
 // A polled thread's stack stands for the time to the next scan, so that time must not depend on what it does.
 #define STEADY_SCANS 8
 
@@ -31,27 +32,31 @@ static uint32_t ticks_in(uint64_t period_ns) {
 
 static void set_period(uint64_t wanted_ns) {
     uint64_t period_ns = ticks_in(wanted_ns) * tick_ns;
-    routine_interval_ns = MIN(MAX(ROUTINE_INTERVAL_NS, 2 * period_ns), 2 * ROUTINE_INTERVAL_NS);
+    routine_interval_ns = MIN(MAX(ROUTINE_INTERVAL_NS, 2 * period_ns), CONTROL_INTERVAL_NS);
     scan_set_period(wanted_ns);
     segments_set_ticks_per_sample(ticks_in(wanted_ns));
     writer_add(TABLE_RATES, &(struct rate_record){now_ns(), period_ns, routine_interval_ns});
 }
 
-// Routine scans come at random times. Others follow each other closely, but only while they find a CPU idle, where
-// they displace nothing. The samples and the threads' CPU clocks still place a wait that began between two scans.
+// Scans follow each other closely while they find a CPU idle, where they displace nothing. While all are busy they
+// come at the routine interval, and once no thread has waited for a while, only those for the controls are left. The
+// samples and the threads' CPU clocks still place a wait that began between two scans.
 static void *run(void *unused) {
     request_short_slice();
-    size_t cpu_count = usable_cpu_count(), steady_scans = 0, routine_scans = 0;
-    uint64_t due_ns = now_ns(), routine_due_ns = due_ns;
+    size_t cpu_count = usable_cpu_count(), steady_scans = 0;
+    uint64_t due_ns = now_ns(), control_due_ns = due_ns, waited_ns = 0;
     while (!wakeup_wait_until(&stop_request, due_ns)) {
-        bool is_routine = due_ns == routine_due_ns;
-        segments_drain(sampler);
-        struct scan_result found = scan_run(now_ns(), is_routine && ++routine_scans % CONTROL_EVERY == 0);
-        if (is_routine)
-            routine_due_ns = next_scan_ns(due_ns, routine_interval_ns);
+        bool is_control = due_ns == control_due_ns;
+        bool has_waited = segments_drain(sampler);
+        struct scan_result found = scan_run(now_ns(), is_control);
+        if (is_control)
+            control_due_ns = next_scan_ns(due_ns, CONTROL_INTERVAL_NS);
+        waited_ns = has_waited ? due_ns : waited_ns;
         steady_scans = found.polled_count ? STEADY_SCANS : steady_scans - MIN(steady_scans, 1);
-        bool is_close = steady_scans || found.ready_count < cpu_count;
-        due_ns = MIN(routine_due_ns, is_close ? scan_next_ns(due_ns) : NEVER_NS);
+        uint64_t next_ns = steady_scans || found.ready_count < cpu_count ? scan_next_ns(due_ns)
+                           : due_ns < waited_ns + CALM_AFTER_NS          ? next_scan_ns(due_ns, routine_interval_ns)
+                                                                         : NEVER_NS;
+        due_ns = MIN(control_due_ns, next_ns);
     }
     return unused;
 }

@@ -45,6 +45,7 @@ static struct attachment *attachments[TIMER_MAX_PROCESSES];
 static size_t attachments_end;
 static uint32_t sample_capacity, seen_claims;
 static uint64_t tick_ns;
+static bool has_waited;
 static _Atomic uint32_t wanted_ticks_per_sample;
 
 #define EACH_ATTACHMENT(index) \
@@ -209,6 +210,7 @@ static void drain_sample(struct sampler *sampler, struct attachment *attachment,
     if (!thread || thread->pid != attachment->pid || !process || copy->time_ns > now_ns())
         return;
     if (!copy->is_caller) {
+        has_waited |= copy->flags & SAMPLE_AFTER_WAIT;
         timed_thread(thread)->sampled_run_ns = MAX(timed_thread(thread)->sampled_run_ns, copy->run_ns);
         scan_note_running(thread, copy->time_ns);
     }
@@ -253,7 +255,8 @@ static void steer(struct attachment *attachment) {
         segment->has_recipe = python_write_recipe(process->space.python, &segment->recipe);
 }
 
-void segments_drain(struct sampler *sampler) {
+bool segments_drain(struct sampler *sampler) {
+    has_waited = false;
     epoch_enter(sampler->guard);
     attach_new_segments();
     EACH_ATTACHMENT(index)
@@ -272,6 +275,7 @@ void segments_drain(struct sampler *sampler) {
             release(index);
     }
     epoch_leave(sampler->guard);
+    return has_waited;
 }
 
 static struct attachment *attachment_of(const struct thread *thread) {

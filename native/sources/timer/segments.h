@@ -9,7 +9,7 @@ int segments_create(uint64_t tick_ns, uint32_t ticks_per_sample);
 // Any thread may call this one. It takes effect at the next drain, and 0 ends the sampling.
 void segments_set_ticks_per_sample(uint32_t ticks_per_sample);
 
-// Adds to the recording all that the processes have handed over.
-void segments_drain(struct sampler *sampler);
+// Adds to the recording all that the processes have handed over. Returns whether a sample came after a wait.
+bool segments_drain(struct sampler *sampler);
 
 extern const struct scan_partner segments_partner;

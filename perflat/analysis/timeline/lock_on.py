@@ -43,10 +43,11 @@ def lock_on_warnings(observed: Observed, timeline: Spans) -> list[str]:
     )
     sampled = sum_by(functions(timeline.stack[ready]), weight, len(example)) / weight.sum()
     controlled = np.bincount(functions(samples.stack[controls]), minlength=len(example)) / len(controls)
-    larger_variance = np.maximum(sampled * (1 - sampled), controlled * (1 - controlled))
-    deviation = np.sqrt(larger_variance * (1 / len(controls) + 1 / max(observed.count_of(Source.TIMER), 1)))
+    # The arcsine gives every share the same standard deviation.
+    distance = 2 * np.abs(np.arcsin(np.sqrt(np.minimum(sampled, 1))) - np.arcsin(np.sqrt(controlled)))
+    deviation = np.sqrt(1 / len(controls) + 1 / max(observed.count_of(Source.TIMER), 1))
     gap = np.abs(sampled - controlled)
-    is_off = gap > np.maximum(_LEAST_DEVIATIONS * deviation, _LEAST_SHARE)
+    is_off = (distance > _LEAST_DEVIATIONS * deviation) & (gap > _LEAST_SHARE)
     if not is_off.any() or len(controls) < _LEAST_DEVIATIONS**2:
         return []
     worst = int(np.argmax(gap * is_off))

@@ -10,7 +10,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from perflat.analysis.core.columns import Columns, Floats, Ints, Mask, lookup, ratio
+from perflat.analysis.core.columns import Columns, Floats, Ints, Mask, lookup, ratio, sum_by
 from perflat.analysis.core.intervals import Coverage, differs_from_next, differs_from_previous
 from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.timeline.switches import OnCpuIntervals
@@ -18,6 +18,7 @@ from perflat.recording import tables
 from perflat.recording.tables import PollCause, SampleFlag, Source, Switch
 
 _UNKNOWN = -1
+_LEAST_DEVIATIONS, _LEAST_LOCKED_SHARE = 3, 0.1
 _MOST_UNWATCHED_NS = 65_535_000  # Its field holds no more.
 _SHORTEST_GAP_NS = 50_000  # Interrupts, and the reading of two clocks, take up to that.
 
@@ -112,11 +113,12 @@ def _to_next(found: _Sightings) -> tuple[Ints, Ints]:
     return wall_ns, np.where(is_known, np.clip(next_run_ns - found.run_ns, 0, wall_ns), _UNKNOWN)
 
 
-def _without_short_waits(found: _Sightings) -> tuple[_Sightings, Mask]:
+def _without_short_waits(found: _Sightings, is_locked: Mask) -> tuple[_Sightings, Mask]:
     """Those are left to the ticks, unless one bounds a long wait or a poll. Also says where the clock decides."""
     wall_ns, run_ns = _to_next(found)
     is_blocked = found.seen == _Seen.BLOCKED
     is_exact = (is_blocked & (wall_ns - np.maximum(run_ns, 0) >= found.period_ns)) | (found.seen == _Seen.CLOCK)
+    is_exact |= is_blocked & is_locked[found.thread]
     is_polled = found.seen == _Seen.POLLED
     is_kept = ~is_blocked | is_exact | np.roll(is_exact | is_polled, 1) | np.roll(is_exact | is_polled, -1)
     return found.take(is_kept), is_exact[is_kept]
@@ -130,8 +132,21 @@ def _into_period_ns(observed: Observed, found: _Sightings) -> Ints:
 
 
 def intervals_from_ticks(observed: Observed, clocks: CpuClocks, running: Ints, is_wanted: Mask) -> OnCpuIntervals:
-    """For the wanted threads. Between two sightings a thread runs at the start, at the end, or once between."""
-    first, is_exact = _without_short_waits(_sightings(observed, clocks, running, is_wanted))
+    """For the wanted threads. Where one sleeps in step with the tick, its clock refutes the ticks, and then decides."""
+    found = _sightings(observed, clocks, running, is_wanted)
+    intervals = _intervals(observed, found, np.zeros(len(is_wanted), bool))
+    seen_ns, run_ns = _seen_and_run_ns(observed, clocks, intervals)
+    period_ns = np.zeros(len(is_wanted), np.int64)
+    np.maximum.at(period_ns, found.thread, found.period_ns)
+    larger_ns = np.maximum(seen_ns, run_ns)
+    allowed_ns = np.maximum(_LEAST_DEVIATIONS * np.sqrt(larger_ns * period_ns), _LEAST_LOCKED_SHARE * larger_ns)
+    is_locked = is_wanted & (np.abs(seen_ns - run_ns) > allowed_ns)
+    return _intervals(observed, found, is_locked) if is_locked.any() else intervals
+
+
+def _intervals(observed: Observed, found: _Sightings, is_locked: Mask) -> OnCpuIntervals:
+    """Between two sightings a thread runs at the start, at the end, or once between."""
+    first, is_exact = _without_short_waits(found, is_locked)
     second = first.take(np.roll(np.arange(len(first)), -1))
     wall_ns, run_ns = _to_next(first)
     by_clock = (run_ns != _UNKNOWN) & (is_exact | np.roll(is_exact, -1) | (first.seen == _Seen.START))
@@ -157,6 +172,9 @@ def intervals_from_ticks(observed: Observed, clocks: CpuClocks, running: Ints, i
     is_pair = (first.seen == _Seen.SAMPLED) & (second.seen == _Seen.SAMPLED)
     is_at_edge = (runs_on & (second.seen == _Seen.END)) | (runs_up & (first.seen == _Seen.START) & ~by_clock)
     is_unbroken = (is_pair | is_at_edge) & (wall_ns < after_ns + before_ns + second.period_ns // 2)
+    is_split = is_pair & has_waited & is_locked[first.thread] & (run_ns != _UNKNOWN)
+    head_ns, tail_ns = np.where(is_split, run_ns // 2, head_ns), np.where(is_split, run_ns // 2, tail_ns)
+    is_unbroken &= ~is_split
     is_unbroken |= (is_pair & ~has_waited & ~was_preempted) | (first.seen == _Seen.POLLED)
     is_unbroken |= runs_on & (second.seen == _Seen.POLLED)  # It was taken to be sampled until then.
     is_unbroken |= (first.seen != _Seen.BLOCKED) & (head_ns + tail_ns > np.maximum(wall_ns - _SHORTEST_GAP_NS, 0))
@@ -192,11 +210,16 @@ def _joined(thread: Ints, start_ns: Ints, length_ns: Ints, ended_by: Ints, is_on
     return intervals.take(intervals.end_ns > intervals.start_ns)
 
 
-def clock_shares(observed: Observed, clocks: CpuClocks, intervals: OnCpuIntervals) -> Floats:
-    """Per thread: its CPU time by its clock, over its time in these intervals, from its first reading to its last."""
-    window, shares = observed.window, np.ones(len(observed.threads))
+def _seen_and_run_ns(observed: Observed, clocks: CpuClocks, intervals: OnCpuIntervals) -> tuple[Floats, Floats]:
+    """Per thread, from its clock's first reading to its last: its time in these intervals, and its CPU time."""
+    window, count = observed.window, len(observed.threads)
     first, last = clocks.take(differs_from_previous(clocks.thread)), clocks.take(differs_from_next(clocks.thread))
     on_cpu = Coverage(window.key(intervals.thread, intervals.start_ns), window.key(intervals.thread, intervals.end_ns))
     seen_ns = on_cpu.within(window.key(first.thread, first.time_ns), window.key(last.thread, last.time_ns))
-    shares[first.thread] = np.where(last.run_ns > first.run_ns, ratio(last.run_ns - first.run_ns, seen_ns, 1), 1)
-    return shares
+    return sum_by(first.thread, seen_ns, count), sum_by(first.thread, np.maximum(last.run_ns - first.run_ns, 0), count)
+
+
+def clock_shares(observed: Observed, clocks: CpuClocks, intervals: OnCpuIntervals) -> Floats:
+    """Per thread: its CPU time, over its time in these intervals."""
+    seen_ns, run_ns = _seen_and_run_ns(observed, clocks, intervals)
+    return np.where(run_ns > 0, ratio(run_ns, seen_ns, 1), 1)

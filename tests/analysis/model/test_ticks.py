@@ -154,3 +154,12 @@ def test_a_sample_at_any_tick_of_a_longer_period_stands_for_that_period():
     for time, run_ms in ((0, 0), (36, 36), (96, 56), (100, 60)):
         run.tick(MAIN, time, run_ms, ["work"], SampleFlag.AFTER_WAIT)
     assert waits_of(run.profile()) == [[38, 78]]
+
+
+def test_a_thread_that_wakes_for_every_tick_goes_by_its_clock():
+    run = Ticked(2000)
+    for time in range(2, 2000, 4):
+        run.tick(MAIN, time, time / 4, ["work"], SampleFlag.AFTER_WAIT)
+        if time % 40 == 2:
+            run.wait(MAIN, time + 2, time / 4 + 0.5, ["nap"])
+    assert milliseconds(run.profile(), "function") == pytest.approx({"work": 500, "nap": 1500}, abs=4)
