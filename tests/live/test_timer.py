@@ -50,7 +50,7 @@ def test_threads_shorter_than_a_tick_keep_their_cpu_time_and_their_function(perf
 @pytest.mark.exclusive
 def test_a_loop_in_step_with_the_tick_is_right_or_says_so(perflat):
     truth = perflat.record_timed(sys.executable, WORKLOADS / "paced_loop.py", 2, "clock", 4)
-    if not any("keeps step" in warning for warning in perflat.json("report")["warnings"]):
+    if not any("keeps step" in warning or "lacked a CPU" in warning for warning in perflat.json("report")["warnings"]):
         assert_matches_stopwatch(perflat, truth, points=20)  # Load breaks the step. A whole lock-on is 40 or 60 off.
 
 

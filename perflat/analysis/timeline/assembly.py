@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from perflat.analysis.core.profile import Spans
+from perflat.analysis.core.columns import lookup
+from perflat.analysis.core.profile import Spans, State
 from perflat.analysis.ingest.observed import Observed
+from perflat.analysis.ingest.stacks import RUNNABLE
 from perflat.analysis.spin.verdict import SpinVerdict
 from perflat.analysis.timeline.blocked import off_cpu_spans
 from perflat.analysis.timeline.polled import polled_spans
@@ -12,7 +14,7 @@ from perflat.analysis.timeline.switches import find_on_cpu_intervals
 from perflat.analysis.timeline.thread_clocks import separate_steal
 from perflat.analysis.timeline.ticks import clock_shares, intervals_from_ticks, read_cpu_clocks, running_rows
 from perflat.recording.capabilities import Capability
-from perflat.recording.tables import Source
+from perflat.recording.tables import SampleFlag, Source
 
 
 def build_timeline(observed: Observed, spin: SpinVerdict) -> Spans:
@@ -46,5 +48,17 @@ def _scanned_spans(observed: Observed, spin: SpinVerdict) -> Spans:
     spans = ticked_spans(observed, spin, axis, rows)
     spans.cpu_seconds *= clock_shares(observed, clocks, axis.intervals)[spans.thread]
     off_cpu = off_cpu_spans(observed, axis, spans)
+    _place_preemptions(observed, spans, off_cpu)
     spans.extend([off_cpu.take(~is_polled[off_cpu.thread])])
     return polled_spans(observed, spin, is_polled, spans)
+
+
+def _place_preemptions(observed: Observed, running: Spans, off_cpu: Spans) -> None:
+    """A tick preempts a thread before it takes its sample. So it waited for a CPU in that code, and not as it woke."""
+    ready = np.flatnonzero(off_cpu.state == State.RUNNABLE)
+    after = observed.window.latest(running.thread, running.start_ns, off_cpu.thread[ready], off_cpu.end_ns[ready])
+    sample = lookup(running.sample, after, -1)
+    is_moved = lookup(observed.samples.flags & SampleFlag.AFTER_PREEMPTION != 0, sample, False)
+    is_moved &= lookup(running.start_ns, after, -1) == off_cpu.end_ns[ready]
+    off_cpu.stack[ready[is_moved]] = observed.stacks.with_frame(running.stack[after[is_moved]], RUNNABLE)
+    off_cpu.sample[ready[is_moved]] = sample[is_moved]

@@ -13,6 +13,7 @@ from perflat.analysis.ingest.observed import Observed
 from perflat.recording.tables import Source
 
 _LEAST_DEVIATIONS = 4  # Every function is tried, so chance alone would often reach 3.
+_MOST_RUNNABLE_SHARE = 0.25  # Beyond that the controls themselves come late, and the report warns of the shortage.
 _LEAST_SHARE = 0.08  # A scan displaces threads, which moves short calls by a few points.
 
 
@@ -34,6 +35,8 @@ def lock_on_warnings(observed: Observed, timeline: Spans) -> list[str]:
         return function_of_frame[stacks.tree.frame[stacks.python_part(stack)]]
 
     ready_ns = (timeline.end_ns - timeline.start_ns)[ready]
+    if ready_ns[timeline.state[ready] == State.RUNNABLE].sum() > _MOST_RUNNABLE_SHARE * ready_ns.sum():
+        return []
     thread_ns = sum_by(timeline.thread[ready], ready_ns, len(observed.threads))
     weight = (
         ready_ns

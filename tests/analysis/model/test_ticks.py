@@ -163,3 +163,14 @@ def test_a_thread_that_wakes_for_every_tick_goes_by_its_clock():
         if time % 40 == 2:
             run.wait(MAIN, time + 2, time / 4 + 0.5, ["nap"])
     assert milliseconds(run.profile(), "function") == pytest.approx({"work": 500, "nap": 1500}, abs=4)
+
+
+def test_a_preemption_before_the_first_sample_is_not_the_waits():
+    run = Ticked(44)
+    run.add(tables.SCHEDSTATS, time_ns=ns(0), tid=MAIN)
+    run.wait(MAIN, 0, 0, ["nap"])
+    run.tick(MAIN, 42, 2, ["work"], SampleFlag.AFTER_WAIT | SampleFlag.AFTER_PREEMPTION)
+    run.add(tables.SCHEDSTATS, time_ns=ns(43), tid=MAIN, run_ns=3 * 10**6, queued_ns=12 * 10**6)
+    assert milliseconds(run.profile(), "function,kind") == exactly(
+        {"nap,wait": 28, "work,runnable": 12, "work,python": 4}
+    )

@@ -73,10 +73,13 @@ def read_objects(observed: Observed, waits: Waits, resumed_ns: Ints, resolution_
     has_timed_out = has(WaitFlag.FOR_DURATION | WaitFlag.UNTIL_DEADLINE) & (length_ns >= timeout_ns - early_ns)
     # A sleep's deadline may be unknown, or differ from the last one's.
     has_timed_out |= (waits.reason == Reason.SLEEP) & is_alike & ~(is_read & is_known)
+    # Without switches, its edges are too rough to show that a signal cut one short.
+    has_timed_out |= (waits.reason == Reason.SLEEP) & (resolution_ns > 0)
     has_timed_out |= (waits.reason == Reason.GIL) & is_alike & ~is_known & (length_ns >= _GIL_TIMEOUT_NS)
 
     is_outside = has(WaitFlag.OUTSIDE) & ~has(WaitFlag.UNLISTED) & (peers == 0)
     is_outside |= ~is_known & is_alike & np.isin(waits.reason, [Reason.FILE, Reason.GPU])
+    is_outside |= (waits.sample < 0) & (resolution_ns > 0)  # Nothing is known of it, not even its edges.
     may_be_outside = np.where(
         is_known, has(WaitFlag.OUTSIDE), is_alike & np.isin(waits.reason, [Reason.SOCKET, Reason.OTHER])
     )

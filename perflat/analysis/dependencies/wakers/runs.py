@@ -25,9 +25,8 @@ class Runs:
         self.window, threads = observed.window, observed.threads
         self.is_polled = is_polled = Capability.THREAD_STATES in observed.capabilities
         self._rates = rates = observed.rates
-        # Without samples of its own, a source scans once a period.
-        has_samples = Capability.INSTRUCTION_ADDRESSES in observed.capabilities
-        self._resolutions_ns = (rates.scan_intervals_ns if has_samples else rates.periods_ns) * is_polled
+        # A source without switches looks at each running thread once a period, by a scan or by a sample.
+        self._resolutions_ns = rates.periods_ns * is_polled
         is_blocked = timeline.state == State.BLOCKED
         is_on = ~is_blocked if is_polled else timeline.state <= State.SPINNING
         is_first, is_last = differs_from_previous(timeline.thread), differs_from_next(timeline.thread)
