@@ -21,6 +21,8 @@ _SERVES = re.compile(
 )
 # From these, an idle server's threads wait for a job, a signal or one another.
 _PARKS = re.compile(r".*/(threading|queue|selectors|concurrent/futures/\w+|multiprocessing/\w+)\.py")
+# A main thread that waits in these is after a result. multiprocessing's own listeners serve no clients.
+_AWAITS_RESULT = re.compile(r".*/(queue|concurrent/futures/\w+|multiprocessing/\w+)\.py")
 _ONLY_WAIT_SHARE = 0.9
 _MOSTLY = 0.5
 
@@ -35,6 +37,7 @@ def idle_server(reading: Reading) -> Iterator[Finding]:
     profile, charges, places = reading.profile, reading.charges, reading.places
     tree, spans = profile.tree, profile.timeline
     server, line = tree.innermost(marked_nodes(profile, _serves)), python_nodes(profile)
+    server[places.beneath(lambda frame: frame.file.endswith("/multiprocessing/connection.py"))] = ROOT
     if not server.any():
         return
     parks = marked_nodes(profile, lambda frame: _PARKS.fullmatch(frame.file))[line] | (line == ROOT)
@@ -48,6 +51,9 @@ def idle_server(reading: Reading) -> Iterator[Finding]:
     # A lock that the program's own line waits for may be a deadlock.
     is_parked = is_blocked & np.where(parks[spans.stack], True, (spans.reason == Reason.SLEEP) & _is_only_wait(reading))
     is_parked &= ~_is_for_client(reading, server != ROOT) | listening
+    is_first_thread = (profile.threads.pid == profile.threads.tid) & (profile.threads.creator < 0)
+    awaits_result = places.beneath(lambda frame: _AWAITS_RESULT.fullmatch(frame.file))
+    is_parked &= ~(is_first_thread[spans.thread] & awaits_result[spans.stack])
     busy = ~(listening | is_parked) & (spans.state != State.SPINNING)
 
     rows = np.flatnonzero(charges.kind == Kind.WAIT)

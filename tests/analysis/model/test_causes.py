@@ -209,9 +209,10 @@ def test_a_folded_import_shows_packages():
     [
         ([STD + "threading.py|wait"], True),
         (["handle"], False),
+        ([STD + "queue.py|get", STD + "threading.py|wait"], False),
         ([STD + "socketserver.py|finish_request", STD + "threading.py|wait"], False),
     ],
-    ids=["parked", "deadlocked", "in a handler"],
+    ids=["parked", "deadlocked", "after a result", "in a handler"],
 )
 def test_a_server_is_idle_only_while_no_thread_has_a_job(waits_in, is_idle):
     run = Synthetic(100)
