@@ -17,20 +17,28 @@ def margin_points(profile: Profile) -> float:
     instant, so they count as one. The row that is least sure has half of all that time.
     """
     charges, samples = profile.charges, profile.samples
-    total_seconds = charges.latency_seconds.sum()
-    if not total_seconds > 0:
-        return 100
-    if Capability.EXACT_STACKS in profile.capabilities:
-        return 0
-    period_seconds = profile.rates.period_ns(charges.instant_ns) / 1e9
-    lent_seconds = _lent_seconds(profile.whole)
+    period_seconds, lent_seconds = _period_seconds(profile), _lent_seconds(profile.whole)
     is_read = np.isin(samples.source, [Source.BLOCKED, Source.AWAITING])
     # A read is exact for its own wait. A sample on a CPU stands for at least a period, also in a narrowed profile.
     by_sample = np.where(lookup(is_read, charges.sample, False), 0, lookup(lent_seconds, charges.sample, 0))
     variance = charges.latency_seconds @ np.maximum(by_sample, period_seconds * (charges.cpu_seconds > 0))
     seconds = sum_by(charges.sample + 1, charges.latency_seconds * (charges.cpu_seconds == 0), len(samples) + 1)[1:]
     variance += np.minimum(seconds, lent_seconds)[is_read] @ lent_seconds[is_read]
-    return min(float(98 * np.sqrt(max(variance, period_seconds.min() ** 2)) / total_seconds), 100)
+    return _points(profile, float(variance))
+
+
+def _period_seconds(profile: Profile) -> Floats:
+    return profile.rates.period_ns(profile.charges.instant_ns) / 1e9
+
+
+def _points(profile: Profile, variance: float) -> float:
+    """`variance` is the sum of each instant's squared weight, in seconds. There is at least one instant."""
+    total_seconds = profile.charges.latency_seconds.sum()
+    if not total_seconds > 0:
+        return 100
+    if Capability.EXACT_STACKS in profile.capabilities:
+        return 0
+    return min(float(98 * max(np.sqrt(variance), profile.period_range_ns[0] / 1e9) / total_seconds), 100)
 
 
 def _lent_seconds(profile: Profile) -> Floats:
@@ -44,5 +52,11 @@ def _lent_seconds(profile: Profile) -> Floats:
 
 
 def notable_share(profile: Profile) -> float:
-    """An error in a row's share of the wall clock gets a warning only above this."""
-    return max(margin_points(profile) / 100, SMALLEST_NOTABLE_SHARE)
+    """An error in a row's share of the wall clock gets a warning only above this.
+
+    It is the margin that the periods alone give. The full one grows with lost samples and with waits for a CPU, and
+    would silence their warnings.
+    """
+    charges = profile.charges
+    variance = charges.latency_seconds @ (_period_seconds(profile) * (charges.cpu_seconds > 0))
+    return max(_points(profile, float(variance)) / 100, SMALLEST_NOTABLE_SHARE)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from perflat.analysis.advice.margin import margin_points
+from perflat.analysis.advice.margin import margin_points, notable_share
 from perflat.analysis.compare.sampling_noise import sampling_variances
 from perflat.analysis.query.narrowing import narrow_to_times
 from perflat.errors import PerflatError
@@ -89,6 +89,7 @@ def test_a_long_wait_for_a_cpu_widens_the_margin_as_one_sample_decides_it():
     run.run(MAIN, 0, 900, ["work"], then=Switch.OUT_PREEMPTED)
     run.run(MAIN, 1100, 2000, ["work"])
     assert margin_points(run.profile()) == pytest.approx(98 * (1799 + 201**2) ** 0.5 / 2000)
+    assert notable_share(run.profile()) == pytest.approx(0.98 * 1800**0.5 / 2000)
 
 
 def test_time_without_samples_goes_to_the_line_that_missed_one():
