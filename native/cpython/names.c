@@ -57,12 +57,16 @@ uint64_t python_pthread(struct python_reader *reader) {
 }
 
 // A task keeps its name just after its coroutine. From 3.12, that is a number until somebody asks for the name.
-static void read_task_name(struct python_heap *heap, uint64_t task, struct python_text *name) {
+// False if it has neither, as it has ended meanwhile.
+static bool read_task_name(struct python_heap *heap, uint64_t task, struct python_text *name) {
     uint64_t object = python_kind_of(heap, task) == PYTHON_PURE_TASK
                           ? python_attribute(heap, task, "_name")
                           : python_read_word(heap, task + 8 * (heap->process->task_coroutine_word + 1));
-    if (!python_read_text(heap, object, name))
-        snprintf(name->utf8, sizeof name->utf8, "Task-%" PRIu64, read_int(heap, object));
+    if (python_read_text(heap, object, name))
+        return true;
+    uint64_t number = read_int(heap, object);
+    snprintf(name->utf8, sizeof name->utf8, "Task-%" PRIu64, number);
+    return number != 0;
 }
 
 bool python_each_task(struct python_reader *reader,
@@ -84,8 +88,8 @@ bool python_each_task(struct python_reader *reader,
         for (size_t level = 0; level < chain.depth; level++)
             frames[chain.depth - 1 - level] =
                 (struct python_frame){.code = chain.frames[level].code->id, .line = chain.frames[level].line};
-        read_task_name(heap, task, &name);
-        visit(context, name.utf8, &(struct python_stack){.frames = frames, .depth = (uint32_t)chain.depth});
+        if (read_task_name(heap, task, &name))
+            visit(context, name.utf8, &(struct python_stack){.frames = frames, .depth = (uint32_t)chain.depth});
     }
     return !survey->is_partial;
 }

@@ -12,6 +12,7 @@ from functools import wraps
 from time import monotonic_ns
 
 from . import transport
+from .patches import patch
 from .primitives import local
 
 TYPE_CHECKING = False
@@ -150,10 +151,10 @@ def watch_class(loop_class: Any) -> None:
     if is_covered:
         return
     try:
-        loop_class.call_soon = _wrap_call_soon(loop_class.call_soon)
-        loop_class.call_soon_threadsafe = _wrap_call_soon(loop_class.call_soon_threadsafe)
-        loop_class.call_later = _wrap_timer(loop_class.call_later, is_absolute=False)
-        loop_class.call_at = _wrap_timer(loop_class.call_at, is_absolute=True)
+        patch(loop_class, "call_soon", _wrap_call_soon(loop_class.call_soon))
+        patch(loop_class, "call_soon_threadsafe", _wrap_call_soon(loop_class.call_soon_threadsafe))
+        patch(loop_class, "call_later", _wrap_timer(loop_class.call_later, is_absolute=False))
+        patch(loop_class, "call_at", _wrap_timer(loop_class.call_at, is_absolute=True))
     except (AttributeError, TypeError):
         transport.warn(f"perflat cannot follow the tasks of the event loop {loop_class.__name__}.")
 

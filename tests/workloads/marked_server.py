@@ -64,10 +64,14 @@ def footprint():
     return sorted(os.listdir("/proc/self/fd")), os.listdir("/proc/self/task"), threading.active_count(), handlers
 
 
-first_footprint = footprint()
+def methods():
+    return threading.Condition.wait, threading.Thread.start, asyncio.BaseEventLoop.call_soon
+
+
+first_footprint, first_methods = footprint(), methods()
 print("ready", flush=True)
 for line in sys.stdin:
     name, count = line.split()
     globals()[name](int(count))
-    assert footprint() == first_footprint
+    assert footprint() == first_footprint and (transport.folder or methods() == first_methods)
     print("on" if transport.folder else "off", flush=True)

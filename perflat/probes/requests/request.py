@@ -16,6 +16,7 @@ from .events import BEGIN, END, current, here, stream
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
+    from typing import Any
 
 _pack = stream.layout.pack_into
 _installing = RLock()
@@ -23,14 +24,13 @@ _is_following = False
 
 
 class _NotRecording:
-    def __enter__(self) -> None:
-        return None
+    """Its methods are C's, which cost less than empty ones."""
 
-    def __exit__(self, *error: object) -> None:
-        return None
+    __enter__: Any = type(None)
+    __exit__: Any = "".format
 
 
-_NOT_RECORDING = _NotRecording()
+_NOT_RECORDING: AbstractContextManager[None] = _NotRecording()
 
 
 def follow_requests() -> None:

@@ -9,6 +9,7 @@ from functools import wraps
 from time import monotonic_ns
 
 from .. import transport
+from ..patches import patch
 from ..primitives import local
 from . import events
 from .events import Job, current, here, still_open
@@ -38,7 +39,7 @@ def _replace(owner: Any, name: str, wrap: Callable[[Function], Function]) -> Non
         return
     wrapper = wraps(original)(wrap(original))
     is_class_method = isinstance(vars(owner).get(name), classmethod)
-    setattr(owner, name, staticmethod(wrapper) if is_class_method else wrapper)
+    patch(owner, name, staticmethod(wrapper) if is_class_method else wrapper)
 
 
 def _pool_id(pool: object) -> int:
