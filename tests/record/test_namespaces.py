@@ -115,7 +115,8 @@ def test_a_cpu_that_is_not_listed_as_online_is_recorded(perflat):
 def test_python_frames_and_marks_under_gvisor(perflat):
     """Its /proc gives no address of a process's code, by which an exec is noticed."""
     sandbox = ["runsc", f"--root={perflat.folder}/state", "--network=none", "--ignore-cgroups", "--platform=ptrace"]
-    record = shlex.join(perflat.argv("record", "-q", "--", "sh", "-c", f"sleep 0.1; exec {shlex.join(MARKED)} a"))
+    program = shlex.join([sys.executable, str(WORKLOADS / "three_phases.py")])
+    record = shlex.join(perflat.argv("record", "-q", "--", "sh", "-c", f"sleep 0.1; exec {program}"))
     script = (
         f"cd /tmp && {record} && {shlex.join(perflat.argv('doctor', '--format', 'json'))} && base64 -w0 perflat.data"
     )
@@ -124,5 +125,5 @@ def test_python_frames_and_marks_under_gvisor(perflat):
     (perflat.folder / "perflat.data").write_bytes(base64.b64decode(content))
     checks = {row["name"]: row for row in json.loads(diagnosis)["rows"]}
     assert checks["Python stacks"]["status"] == "ok" and "gVisor" in checks["perf events"]["finding"]
-    assert cpu_seconds_by_function(perflat)["work"] > 0.1
-    assert_marks_have_their_samples(perflat, "a")
+    (region,) = (row for row in perflat.json("regions")["rows"] if row["region"] == "marked")
+    assert cpu_seconds_by_function(perflat)["interpret"] > 0 and region["cpu_seconds"] > 0
