@@ -42,6 +42,11 @@ def verdict_text(totals: Mapping[str, Any], idle: pd.DataFrame, operators: pd.Da
             function, line = places.index[int(places.argmax())]
             text += f", most of all ({places.max() / span_seconds:.0%}) in {function}" + f" ({line})" * bool(line)
         text += "."
+    if (unexplained := totals["unexplained_seconds"] / span_seconds) >= WORTH_SAYING:
+        text += (
+            f" For {unexplained:.0%} launched work did not start, which may change the verdict: the recording may "
+            "lack kernels, or another process may share the GPU."
+        )
     return text
 
 

@@ -1,5 +1,6 @@
 """Whether the host or the device is the bottleneck, and what each did meanwhile."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from perflat.analysis.core.profile import Profile
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.dependencies.awaited import Awaitable, Awaited
 from perflat.analysis.dependencies.walk import walk
-from perflat.analysis.gpu.awaiting import CLOCK_SLACK_NS
+from perflat.analysis.gpu.awaiting import CLOCK_SLACK_NS, HANDOVER_NS
 from perflat.analysis.gpu.streams import LONGEST_LATENCY_NS, NO_LAUNCH
 from perflat.analysis.gpu.traced_stacks import OPERATOR_DSO, RANGE_DSO
 from perflat.analysis.marks.call_samples import enclosing_calls
@@ -47,11 +48,10 @@ class _Gaps(Columns):
     launched_ns: Ints  # Up to here, the host had not launched what ran next.
     end_ns: Ints
     launcher: Ints
-    is_launch_recorded: Mask
 
 
 def verdicts(devices: pd.DataFrame) -> pd.Series:
-    """The largest of three parts of the span. A gap between kernels that were queued in time is the device's."""
+    """The largest of three parts of the span. The brief gaps between queued kernels are the device's."""
     host = devices["host_idle_seconds"] + devices["launch_latency_seconds"]
     communication = devices["communication_seconds"]
     device = devices["busy_seconds"] - communication + devices["queued_seconds"]
@@ -82,7 +82,7 @@ class GpuTables:
         busy_ns = self._busy_ns(np.ones(len(work), bool))
         delay_ns = gaps.end_ns - gaps.launched_ns
         is_latency = (gaps.launched_ns > gaps.start_ns) & (delay_ns <= LONGEST_LATENCY_NS)
-        is_unknown = ~gaps.is_launch_recorded & (delay_ns > LONGEST_LATENCY_NS)
+        is_unknown = ~is_latency & (delay_ns > HANDOVER_NS)
         stream = np.unique(streams.device, return_index=True)[1]
         rows = pd.DataFrame(
             {
@@ -116,7 +116,7 @@ class GpuTables:
         work, device = work.take(order), self._device[order]
         free_ns = np.roll(np.maximum.accumulate(window.key(device, work.end_ns)) % window.stride + window.start_ns, 1)
         launched_ns = np.minimum(np.maximum(work.launched_ns, free_ns), work.start_ns)
-        gaps = _Gaps(device, free_ns, launched_ns, work.start_ns, work.launcher, work.launched_ns > window.start_ns)
+        gaps = _Gaps(device, free_ns, launched_ns, work.start_ns, work.launcher)
         return gaps.take(~differs_from_previous(device) & (work.start_ns > free_ns))
 
     def _work_by(self, view: str) -> pd.DataFrame:
@@ -235,7 +235,7 @@ def merged(view: str, tables: list[pd.DataFrame]) -> pd.DataFrame:
     return _largest_first(rows, "idle_seconds" if view == "idle" else "gpu_seconds")
 
 
-def _texts(values: "list[str] | list[str | int]", codes: Ints) -> pd.Series:
+def _texts(values: Sequence[str | int], codes: Ints) -> pd.Series:
     return pd.Series(np.array(values, object)[codes], dtype=object)
 
 

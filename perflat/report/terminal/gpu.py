@@ -8,9 +8,8 @@ from rich.console import Console
 
 from perflat.analysis.advice.gpu import totals_of, verdict_text
 from perflat.analysis.core.gpu import short_kernel_name
-from perflat.analysis.core.profile import Profile
+from perflat.analysis.core.profile import FrameType, Profile
 from perflat.analysis.query.gpu import HOW_TO_COLLECT, VIEWS, GpuTables, merged
-from perflat.analysis.query.stack_keys import NO_LAYER, NO_PYTHON
 from perflat.recording.capabilities import Capability
 from perflat.report.writing import output, wide_table
 from perflat.report.writing.output import format_duration
@@ -55,7 +54,7 @@ _PARTS = {
     "host_idle_seconds": "  until the host launched more",
     "launch_latency_seconds": "  launch latency",
     "queued_seconds": "  between queued kernels",
-    "unexplained_seconds": "  before work whose launch is not recorded",
+    "unexplained_seconds": "  with work queued, for an unseen cause",
     "span_seconds": "First to last GPU event",
 }
 
@@ -70,7 +69,7 @@ def write_gpu(profiles: Sequence[Profile], view: str | None, limit: int | None, 
     warnings = list(dict.fromkeys(warning for profile in profiles for warning in profile.warnings))
     if not len(devices):
         warnings.append(f"The recording has no GPU work. {HOW_TO_COLLECT}")
-    elif (views["idle"]["function"] == NO_PYTHON).any() and not views["idle"]["line"].any() and _is_traced(profiles):
+    elif _is_traced(profiles) and not any(frame.type == FrameType.PYTHON for each in profiles for frame in each.frames):
         warnings.append("The trace has no Python frames. For lines and layers, give torch.profiler `with_stack=True`.")
     if output_format != "text":
         others = {key: views[name].to_dict("records") for name, key in _JSON_KEYS.items()}
@@ -82,7 +81,7 @@ def write_gpu(profiles: Sequence[Profile], view: str | None, limit: int | None, 
     if len(devices):
         output.print_text(console, verdict_text(totals, views["idle"], views["op"]), "bold")
         _print_totals(console, totals, devices)
-        has_layers = views["layer"]["layer"].map(lambda layer: not layer.startswith(("[", NO_LAYER))).any()
+        has_layers = views["layer"]["layer"].map(lambda layer: not layer.startswith("[")).any()
         for name in [view] if view else [name for name in _LAYOUTS if name != "layer" or has_layers]:
             _print_view(console, name, views[name], limit)
         console.line()

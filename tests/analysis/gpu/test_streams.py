@@ -131,6 +131,15 @@ def test_only_exposed_communication_counts(tmp_path, compute_end, verdict):
     assert (device["verdict"], device["communication_seconds"]) == (verdict, pytest.approx((1000 - compute_end) / 1e6))
 
 
+def test_a_long_gap_between_queued_kernels_is_nobodys(tmp_path):
+    trace = host(100)
+    trace.launch("first", 0, 2, 100)
+    trace.launch("second", 10, 900, 1000)
+    profile = trace.load(tmp_path)
+    assert GpuTables(profile).devices["unexplained_seconds"][0] == pytest.approx(800e-6)
+    assert "For 80% launched work did not start" in findings(profile)[0]
+
+
 def test_the_backward_pass_stands_beneath_its_line(tmp_path):
     trace = host(1000)
     trace.launch("forward_kernel", 0, 2, 50)
