@@ -36,7 +36,7 @@ bench: helper tools
 	$(BIN)/python -m scripts.benchmarks $(BENCH_FLAGS)
 
 bench-features: helper tools
-	for name in region_cost request_cost operator_cost page_cost; do $(BIN)/python scripts/benchmarks/$$name.py || exit; done
+	for name in region_cost request_cost operator_cost page_cost trace_cost; do $(BIN)/python scripts/benchmarks/$$name.py || exit; done
 
 conformance: helper
 	$(if $(DATA),,$(error Name the folder of recordings: make conformance DATA=FOLDER))

@@ -16,7 +16,7 @@ import sys
 import tempfile
 
 # These only read recordings. The others start or watch processes, which inherit how perflat was started.
-COMMANDS = ("report", "regions", "ops", "requests", "diff", "export", "view")
+COMMANDS = ("report", "regions", "ops", "gpu", "requests", "diff", "export", "view")
 _MAX_REQUEST_BYTES = 1 << 20
 
 

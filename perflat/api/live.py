@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 import threading
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from time import monotonic_ns
@@ -34,21 +35,23 @@ def profile(
     operators: bool = True,
     frequency_hz: float | None = None,
     backend: Literal["auto", "perf", "timer", "poll"] = "auto",
-    activities: object = None,
+    activities: Iterable[object] | None = None,
     with_flops: bool = True,
     with_stack: bool = True,
 ) -> Recorded:
     """Profile a block: `with perflat.profile() as prof:`. It covers all threads, and child processes.
 
-    `record_shapes` and `profile_memory` add the operators' input shapes and memory. The last three arguments
-    are torch.profiler's, and change nothing: perflat always records the CPU, FLOPs and stacks.
+    `record_shapes` and `profile_memory` add the operators' input shapes and memory. If `activities` has
+    torch's `ProfilerActivity.CUDA`, or "CUDA", the GPU's work is recorded too. The last two arguments are
+    torch.profiler's, and change nothing: perflat always records the CPU, FLOPs and stacks.
     """
     if backend not in _BACKENDS:
         raise PerflatError(f"There is no backend {backend!r}. Choose from: {', '.join(_BACKENDS)}.")
     if frequency_hz is not None and not 1 <= frequency_hz <= _MAX_HZ:
         raise PerflatError(f"frequency_hz must be from 1 to {_MAX_HZ:,}, not {frequency_hz}.")
     period_ns = None if frequency_hz is None else round(1e9 / frequency_hz)
-    adapters = Collection(record_shapes, profile_memory) if operators else None
+    gpu = any(str(getattr(activity, "name", activity)).upper() == "CUDA" for activity in activities or ())
+    adapters = Collection(record_shapes, profile_memory, gpu) if operators or gpu else None
     return Recorded(recorder=_OwnProcess(period_ns, backend, adapters))
 
 
@@ -71,7 +74,7 @@ class _OwnProcess:
             folder = tempfile.mkdtemp(prefix="perflat-")  # A TemporaryDirectory would go when a forked child exits.
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             self._path = os.path.join(folder, "perflat.data")
-            spool = cleanup.enter_context(Spool(listens=False))
+            spool = cleanup.enter_context(Spool(listens=False, gpu=self._adapters is not None and self._adapters.gpu))
             folders = (folder, os.path.dirname(spool.folder)) if spool.folder else (folder,)
             options = RecordOptions(self._path, self._period_ns, self._backend, temporary_folders=folders)
             self._attachment = Attachment([os.getpid()], options, spool)
@@ -93,6 +96,7 @@ class _OwnProcess:
             if outer_adapters := sys.modules.get(_ADAPTERS_OF_RECORD):
                 outer_adapters.make_way("the script started a perflat.profile() of its own")
             self._probes.callback(self._adapters.stop)
+            self._adapters.gpu = spool.collects_gpu
             self._adapters.start()
 
     def stop(self) -> Source | None:

@@ -73,6 +73,7 @@ _OPTIONS = [
         help="Leave out this many milliseconds at the start, or a time with a unit, such as 2s.",
     ),
     click.option("--ops", is_flag=True, help="Record the operators of torch, ONNX Runtime, LiteRT and TFLite."),
+    click.option("--gpu", is_flag=True, help="As --ops, with the kernels and copies that torch runs on a GPU."),
     click.option(
         "--backend", type=click.Choice(BACKENDS), default="auto", show_default=True,
         help="Where perf events are denied, auto takes timer, or poll if that cannot be safe.",
@@ -107,8 +108,8 @@ def make_recording(
         raise click.UsageError("Name a command, as in `perflat record -- python infer.py`, or attach with -p PID.")
     if frequency_hz and period_ns:
         raise click.UsageError("-F and -c both set the rate. Give one of them.")
-    if pids and settings["ops"]:
-        raise click.UsageError("--ops cannot reach into a running process. Launch it with perflat, or drop --ops.")
+    if pids and (flag := "--gpu" if settings["gpu"] else "--ops" if settings["ops"] else None):
+        raise click.UsageError(f"{flag} cannot reach into a running process. Launch it with perflat, or drop {flag}.")
     if frequency_hz or period_ns:
         settings["period_ns"] = round(1e9 / frequency_hz) if frequency_hz else period_ns
     options = session.RecordOptions(**settings)

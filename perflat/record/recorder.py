@@ -52,6 +52,7 @@ class RecordOptions:
     delay_seconds: float = 0.0
     duration_seconds: float | None = None
     ops: bool = False
+    gpu: bool = False
     force: bool = False  # Replace a file that is no recording.
     pipe_fd: int | None = None  # Takes the place of `output`. The recorder closes it.
     detached: bool = False  # The helper, and so a command, get a session of their own.

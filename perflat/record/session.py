@@ -68,7 +68,7 @@ def record_command(
     If the recording ends first, the file is finished at once, and `on_early_end` is told.
     """
     launch = _Launch()
-    with Spool(options.ops) as spool, contextlib.ExitStack() as cleanup:
+    with Spool(options.ops, gpu=options.gpu) as spool, contextlib.ExitStack() as cleanup:
         cleanup.enter_context(leftovers.swept_if_killed(spool.folder and os.path.dirname(spool.folder)))
         unrelated_pids = leftovers.own_children()  # The jobs of a shell that ran `exec perflat`.
         with (

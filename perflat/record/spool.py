@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from perflat.probes import segments, transport
+from perflat.probes.frameworks import kineto
 from perflat.record import onnx_trace
 from perflat.record.probe_tables import ProbeTables
 from perflat.recording import chunks
@@ -26,17 +27,23 @@ _MAX_MESSAGE_BYTES = 8192
 class Spool:
     """Make it before the launch, `drain` it about twice a second, and `finish` it once the target is done.
 
-    With `ops`, the target's interpreters also load the framework adapters. One that `listens` keeps a socket
+    With `ops`, the target's interpreters also load the framework adapters, and with `gpu` those follow the GPU.
+    One that `listens` keeps a socket
     open for the warnings of processes that cannot reach its folder. `target_tmp` is the way to the /tmp of a
     target that does not share ours.
     """
 
-    def __init__(self, ops: bool = False, listens: bool = True, target_tmp: str | None = None) -> None:
+    def __init__(
+        self, ops: bool = False, listens: bool = True, target_tmp: str | None = None, gpu: bool = False
+    ) -> None:
         self.folder: str | None = None
         self.folder_in_target: str | None = None
         self._parent_fd: int | None = None
         self.warnings: list[str] = []  # They are in the recording too.
-        self._ops = ops
+        self.collects_gpu = gpu and kineto.has_gpu()
+        if gpu and not self.collects_gpu:
+            self.warnings.append(kineto.NO_GPU)
+        self._ops = ops or gpu
         self._tables = ProbeTables()
         self._written_warnings = 0
         self._drained_bytes: dict[str, int] = {}
@@ -69,6 +76,8 @@ class Spool:
         if self.folder is None:
             return {}
         variables = {transport.SPOOL_VARIABLE: self.folder}
+        if self.collects_gpu:
+            variables[kineto.GPU_VARIABLE] = "1"
         if self._ops:
             variables |= {"PERFLAT_OPS": "1", "PYTHONPATH": startup_search_path()}
         return variables

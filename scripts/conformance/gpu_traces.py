@@ -1,16 +1,21 @@
 """Traces of torch.profiler: the GPU's busy time and span, its time by operator, and the model's sums."""
 
 import csv
+import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
-from scripts.conformance.checking import MismatchError, Row, expect, perflat_json
+from perflat.probes.frameworks.kineto import GPU_VARIABLE
+from scripts.conformance.checking import MismatchError, Row, expect, perflat, perflat_json
 
 _TOLERANCE = 0.001
 _NO_LAUNCH = "[launch not recorded]"
 # By the words with which the README describes a trace.
 _VERDICTS = {"held up by the host": "host-bound", "held up by the GPU": "device-bound", "decode step": "device-bound"}
 _LEAST_NAMED_SHARE = 0.9
+_REPLAY = Path(__file__).parents[2] / "tests/workloads/replayed_gpu/replay.py"
+_LONGEST_REPLAY_SECONDS = 2
 
 
 def check(folder: Path, expected: Row) -> str:
@@ -37,6 +42,9 @@ def check(folder: Path, expected: Row) -> str:
     report = perflat_json("report", "-i", path, "--sort", "kind")
     for measure in ("latency_seconds", "critical_seconds"):
         expect(measure, sum(row[measure] for row in report["rows"]), report["wall_seconds"], 1e-8)
+    if path.is_file():
+        _check_adapter(path, found)
+        words.append("the same through the adapter")
     return ", ".join(words)
 
 
@@ -51,3 +59,19 @@ def _check_operators(rows: list[dict[str, Any]], table: Path) -> int:
         expect(f"µs of {name}", found[name]["gpu_seconds"] * 1e6, microseconds, microseconds * _TOLERANCE)
         expect(f"calls of {name}", found[name]["calls"], int(row["Count"]))
     return len(expected)
+
+
+def _check_adapter(path: Path, found: dict[str, Any]) -> None:
+    """The same events, handed to the adapter of a live recording, must give the same figures."""
+    scale = min(1, round(_LONGEST_REPLAY_SECONDS / found["wall_seconds"], 2))
+    with tempfile.TemporaryDirectory() as folder:
+        recording = Path(folder, "perflat.data")
+        replay = ["env", f"{GPU_VARIABLE}=1", sys.executable, str(_REPLAY), str(path), str(scale)]
+        perflat("record", "--ops", "-o", recording, "--", *replay)
+        live = perflat_json("gpu", "-i", recording)
+    for field in ("busy_seconds", "span_seconds"):
+        expect(f"live {field}", live[field] / scale, found[field], found[field] * _TOLERANCE)
+    by_operator = {row["op"]: row["gpu_seconds"] / scale for row in live["rows"]}
+    for row in found["rows"]:
+        seconds = row["gpu_seconds"]
+        expect(f"live seconds of {row['op']}", by_operator.get(row["op"], 0), seconds, seconds * _TOLERANCE)

@@ -8,6 +8,7 @@ from importlib import import_module
 
 from .. import transport
 from ..hooks import Hooks
+from .kineto import GPU_VARIABLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,9 +31,10 @@ _ADAPTERS = {
 class Collection:
     """The adapters of one process, from `start` to `stop`."""
 
-    def __init__(self, shapes: bool = True, memory: bool = True) -> None:
+    def __init__(self, shapes: bool = True, memory: bool = True, gpu: bool = False) -> None:
         self.shapes = shapes
         self.memory = memory
+        self.gpu = gpu
         self._hooks = Hooks()
         self._adapters: list[Adapter] = []
 
@@ -66,6 +68,8 @@ class Collection:
             self._hooks.when_imported("multiprocessing.pool", self._watch_pools)
         try:
             adapter_class = import_module(f".{_ADAPTERS[name]}", __name__).ADAPTER
+            if self.gpu and name == "torch":
+                adapter_class = import_module(".pytorch_gpu", __name__).adapter_for(module)
         except Exception as error:
             transport.warn(f"No operators of {name} were collected: its adapter failed to load ({error!r}).")
             return
@@ -94,7 +98,7 @@ _running: list[Collection] = []
 
 
 def collect_until_exit() -> None:
-    Collection().start()
+    Collection(gpu=bool(os.environ.get(GPU_VARIABLE))).start()
 
 
 def make_way(cause: str) -> None:

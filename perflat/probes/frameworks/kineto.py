@@ -28,6 +28,13 @@ GPU_DEVICES = {
     "hip": ("/dev/kfd", "/dev/dxg"),
     "xpu": ("/dev/dri", "/dev/dxg"),
 }
+TRACED_BUILDS = ("cuda", "hip")
+GPU_VARIABLE = "PERFLAT_GPU"  # Set for the target of `record --gpu`.
+NO_GPU = "No GPU events were recorded: this machine has no NVIDIA or AMD GPU, or its container was not given one."
+
+
+def has_gpu() -> bool:
+    return any(map(has_device, TRACED_BUILDS))
 
 
 def has_device(build: str) -> bool:

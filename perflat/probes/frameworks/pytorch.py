@@ -16,7 +16,8 @@ from ..primitives import get_ident, get_native_id, other_thread_count
 from ..transport import name_ids
 from . import adapter
 from .adapter import OPERATORS, Adapter, Unsupported
-from .pytorch_threads import CHECK_INTERVAL_SECONDS, USER_RANGE_SCOPE, UTILITY_NAMES, OtherThreads
+from .kineto import UTILITY_NAMES
+from .pytorch_threads import CHECK_INTERVAL_SECONDS, USER_RANGE_SCOPE, KinetoSession, OtherThreads
 from .watch import INTERVAL_SECONDS, MainThreadCall, PeriodicThread, collector_paused, peak_resident_bytes
 
 TYPE_CHECKING = False
@@ -28,14 +29,14 @@ _OLDEST_VERSION = (2, 1)
 _LONGEST_BATCH_NS = 5 * 10**9
 _BATCH_CALLS = 50_000  # About 60 MB inside torch.
 _BATCH_GROWTH_BYTES = 128 << 20
-_KILLED_WARNING = (
-    "A process that had loaded PyTorch was killed, or still ran when the recording ended. "
-    "Its operators of the last 5 s, and all of those on other threads than the main one, are missing."
-)
 
 
 class PyTorch(Adapter):
     title = "PyTorch"
+    killed_warning = (
+        "A process that had loaded PyTorch was killed, or still ran when the recording ended. "
+        "Its operators of the last 5 s, and all of those on other threads than the main one, are missing."
+    )
 
     def __init__(self, module: Any, shapes: bool, memory: bool) -> None:
         super().__init__(module, shapes, memory)
@@ -44,21 +45,13 @@ class PyTorch(Adapter):
         self._since_ns = self._batch_start_ns = monotonic_ns()
         self._batch_ns = _LONGEST_BATCH_NS
         self._peak_bytes = 0
-        self._others: OtherThreads | None = None
+        self._others: KinetoSession | None = None
         self._checker = PeriodicThread(lambda: self.attempt(self._check_buffers))
         self._catch_up_soon = MainThreadCall(lambda: self.attempt(self._hand_over if self.is_active else self.stop))
 
     def start(self) -> None:
-        adapter.require_version(self.module.__version__, _OLDEST_VERSION)
-        self._autograd = autograd = self.module.autograd
-        if autograd._profiler_enabled() or autograd.profiler._is_profiler_enabled:
-            raise Unsupported("the script runs torch's profiler itself")
-        self.hooks.wrap(autograd.profiler, "_prepare_profiler", self._make_way)
-        self.hooks.wrap(autograd.profiler, "_enable_profiler", self._make_way)
-        self.hooks.when_imported(
-            "torch.autograd.profiler_legacy",
-            lambda module: self.hooks.wrap(module, "_enable_profiler_legacy", self._make_way),
-        )
+        self._claim_profiler()
+        autograd = self._autograd
         self.hooks.wrap(threading.Thread, "start", self._before_thread_starts)
         self._hide_from_compiler()
         self._config = autograd.ProfilerConfig(
@@ -103,6 +96,19 @@ class PyTorch(Adapter):
         if self._others is None:
             transport.warn_if_killed("torch", None)
 
+    def _claim_profiler(self) -> None:
+        """Until the script wants it."""
+        adapter.require_version(self.module.__version__, _OLDEST_VERSION)
+        self._autograd = autograd = self.module.autograd
+        if autograd._profiler_enabled() or autograd.profiler._is_profiler_enabled:
+            raise Unsupported("the script runs torch's profiler itself")
+        self.hooks.wrap(autograd.profiler, "_prepare_profiler", self._make_way)
+        self.hooks.wrap(autograd.profiler, "_enable_profiler", self._make_way)
+        self.hooks.when_imported(
+            "torch.autograd.profiler_legacy",
+            lambda module: self.hooks.wrap(module, "_enable_profiler_legacy", self._make_way),
+        )
+
     def _hide_from_compiler(self) -> None:
         """A hand-over may interrupt a function under torch.compile, which would go on to compile ours."""
         frames, entry = self.module._C._dynamo.eval_frame, MainThreadCall.__bool__.__code__
@@ -111,7 +117,7 @@ class PyTorch(Adapter):
             frames.set_code_exec_strategy(entry, frames._FrameExecStrategy(skip, skip))
 
     def _begin_watching(self) -> None:
-        transport.warn_if_killed("torch", _KILLED_WARNING)
+        transport.warn_if_killed("torch", self.killed_warning)
         self._peak_bytes = peak_resident_bytes()
         self._checker.start()
 

@@ -3,8 +3,9 @@
 kineto hands its events over only when it stops, which is safe only once no thread is adding any. So it runs
 once, is muted at a cap on its memory, and is read at the end.
 
-It is never started where torch can use a GPU. A process's first session decides for good whether kineto sees
-GPUs, so ours would blind a later torch.profiler. And muting calls cudaDeviceSynchronize, in forked children too.
+Without --gpu, it is never started where torch can use a GPU.
+A process's first session decides for good whether kineto sees GPUs, so ours would blind a later torch.profiler.
+And muting calls cudaDeviceSynchronize, in forked children too.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from .. import transport
 from ..primitives import other_thread_count, sleep
 from ..transport import name_ids
 from . import adapter
+from .kineto import GPU_DEVICES, UTILITY_NAMES, has_device
 from .watch import collector_paused, peak_resident_bytes, thread_cpu_seconds
 
 TYPE_CHECKING = False
@@ -24,11 +26,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 USER_RANGE_SCOPE = 7
-# torch's own tables leave these out too.
-UTILITY_NAMES = frozenset(
-    ["profiler::_record_function_enter", "profiler::_record_function_enter_new", "profiler::_record_function_exit",
-     "aten::is_leaf", "aten::output_nr", "aten::_version"]
-)  # fmt: skip
 MAX_BYTES = 32 << 20  # Reading them takes about a second at the end, and briefly five times the memory.
 CHECK_INTERVAL_SECONDS = 0.04  # The smallest operators reach the cap within a few of these.
 _BYTES_PER_CALL = 700
@@ -37,44 +34,25 @@ _MEDIAN_CHECKS = 7
 _SETTLE_SECONDS = 0.02
 _LOG_VARIABLE = "KINETO_LOG_LEVEL"
 _SILENT = "6"
-# By the attribute of torch.version that marks a build. /dev/dxg is WSL's, and /dev/nvmap is Jetson's.
-GPU_DEVICES = {
-    "cuda": ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg"),
-    "hip": ("/dev/kfd", "/dev/dxg"),
-    "xpu": ("/dev/dri", "/dev/dxg"),
-}
 
 
 def may_use_gpu(version: Any) -> bool:
-    """Asking torch would start the driver, which breaks it for forked children."""
     if getattr(version, "cuda", None) and os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
-    return any(
-        getattr(version, build, None) and any(map(os.path.exists, paths)) for build, paths in GPU_DEVICES.items()
-    )
+    return any(getattr(version, build, None) and has_device(build) for build in GPU_DEVICES)
 
 
-class OtherThreads:
-    def __init__(self, torch: Any, shapes: bool, memory: bool) -> None:
+class KinetoSession:
+    def __init__(self, torch: Any, shapes: bool) -> None:
         self.skipped_tid = 0
         self._autograd = torch.autograd
         self._wants_shapes = shapes
-        self._wants_memory = memory
         self._is_muted = self._is_abandoned = False
         self._muted_ns = 0
         self._lock = RLock()
         self._profiler: Any = None
-        if may_use_gpu(torch.version):
-            transport.warn(
-                "PyTorch's operators were collected on the main thread only: on a machine with a GPU, following "
-                "others would disturb the GPU's work and torch.profiler. Run the model on the main thread."
-            )
-            return
-        try:
-            config = torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
-        except TypeError:
-            transport.warn(f"PyTorch {torch.__version__} reports only the main thread's operators. Upgrade it.")
-            return
+
+    def _start(self, config: Any, activities: set[Any]) -> None:
         profiler = self._autograd.profiler.profile(
             use_kineto=True, record_shapes=True, with_flops=True, experimental_config=config
         )
@@ -83,8 +61,8 @@ class OtherThreads:
             os.putenv(_LOG_VARIABLE, _SILENT)  # Read once. Else kineto writes to the program's stderr.
         try:
             # Not `with profiler`: that goes through our own hooks, and tells torch.compile to change its code.
-            self._autograd._prepare_profiler(profiler.config(), profiler.kineto_activities)
-            self._autograd._enable_profiler(profiler.config(), profiler.kineto_activities)
+            self._autograd._prepare_profiler(profiler.config(), activities)
+            self._autograd._enable_profiler(profiler.config(), activities)
         finally:
             if not is_log_chosen:
                 os.unsetenv(_LOG_VARIABLE)
@@ -114,14 +92,19 @@ class OtherThreads:
         if growth > 0:
             self._growths = [*self._growths[1:], growth]
             self._own_bytes += sorted(self._growths)[len(self._growths) // 2]
-        if self._own_bytes + (main_calls - self._first_main_calls) * _BYTES_PER_CALL > MAX_BYTES:
+        if self._own_bytes + (main_calls - self._first_main_calls) * _BYTES_PER_CALL > self._max_bytes():
             self._mute()
             self._muted_ns = time.monotonic_ns()
-            transport.warn(
-                "Any PyTorch operators on other threads than the main one were collected only up to the cap of "
-                f"about {MAX_BYTES >> 20} MiB of events. To see them all, record a shorter run, or run the "
-                "model on the main thread."
-            )
+            transport.warn(self._cap_warning())
+
+    def _max_bytes(self) -> int:
+        raise NotImplementedError
+
+    def _cap_warning(self) -> str:
+        raise NotImplementedError
+
+    def _activities_to_mute(self) -> set[Any]:
+        raise NotImplementedError
 
     def abandon(self) -> None:
         """In a forked child, the events so far are the parent's."""
@@ -146,9 +129,7 @@ class OtherThreads:
         with self._lock:
             if self.is_collecting:
                 self._is_muted = True
-                # Unless all three are named, torch prints a warning.
-                activities = self._autograd.ProfilerActivity
-                self._autograd._toggle_collection_dynamic(False, {activities.CPU, activities.CUDA, activities.XPU})
+                self._autograd._toggle_collection_dynamic(False, self._activities_to_mute())
 
     def _other_cpu_seconds(self) -> float:
         return time.process_time() - (thread_cpu_seconds(self.skipped_tid) if self.skipped_tid else 0)
@@ -169,6 +150,43 @@ class OtherThreads:
         if self._muted_ns:
             for tid in tids:
                 adapter.write_gap(self._muted_ns, adapter.FOREVER_NS, adapter.NOT_COLLECTED, tid)
+        return calls
+
+
+class OtherThreads(KinetoSession):
+    def __init__(self, torch: Any, shapes: bool, memory: bool) -> None:
+        super().__init__(torch, shapes)
+        self._wants_memory = memory
+        if may_use_gpu(torch.version):
+            transport.warn(
+                "PyTorch's operators were collected on the main thread only: on a machine with a GPU, following "
+                "others would disturb the GPU's work and torch.profiler. Run the model on the main thread."
+            )
+            return
+        try:
+            config = torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
+        except TypeError:
+            transport.warn(f"PyTorch {torch.__version__} reports only the main thread's operators. Upgrade it.")
+            return
+        self._start(config, {self._autograd.ProfilerActivity.CPU})
+
+    def _max_bytes(self) -> int:
+        return MAX_BYTES
+
+    def _cap_warning(self) -> str:
+        return (
+            "Any PyTorch operators on other threads than the main one were collected only up to the cap of "
+            f"about {MAX_BYTES >> 20} MiB of events. To see them all, record a shorter run, or run the "
+            "model on the main thread."
+        )
+
+    def _activities_to_mute(self) -> set[Any]:
+        """Unless all three are named, torch prints a warning."""
+        activities = self._autograd.ProfilerActivity
+        return {activities.CPU, activities.CUDA, activities.XPU}
+
+    def _write_calls(self, events: list[Any]) -> int:
+        calls = super()._write_calls(events)
         if calls and self._wants_memory:
             transport.warn("PyTorch reports memory for the main thread only. Other threads' operators show none.")
         return calls

@@ -31,7 +31,7 @@ _FORMER_CATEGORIES = {
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _STEP = re.compile(r"ProfilerStep#\d+")
 _THREAD_TITLE = re.compile(r"thread -?\d+ \((.*)\)", re.DOTALL)
-_LATEST_NS = (1 << 62) - 1
+_LATEST_US = (1 << 61) // 1000
 _DAY_NS = 86_400 * 10**9
 _UNKNOWN_ID = (1 << 30) - 1  # For a thread or a process that torch calls 0.
 _NOMINAL_PERIOD_NS = 1_000  # A trace has no samples. This is how finely older ones give times.
@@ -79,7 +79,10 @@ def convert(file: io.BufferedReader, name: str, step_done: Callable[[], None]) -
 
 
 def _nanoseconds(microseconds: int | Decimal | str) -> int:
-    return microseconds * 1000 if type(microseconds) is int else round(Decimal(microseconds) * 1000)
+    number = Decimal(microseconds) if isinstance(microseconds, str) else microseconds
+    if not -_LATEST_US < number < _LATEST_US:
+        raise ValueError(number)
+    return round(number * 1000)
 
 
 def _id_of(value: int | Decimal | str) -> int:
@@ -103,6 +106,7 @@ class _Rows:
         self.malformed_count = 0
         self._packed = {table: bytearray() for table in (*_TIMED_TABLES, GPU_SYNCS)}
         self._texts = _Texts()
+        self._tids: dict[int | str, int] = {}
         self._pids: dict[int, int] = {}
         self._titles: dict[tuple[int, int], str] = {}
 
@@ -124,8 +128,6 @@ class _Rows:
         name, texts, packed = event["name"], self._texts, self._packed
         start_ns = _nanoseconds(event["ts"])
         end_ns = start_ns + max(_nanoseconds(event["dur"]), 0)
-        if end_ns > _LATEST_NS:
-            raise ValueError(end_ns)
         if category == "python_function":
             name = _ADDRESS.sub("", name) if name.endswith(">") else name
             packed[PYTHON_CALLS] += _PYTHON_CALL.pack(start_ns, end_ns, texts[name], self._thread(event))
@@ -160,9 +162,10 @@ class _Rows:
             self._packed[GPU_SYNCS] += kineto.GPU_SYNCS.layout.pack(*fields)
 
     def _thread(self, event: dict[str, Any]) -> int:
-        tid = _id_of(event["tid"]) & 0xFFFFFFFF or _UNKNOWN_ID
-        if tid not in self._pids:
-            self._pids[tid] = _id_of(event["pid"]) & 0xFFFFFFFF
+        if (tid := self._tids.get(event["tid"])) is None:
+            tid = _id_of(event["tid"]) & 0xFFFFFFFF or _UNKNOWN_ID
+            self._pids.setdefault(tid, _id_of(event["pid"]) & 0xFFFFFFFF)
+            self._tids[event["tid"]] = tid
         return tid
 
     def tables(self) -> dict[Table, Records]:

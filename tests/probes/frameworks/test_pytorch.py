@@ -245,7 +245,7 @@ def test_kineto_is_left_alone_where_torch_can_use_a_gpu(perflat, record):
     result = record(
         """
         import os, sys, threading, torch
-        sys.modules["_perflat_probes.frameworks.pytorch_threads"].GPU_DEVICES["hip"] = ["/dev/null"]
+        sys.modules["_perflat_probes.frameworks.kineto"].GPU_DEVICES["hip"] = ["/dev/null"]
         torch.version.hip = "7.0"
         torch.autograd._prepare_profiler = torch.autograd._toggle_collection_dynamic = lambda *_: os.abort()
         thread = threading.Thread(target=torch.ones(4).cos)
