@@ -314,7 +314,7 @@ static enum poll_cause why_poll(struct thread *thread, uint64_t run_ns) {
     if (cause)
         return cause;
     if (!timed->segment_number || segment->threads[timed->index].tid != thread->link.id)
-        return offer(attachment, thread);
+        return run_ns < tick_ns ? POLL_NONE : offer(attachment, thread); // A newborn has yet to tell of itself.
     if ((cause = segment->threads[timed->index].cause))
         return cause;
     bool is_silent = run_ns > timed->sampled_run_ns + SILENT_PERIODS * wanted_ticks_per_sample * tick_ns;
