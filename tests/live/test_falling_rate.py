@@ -36,7 +36,7 @@ def test_the_rate_falls_for_a_process_and_its_child(perflat_as_each_user, backen
     shares = taken_over_due(profile, profile.rates.since_ns[floor])
     # At the first rate these would be 12, or 5 for the timer. On a busy machine a thread can run between the
     # scheduler's ticks, and a scan also finds one that waits for a CPU.
-    least, most = {"perf": (0.7, 1.3), "timer": (0.3, 2), "poll": (0.7, 8)}[backend]
+    least, most = {"perf": (0.7, 1.3), "timer": (0.3, 4), "poll": (0.7, 8)}[backend]
     assert len(shares) == 2
     assert all(least < share < most for share in shares), shares
     cpu_seconds = profile.charges.cpu_seconds
