@@ -14,6 +14,7 @@ from typing import Any
 
 TABLES = Path(__file__).resolve().parent.parent / "perflat/recording/tables.py"
 SCALAR_TYPES = {"u": "uint{}_t", "i": "int{}_t"}
+TIME_FIELD_COUNTS = {"time_ns": 1, "start_ns": 2}  # How many times a record begins with, by its first field.
 FLOAT_TYPES = {"<f4": "float", "<f8": "double"}
 
 
@@ -28,6 +29,16 @@ def declaration(name: str, field_type: Any, structs: dict[str, Any]) -> str:
     if kind == "S":
         return f"char {name}[{size_bytes}]"
     return f"{SCALAR_TYPES[kind].format(8 * size_bytes)} {name}"
+
+
+def column_widths(field_type: Any) -> str:
+    """A digit for each column of the delta encoding, which takes at most 4 bytes at a time."""
+    if isinstance(field_type, tuple):
+        return column_widths(field_type[0]) * int(field_type[1])
+    if isinstance(field_type, list):
+        return "".join(column_widths(member) for _, member in field_type)
+    size_bytes = int(field_type.lstrip("<")[1:])
+    return "4" * (size_bytes // 4) + "2" * (size_bytes % 4 // 2) + "1" * (size_bytes % 2)
 
 
 def record_name(table_name: str) -> str:
@@ -57,7 +68,9 @@ def header(names: dict[str, Any]) -> Iterator[str]:
         yield f"struct __attribute__((packed)) {name} {{\n{members}}};"
     yield "enum table {\n" + "".join(f"    TABLE_{name},\n" for name in [*tables, "COUNT"]) + "};"
     yield "#define TABLE_LAYOUTS" + "".join(
-        f' \\\n    {{"{table.tag.decode()}", sizeof(struct {record_name(name)})}},' for name, table in tables.items()
+        f' \\\n    {{"{table.tag.decode()}", sizeof(struct {record_name(name)}), '
+        f'{TIME_FIELD_COUNTS.get(table.fields[0][0], 0)}, "{column_widths(table.fields)}"}},'
+        for name, table in tables.items()
     )
 
 

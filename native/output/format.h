@@ -5,6 +5,13 @@
 
 #define PACKED __attribute__((packed))
 
+enum chunk_flag { CHUNK_DELTAS = 2, CHUNK_TIMED = 4 };
+
+// A timed chunk's payload starts with this.
+struct chunk_times {
+    uint64_t earliest_ns, latest_ns;
+};
+
 struct PACKED chunk_header {
     char tag[4];
     uint16_t record_bytes; // 0 marks a JSON document.

@@ -8,8 +8,10 @@
 #include <unistd.h>
 
 #include "base/support.h"
+#include "output/deltas.h"
 
-#define CHUNK_BYTES (8 << 20)
+#define CHUNK_BYTES (256 << 10) // Small enough to be encoded and decoded within a core's cache.
+#define MIN_DELTA_ROWS 32       // Fewer are not worth a reader's time to decode.
 #define MAX_PENDING_BYTES (64 << 20) // Of one table in one batch.
 
 struct batch {
@@ -18,9 +20,10 @@ struct batch {
     struct batch *next;
 };
 
-static const struct {
+static const struct layout {
     char tag[5];
-    uint16_t row_bytes;
+    uint16_t row_bytes, time_fields;
+    const char *column_widths;
 } LAYOUTS[TABLE_COUNT] = {TABLE_LAYOUTS};
 
 static int output_fd;
@@ -98,14 +101,16 @@ void batch_add(struct batch *batch, enum table table, const void *rows, size_t c
 }
 
 // One system call for a chunk keeps it whole, though the front end appends to the same file.
-static void write_chunk(const char *tag, uint16_t row_bytes, void *payload, size_t size) {
-    struct chunk_header header = {.record_bytes = row_bytes, .stored_bytes = size, .raw_bytes = size};
+static void write_chunk(const char *tag, struct chunk_header header, struct chunk_times times, void *payload,
+                        size_t size) {
+    size_t times_bytes = header.flags & CHUNK_TIMED ? sizeof times : 0;
     memcpy(header.tag, tag, sizeof header.tag);
-    uint32_t header_crc = extend_crc(0, (const uint8_t *)&header, offsetof(struct chunk_header, checksum));
-    header.checksum = extend_crc(header_crc, payload, size);
+    header.stored_bytes = times_bytes + size;
+    uint32_t crc = extend_crc(0, (const uint8_t *)&header, offsetof(struct chunk_header, checksum));
+    header.checksum = extend_crc(extend_crc(crc, (const uint8_t *)&times, times_bytes), payload, size);
 
-    struct iovec parts[] = {{&header, sizeof header}, {payload, size}};
-    while (parts[1].iov_len && !first_error) { // After a short write, the next one gives the reason.
+    struct iovec parts[] = {{&header, sizeof header}, {&times, times_bytes}, {payload, size}};
+    while (parts[2].iov_len && !first_error) { // After a short write, the next one gives the reason.
         ssize_t written = writev(output_fd, parts, COUNT_OF(parts));
         if (written <= 0)
             first_error = written ? errno : ENOSPC;
@@ -115,6 +120,30 @@ static void write_chunk(const char *tag, uint16_t row_bytes, void *payload, size
             written -= (ssize_t)done;
         }
     }
+}
+
+static struct chunk_times times_of(const struct layout *layout, const uint8_t *rows, size_t size) {
+    struct chunk_times times = {UINT64_MAX, 0};
+    for (size_t field = 0; field < layout->time_fields; field++)
+        for (size_t offset = field * sizeof(uint64_t); offset < size; offset += layout->row_bytes) {
+            uint64_t time_ns;
+            memcpy(&time_ns, rows + offset, sizeof time_ns);
+            times = (struct chunk_times){MIN(times.earliest_ns, time_ns), MAX(times.latest_ns, time_ns)};
+        }
+    return times;
+}
+
+static void write_rows(enum table table, uint8_t *rows, size_t size) {
+    static uint8_t encoded[CHUNK_BYTES];
+    const struct layout *layout = &LAYOUTS[table];
+    size_t encoded_bytes = 0;
+    // Samples stay plain, because `record` reads them all again before it can exit.
+    if (layout->time_fields && table != TABLE_SAMPLES && size / layout->row_bytes >= MIN_DELTA_ROWS)
+        encoded_bytes = encode_deltas(rows, size, layout->row_bytes, layout->column_widths, encoded);
+    uint16_t flags = (layout->time_fields ? CHUNK_TIMED : 0) | (encoded_bytes ? CHUNK_DELTAS : 0);
+    struct chunk_header header = {.record_bytes = layout->row_bytes, .flags = flags, .raw_bytes = size};
+    write_chunk(layout->tag, header, times_of(layout, rows, size), encoded_bytes ? encoded : rows,
+                encoded_bytes ? encoded_bytes : size);
 }
 
 void writer_flush(void) {
@@ -131,8 +160,7 @@ void writer_flush(void) {
     for (int table = 0; table < TABLE_COUNT; table++) {
         size_t step = CHUNK_BYTES - CHUNK_BYTES % LAYOUTS[table].row_bytes;
         for (size_t offset = 0; offset < staged[table].size; offset += step)
-            write_chunk(LAYOUTS[table].tag, LAYOUTS[table].row_bytes, (char *)staged[table].bytes + offset,
-                        MIN(step, staged[table].size - offset));
+            write_rows(table, (uint8_t *)staged[table].bytes + offset, MIN(step, staged[table].size - offset));
     }
 }
 
@@ -142,7 +170,8 @@ void writer_write_meta(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(document, sizeof document, format, arguments);
     va_end(arguments);
-    write_chunk("META", 0, document, strlen(document));
+    size_t size = strlen(document);
+    write_chunk("META", (struct chunk_header){.raw_bytes = size}, (struct chunk_times){0}, document, size);
 }
 
 int writer_error(void) { return first_error; }

@@ -61,6 +61,12 @@ def _fail(message: str, exit_status: int) -> None:
     sys.exit(exit_status)
 
 
+_OUT_OF_MEMORY = (
+    "ran out of memory. It grows with a recording's context switches, samples, regions and requests. Read fewer "
+    "recordings at once, copy the file to a larger machine, or record a part of the run (--delay, --duration)."
+)
+
+
 def run() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
@@ -70,7 +76,7 @@ def run() -> None:
     except PerflatError as error:
         _fail(str(error), error.exit_status)
     except MemoryError:
-        _fail("ran out of memory. Record a shorter run (--duration) or at a lower rate (-F).", 1)
+        _fail(_OUT_OF_MEMORY, 1)
     except OSError as error:
         # What is still buffered for a failed stdout would fail again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

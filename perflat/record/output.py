@@ -61,9 +61,8 @@ class _Earlier:
         meta: dict[str, Any] = {}
         with contextlib.suppress(OSError, PerflatError, ValueError, TypeError), open(path, "rb") as file:
             chunks.check_header(file, path)
-            for chunk in chunks.read_chunks(file):
-                if chunk.tag == chunks.META_TAG:
-                    meta.update(json.loads(chunk.payload))
+            for chunk in chunks.read_chunks(file, {chunks.META_TAG}):
+                meta.update(json.loads(chunk.payload))
                 if meta.get("end_ns", 0) - meta.get("start_ns", 0) > _AT_ONCE_NS:
                     return cls(meta.get("rank"))
             return cls(meta.get("rank"), meta.get("exit_status", 0) not in _GOOD_ENDINGS)

@@ -23,7 +23,7 @@ from perflat.recording.masking import masked_command
 from perflat.text import decode_argument
 
 if TYPE_CHECKING:  # numpy is imported only once the recording is over: its threads would spin meanwhile.
-    from perflat.recording.file import Recording
+    from perflat.recording.skim import SkimmedRecording
 
 DEFAULT_PERIOD_NS = 1_618_034  # The golden ratio in milliseconds, which locks on to no round-numbered loop.
 _FULL_RATE_SECONDS = 15
@@ -100,6 +100,7 @@ class Recorder:
         self._options, self._target, self._spool = options, target, spool
         self._write_error = 0  # The errno that ended our own appending.
         self._was_cut_short = False
+        self._has_names = True
         self._recorded_pids: set[int] = set()
         self._started_at = time.time()
         self._is_attached = environment is None
@@ -164,7 +165,10 @@ class Recorder:
                 self._spool.finish(self._output.fd)
             self.result.warnings += self._spool.warnings
         if self._output.is_file:
-            self._add_names()
+            try:
+                self._add_names()
+            except (MemoryError, PerflatError) as error:  # The recording stands, and so does the command's status.
+                self._warn_of_no_names(str(error).rstrip(".") if isinstance(error, PerflatError) else "out of memory")
         self.helper.close_files()
 
     def close(self) -> RecordResult:
@@ -188,7 +192,7 @@ class Recorder:
 
     def remove_onednn_maps(self) -> None:
         """Unless the recording had no room for their names."""
-        if not self._write_error:
+        if self._has_names and not self._write_error:
             leftovers.remove_onednn_maps({self.root_pid, *self._recorded_pids}, int(self._started_at))
 
     def disown_closed_descriptors(self) -> None:
@@ -252,17 +256,18 @@ class Recorder:
             return PerflatError(f"Cannot use the timer backend: {self._why_no_timer()}. Leave out --backend.")
         return PerflatError("The helper ended before it began to record. Check this host with `perflat doctor`.")
 
-    def _read_back(self) -> "Recording":
-        from perflat.recording.file import parse_recording
+    def _read_back(self) -> "SkimmedRecording":
+        from perflat.recording.skim import SkimmedRecording
 
         with open(self._output.fd, "rb", closefd=False) as file:
             file.seek(0)
-            return parse_recording(file, decode_argument(self.result.path))
+            return SkimmedRecording(file, decode_argument(self.result.path))
 
     def _cut_torn_tail(self) -> None:
         """Whatever came after half a chunk could never be read."""
         if self._output.is_file:
-            os.ftruncate(self._output.fd, self._read_back().intact_bytes)
+            with open(self._output.fd, "rb", closefd=False) as file:
+                os.ftruncate(self._output.fd, chunks.intact_bytes(file))
 
     def _mend_interruption(self) -> None:
         finished = self.helper.messages.get("finished")
@@ -278,7 +283,7 @@ class Recorder:
             self.warn(f"Recording stopped early, because {self._why_helper_left}. What came before is kept.")
 
     def _add_names(self) -> None:
-        from perflat.recording.tables import SAMPLES, TASKS, Source, TaskEvent
+        from perflat.recording.tables import TASKS, TaskEvent
         from perflat.symbols.naming import add_names
 
         recording = self._read_back()
@@ -287,8 +292,7 @@ class Recorder:
         if self._is_attached and self.target_ended:
             ended = set(tasks["tid"][tasks["event"] == TaskEvent.EXIT].tolist())
             self.warn_of_survivors(lambda: self._recorded_pids - ended)
-        meta, sources = recording.meta, recording.table(SAMPLES)["source"]
-        self.result.sample_count = int(sum((sources == source).sum() for source in (Source.TIMER, Source.POLLED)))
+        meta, self.result.sample_count = recording.meta, recording.sample_count
         self.result.wall_seconds = (meta.get("end_ns", 0) - meta.get("start_ns", 0)) / 1e9
         if self._options.delay_seconds and not self.result.wall_seconds:
             self.warn("The target ended before --delay was over, so nothing was recorded. Give a shorter delay.")
@@ -300,7 +304,10 @@ class Recorder:
         if self._write_error:
             self._cut_torn_tail()
             if not self._was_cut_short:
-                self.result.warnings.append(
-                    f"The names could not be added: {os.strerror(self._write_error)}. "
-                    "Reports will look them up on this machine."
-                )
+                self._warn_of_no_names(os.strerror(self._write_error))
+
+    def _warn_of_no_names(self, cause: str) -> None:
+        self._has_names = False
+        self.result.warnings.append(
+            f"The names could not be added: {cause}. Reports will look them up on this machine."
+        )

@@ -1,24 +1,27 @@
 """The container: a file header, then checksummed chunks. docs/format.md describes it."""
 
+import functools
 import json
 import os
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from perflat.errors import PerflatError
 
 MAGIC = b"PERFLAT\0"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 META_TAG = b"META"
 MAX_CHUNK_BYTES = 64 << 20
 
 _FILE_HEADER = struct.Struct("<8sII")
 _CHUNK_FIELDS = struct.Struct("<4sHHII")  # Tag, record size, flags, stored bytes, raw bytes.
 _CHECKSUM = struct.Struct("<I")
-_ZLIB_FLAG = 1
+_HEADER_BYTES = _CHUNK_FIELDS.size + _CHECKSUM.size
+_TIMES = struct.Struct("<QQ")
+_ZLIB_FLAG, _DELTAS_FLAG, _TIMED_FLAG = 1, 2, 4
 
 FILE_HEADER = _FILE_HEADER.pack(MAGIC, FORMAT_VERSION, 0)
 
@@ -31,6 +34,36 @@ class Chunk:
     end_offset: int
 
 
+class IndexEntry(NamedTuple):
+    """What a chunk says of itself ahead of its records. Only reading the chunk checks it."""
+
+    tag: bytes
+    offset: int
+    raw_bytes: int
+    times_ns: tuple[int, int] | None  # The earliest and the latest. Version 1 has none.
+
+
+@functools.cache
+def _time_field_counts() -> dict[bytes, int]:
+    """By tag, how many times a record begins with. The modules that define the probes' tables need numpy."""
+    from perflat.recording import tables
+
+    known = (table for table in vars(tables).values() if isinstance(table, tables.Table))
+    counts = {table.tag: {"time_ns": 1, "start_ns": 2}.get(table.fields[0][0], 0) for table in known}
+    return counts | {b"EVNT": 1, b"REQS": 1, b"OPER": 2}
+
+
+def _packed_times(tag: bytes, record_bytes: int, records: bytes) -> bytes:
+    width = 8 * _time_field_counts().get(tag, 0) if record_bytes else 0
+    if not 0 < width <= record_bytes or len(records) % record_bytes:
+        return b""
+    gathered = bytearray(len(records) // record_bytes * width)
+    for byte in range(width):
+        gathered[byte::width] = records[byte::record_bytes]
+    times_ns = memoryview(gathered).cast("Q")
+    return _TIMES.pack(min(times_ns), max(times_ns))
+
+
 def encode_chunks(tag: bytes, record_bytes: int, payload: bytes, compress: bool = False) -> Iterator[bytes]:
     """Frame whole records, in as many chunks as their size needs."""
     step = MAX_CHUNK_BYTES - MAX_CHUNK_BYTES % record_bytes if record_bytes else MAX_CHUNK_BYTES
@@ -38,8 +71,10 @@ def encode_chunks(tag: bytes, record_bytes: int, payload: bytes, compress: bool 
         raise PerflatError(f"The recording's {tag.decode()} part is over {step >> 20} MiB. Record a shorter run.")
     for offset in range(0, len(payload), step):
         raw = payload[offset : offset + step]
-        stored = zlib.compress(raw, 1) if compress else raw
-        fields = _CHUNK_FIELDS.pack(tag, record_bytes, _ZLIB_FLAG * compress, len(stored), len(raw))
+        times = _packed_times(tag, record_bytes, raw)
+        stored = times + (zlib.compress(raw, 1) if compress else raw)
+        flags = _ZLIB_FLAG * compress | _TIMED_FLAG * bool(times)
+        fields = _CHUNK_FIELDS.pack(tag, record_bytes, flags, len(stored), len(raw))
         yield fields + _CHECKSUM.pack(zlib.crc32(stored, zlib.crc32(fields))) + stored
 
 
@@ -76,24 +111,62 @@ def check_header(file: BinaryIO, name: str) -> None:
         raise PerflatError(f"{name} has a damaged header. {again}")
 
 
-def read_chunks(file: BinaryIO) -> Iterator[Chunk]:
-    """Yield the chunks that follow the header, up to the end of the file or the first damage."""
+def read_chunks(file: BinaryIO, tags: Container[bytes] | None = None) -> Iterator[Chunk]:
+    """Yield the chunks that follow the header, up to the end of the file or the first damage.
+
+    Given `tags`, it seeks past all other chunks, and so does not notice damage in them.
+    """
+    for (tag, record_bytes, flags, _, raw_bytes), stored, end_offset in _checked_chunks(file, tags):
+        payload = _decoded(stored[_TIMES.size :] if flags & _TIMED_FLAG else stored, flags, record_bytes, raw_bytes)
+        if payload is None or len(payload) != raw_bytes or (record_bytes and raw_bytes % record_bytes):
+            return
+        yield Chunk(tag, record_bytes, payload, end_offset)
+
+
+def intact_bytes(file: BinaryIO) -> int:
+    """Where the last chunk with a right checksum ends."""
+    file.seek(_FILE_HEADER.size)
+    return max((end_offset for _, _, end_offset in _checked_chunks(file, None)), default=_FILE_HEADER.size)
+
+
+def read_index(file: BinaryIO) -> Iterator[IndexEntry]:
+    """Every chunk that the file has room for, from the headers alone."""
+    size, offset = file.seek(0, os.SEEK_END), file.seek(_FILE_HEADER.size)
+    while len(head := file.read(_HEADER_BYTES + _TIMES.size)) >= _HEADER_BYTES:
+        tag, _, flags, stored_bytes, raw_bytes = _CHUNK_FIELDS.unpack_from(head)
+        end_offset = offset + _HEADER_BYTES + stored_bytes
+        if end_offset > size or (flags & _TIMED_FLAG and stored_bytes < _TIMES.size):
+            return
+        yield IndexEntry(tag, offset, raw_bytes, _TIMES.unpack(head[_HEADER_BYTES:]) if flags & _TIMED_FLAG else None)
+        offset = file.seek(end_offset)
+
+
+def _checked_chunks(
+    file: BinaryIO, tags: Container[bytes] | None
+) -> Iterator[tuple[tuple[bytes, int, int, int, int], bytes, int]]:
+    """Yields the header's fields, the stored payload, and the offset of its end."""
     offset = _FILE_HEADER.size
-    header_bytes = _CHUNK_FIELDS.size + _CHECKSUM.size
-    while len(header := file.read(header_bytes)) == header_bytes:
-        tag, record_bytes, flags, stored_bytes, raw_bytes = _CHUNK_FIELDS.unpack_from(header)
+    while len(header := file.read(_HEADER_BYTES)) == _HEADER_BYTES:
+        tag, _, _, stored_bytes, raw_bytes = fields = _CHUNK_FIELDS.unpack_from(header)
         if max(stored_bytes // 2, raw_bytes) > MAX_CHUNK_BYTES:
             return
-        payload = file.read(stored_bytes)
+        offset += _HEADER_BYTES + stored_bytes
+        if tags is not None and tag not in tags:
+            file.seek(stored_bytes, os.SEEK_CUR)
+            continue
+        stored = file.read(stored_bytes)
         (checksum,) = _CHECKSUM.unpack_from(header, _CHUNK_FIELDS.size)
-        if zlib.crc32(payload, zlib.crc32(header[: _CHUNK_FIELDS.size])) != checksum:
+        if zlib.crc32(stored, zlib.crc32(header[: _CHUNK_FIELDS.size])) != checksum:
             return
-        if flags & _ZLIB_FLAG:
-            try:
-                payload = zlib.decompressobj().decompress(payload, raw_bytes + 1)
-            except zlib.error:
-                return
-        if len(payload) != raw_bytes or (record_bytes and raw_bytes % record_bytes):
-            return
-        offset += header_bytes + stored_bytes
-        yield Chunk(tag, record_bytes, payload, offset)
+        yield fields, stored, offset
+
+
+def _decoded(stored: bytes, flags: int, record_bytes: int, raw_bytes: int) -> bytes | None:
+    if flags & _DELTAS_FLAG:
+        from perflat.recording.deltas import decode_deltas
+
+        return decode_deltas(stored, record_bytes, raw_bytes // record_bytes) if record_bytes else None
+    try:
+        return zlib.decompressobj().decompress(stored, raw_bytes + 1) if flags & _ZLIB_FLAG else stored
+    except zlib.error:
+        return None

@@ -15,7 +15,7 @@ from perflat.errors import PerflatError
 from perflat.recording import chunks
 from perflat.recording.capabilities import Capability, read_capabilities
 from perflat.recording.masking import masked_command
-from perflat.recording.tables import TEXT, Table
+from perflat.recording.tables import NODES, SAMPLES, TEXT, Source, Table
 from perflat.text import decode_argument, decode_name
 
 Records = NDArray[Any]
@@ -59,6 +59,12 @@ class Recording:
         if self._record_bytes.get(table.tag, table.dtype.itemsize) != table.dtype.itemsize:
             raise self.damaged(f"its {table.tag.decode()} records have the wrong size")
         return np.frombuffer(self._payloads.get(table.tag, b""), table.dtype)
+
+    def samples_by_stack(self) -> Records:
+        """The number of TIMER samples with each stack id."""
+        samples = self.table(SAMPLES)
+        stacks = samples["stack"][samples["source"] == Source.TIMER]
+        return np.bincount(stacks[stacks <= len(self.table(NODES))])
 
     def documents(self, tag: bytes) -> list[Any]:
         return self._documents.get(tag, [])

@@ -9,7 +9,7 @@ from perflat.analysis.build import STEP_COUNT
 from perflat.record.torch_trace.parsing import READ_STEPS, looks_like_trace
 from perflat.recording.file import open_input
 
-_LARGE_BYTES = 20_000_000
+_LARGE_BYTES = 5_000_000
 _LARGE_TRACE_BYTES = 2_000_000  # Gzipped, that is a second's reading.
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perflat.recording.file import Recording, Records
-from perflat.recording.tables import NODES, SAMPLES, NodeType, Source
+from perflat.recording.tables import NODES, NodeType
 from perflat.symbols.spin.quiet_code import MAX_CALL_DEPTH
 
 # A waiting loop is small, so one that took any time worth telling has an address among the hottest.
@@ -39,8 +39,7 @@ def measure_heat(recording: Recording, locations: Records, node_location: Record
 
 def _innermost_frames(recording: Recording, node_location: Records) -> Iterator[tuple[Records, Records]]:
     """From the leaf outwards: each sampled stack's row of LOCATIONS, or -1, and its count of samples."""
-    nodes, samples = recording.table(NODES), recording.table(SAMPLES)
-    counts = np.bincount(samples["stack"][(samples["source"] == Source.TIMER) & (samples["stack"] <= len(nodes))])
+    nodes, counts = recording.table(NODES), recording.samples_by_stack()
     stacks = np.flatnonzero(counts)
     weights = counts[stacks]
     # By node id, where 0 is the empty stack.
