@@ -1,5 +1,7 @@
 """Rule 2: how many CPUs do useful work at each instant, and the share that each gets of it."""
 
+from functools import cached_property
+
 import numpy as np
 
 from perflat.analysis.core.columns import Floats, Ints, ratio
@@ -28,9 +30,14 @@ class Occupancy:
         """The latency that one working CPU earns in each interval."""
         return self.share_until_ns(end_ns) - self.share_until_ns(start_ns)
 
+    @cached_property
+    def _earned_by_edge(self) -> tuple[Floats, Floats]:
+        """Kept as floats, or np.interp would convert the whole run at each call."""
+        earned_ns = np.append(0, np.cumsum(ratio(np.diff(self.edges_ns), self.level)))
+        return (self.edges_ns - self._start_ns).astype(float), earned_ns
+
     def share_until_ns(self, time_ns: Ints) -> Floats:
-        earned = np.append(0, np.cumsum(ratio(np.diff(self.edges_ns), self.level)))
-        result: Floats = np.interp(time_ns - self._start_ns, self.edges_ns - self._start_ns, earned)
+        result: Floats = np.interp(time_ns - self._start_ns, *self._earned_by_edge)
         return result
 
     def idle(self) -> tuple[Ints, Ints]:
