@@ -7,11 +7,12 @@ from typing import BinaryIO
 import numpy as np
 
 from perflat.analysis.compare.ranks import rank_titles
+from perflat.analysis.core.columns import Ints
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.marks.operator_calls import read_operators
 from perflat.analysis.marks.region_calls import read_regions
 from perflat.analysis.query.rows import has_critical_time
-from perflat.export.trace_formats import Event, JsonTrace, ProtobufTrace
+from perflat.export.trace_formats import BATCH_EVENTS, Events, JsonTrace, ProtobufTrace
 from perflat.export.tracks import (
     MAX_STACK_SLICES,
     Layer,
@@ -57,17 +58,13 @@ def _origins_ns(profiles: Sequence[Profile]) -> list[int]:
 def _write_layer(trace: _Trace, layer: Layer, places: Sequence[tuple[int, int]], origin_ns: int) -> None:
     slices = layer.slices
 
-    def events(rows: list[int]) -> Iterator[Event]:
-        row = np.array(rows)
-        begins, row = row >= 0, np.where(row >= 0, row, ~row)
-        times_ns = np.where(begins, slices.start_ns[row], slices.end_ns[row]) - origin_ns
-        columns = (
-            times_ns,
-            np.where(begins, slices.name[row], -1),
-            *(values[row] for values in layer.arguments.values()),
-        )
-        for time_ns, name, *values in zip(*(column.tolist() for column in columns), strict=True):
-            yield Event(time_ns, layer.names[name] if name >= 0 else None, zip(layer.arguments, values, strict=True))
+    def events(rows: Ints) -> Iterator[Events]:
+        for first in range(0, len(rows), BATCH_EVENTS):
+            row = rows[first : first + BATCH_EVENTS]
+            begins, row = row >= 0, np.where(row >= 0, row, ~row)
+            times_ns = np.where(begins, slices.start_ns[row], slices.end_ns[row]) - origin_ns
+            arguments = {key: values[row] for key, values in layer.arguments.items()}
+            yield Events(times_ns, np.where(begins, slices.name[row].astype(int), -1), layer.names, arguments)
 
     for thread, number, rows in nested_tracks(slices):
         trace.slices(*places[thread], f"{layer.title} {number + 1}" if number else layer.title, events(rows))
@@ -111,6 +108,6 @@ def write(profiles: Sequence[Profile], file: BinaryIO, as_json: bool) -> list[st
         for layer in _layers(profile, omissions):
             _write_layer(trace, layer, places, origin_ns)
         for title, times_ns, values in counters(profile):
-            trace.counter(places[0][0], title, zip((times_ns - origin_ns).tolist(), values.tolist(), strict=True))
+            trace.counter(places[0][0], title, times_ns - origin_ns, values)
     trace.finish()
     return omissions

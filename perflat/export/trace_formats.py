@@ -2,22 +2,31 @@
 
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
-from perflat.export.wire import double, integer, message, text, varint
+import numpy as np
+
+from perflat.analysis.core.columns import Floats, Ints
+from perflat.export.wire import double_rows, integer, integer_rows, message, message_rows, text
+
+BATCH_EVENTS = 1 << 14
 
 
-class Event(NamedTuple):
-    time_ns: int
-    name: str | None  # None ends the innermost open slice.
-    arguments: Iterable[tuple[str, float]]
+class Events(NamedTuple):
+    """Some of a track's events, in order."""
+
+    time_ns: Ints
+    name: Ints  # An index of `names`. -1 ends the innermost open slice.
+    names: Sequence[str]
+    arguments: dict[str, Floats]
 
 
 class ProtobufTrace:
     """Perfetto's own format. Field numbers are those of perfetto_trace.proto."""
 
     _BEGIN, _END, _COUNTER = 1, 2, 4
+    _EVENT_NAMES, _ARGUMENT_NAMES = 2, 3
     _STATE_CLEARED, _NEEDS_STATE = 1, 2
 
     def __init__(self, file: BinaryIO) -> None:
@@ -25,7 +34,7 @@ class ProtobufTrace:
         self._uuids = itertools.count(1)
         self._process_tracks: dict[int, int] = {}
         self._thread_tracks: dict[tuple[int, int], int] = {}
-        self._name_fields: dict[str, bytes] = {}
+        self._name_ids: dict[tuple[int, str], int] = {}
         self._sequence = integer(10, 1) + integer(13, self._NEEDS_STATE)
         file.write(message(1, integer(10, 1), integer(13, self._STATE_CLEARED)))
 
@@ -37,12 +46,11 @@ class ProtobufTrace:
         self._packet(message(60, integer(1, uuid), *fields))
         return uuid
 
-    def _interned(self, name: str) -> bytes:
-        if name not in self._name_fields:
-            number = len(self._name_fields) + 1
-            self._packet(message(12, message(2, integer(1, number), text(2, name))))
-            self._name_fields[name] = integer(10, number)
-        return self._name_fields[name]
+    def _interned(self, sort: int, name: str) -> int:
+        if (sort, name) not in self._name_ids:
+            number = self._name_ids[sort, name] = len(self._name_ids) + 1
+            self._packet(message(12, message(sort, integer(1, number), text(2, name))))
+        return self._name_ids[sort, name]
 
     def process(self, pid: int, name: str) -> None:
         self._process_tracks[pid] = self._track(message(3, integer(1, pid), text(6, name)))
@@ -50,21 +58,34 @@ class ProtobufTrace:
     def thread(self, pid: int, tid: int, name: str) -> None:
         self._thread_tracks[pid, tid] = self._track(message(4, integer(1, pid), integer(2, tid), text(5, name)))
 
-    def slices(self, pid: int, tid: int, title: str, events: Iterable[Event]) -> None:
+    def slices(self, pid: int, tid: int, title: str, batches: Iterable[Events]) -> None:
         track = integer(11, self._track(text(2, title), integer(5, self._thread_tracks[pid, tid])))
-        begin, end = integer(9, self._BEGIN) + track, message(11, integer(9, self._END), track)
-        timestamp_tag = integer(8, 0)[:-1]
-        for time_ns, name, arguments in events:
-            if name is None:
-                self._packet(timestamp_tag, varint(time_ns), end)
-            else:
-                notes = [message(4, text(10, key), double(5, value)) for key, value in arguments]
-                self._packet(timestamp_tag, varint(time_ns), message(11, begin, self._interned(name), *notes))
+        for events in batches:
+            self._file.write(self._slice_packets(track, events))
 
-    def counter(self, pid: int, title: str, points: Iterable[tuple[int, int]]) -> None:
+    def _slice_packets(self, track: bytes, events: Events) -> bytes:
+        is_begin, times = events.name >= 0, integer_rows(8, events.time_ns)
+        names, name = np.unique(events.name[is_begin], return_inverse=True)
+        name_ids = np.array([self._interned(self._EVENT_NAMES, events.names[each]) for each in names.tolist()], int)
+        notes = [
+            message_rows(4, integer(1, self._interned(self._ARGUMENT_NAMES, key)), double_rows(5, values[is_begin]))
+            for key, values in events.arguments.items()
+        ]
+        begin = message_rows(11, integer(9, self._BEGIN), track, integer_rows(10, name_ids[name]), *notes)
+        begins = message_rows(1, self._sequence, times[is_begin], begin)
+        ends = message_rows(1, self._sequence, times[~is_begin], message(11, integer(9, self._END), track))
+        # An end is the shorter packet, and the rest of its row is left out.
+        packets, is_kept = (np.ones((len(is_begin), begins.shape[1]), dtype) for dtype in (np.uint8, bool))
+        packets[is_begin], packets[~is_begin, : ends.shape[1]] = begins, ends
+        is_kept[~is_begin, ends.shape[1] :] = False
+        return packets[is_kept].tobytes()
+
+    def counter(self, pid: int, title: str, times_ns: Ints, values: Ints) -> None:
         track = integer(11, self._track(text(2, title), integer(5, self._process_tracks[pid]), message(8)))
-        for time_ns, value in points:
-            self._packet(integer(8, time_ns), message(11, integer(9, self._COUNTER), track, integer(30, value)))
+        for first in range(0, len(values), BATCH_EVENTS):
+            rows = slice(first, first + BATCH_EVENTS)
+            event = message_rows(11, integer(9, self._COUNTER), track, integer_rows(30, values[rows]))
+            self._file.write(message_rows(1, self._sequence, integer_rows(8, times_ns[rows]), event).tobytes())
 
     def finish(self) -> None:
         """A trace is only its packets."""
@@ -95,19 +116,22 @@ class JsonTrace:
     def thread(self, pid: int, tid: int, name: str) -> None:
         self._thread_names[pid, tid] = name
 
-    def slices(self, pid: int, tid: int, title: str, events: Iterable[Event]) -> None:
+    def slices(self, pid: int, tid: int, title: str, batches: Iterable[Events]) -> None:
         place = {"pid": pid, "tid": next(self._tids)}
         self._event(
             ph="M", name="thread_name", args={"name": f"{self._thread_names[pid, tid]} {tid}: {title}"}, **place
         )
-        for time_ns, name, arguments in events:
-            if name is None:
-                self._event(ph="E", ts=time_ns / 1000, **place)
-            else:
-                self._event(ph="B", ts=time_ns / 1000, name=name, cat=title, args=dict(arguments), **place)
+        for events in batches:
+            columns = (events.time_ns, events.name, *events.arguments.values())
+            for time_ns, name, *values in zip(*(column.tolist() for column in columns), strict=True):
+                if name < 0:
+                    self._event(ph="E", ts=time_ns / 1000, **place)
+                else:
+                    arguments = dict(zip(events.arguments, values, strict=True))
+                    self._event(ph="B", ts=time_ns / 1000, name=events.names[name], cat=title, args=arguments, **place)
 
-    def counter(self, pid: int, title: str, points: Iterable[tuple[int, int]]) -> None:
-        for time_ns, value in points:
+    def counter(self, pid: int, title: str, times_ns: Ints, values: Ints) -> None:
+        for time_ns, value in zip(times_ns.tolist(), values.tolist(), strict=True):
             self._event(ph="C", ts=time_ns / 1000, name=title, pid=pid, args={"value": value})
 
     def finish(self) -> None:

@@ -108,27 +108,48 @@ def call_layer(title: str, axis: Axis, nest: Nest, name: Labels) -> Layer:
     return Layer(title, [str(value) for value in name.values], slices, {})
 
 
-def nested_tracks(slices: Slices) -> Iterator[tuple[int, int, list[int]]]:
+def nested_tracks(slices: Slices) -> Iterator[tuple[int, int, Ints]]:
     """Yields (thread, track number, events). An event is the row of a slice that begins, or ~row at its end.
 
     A track's slices must nest. Those of coroutines need not, and then spill onto further tracks.
     """
     order = np.lexsort((-slices.end_ns, slices.start_ns, slices.thread))
-    starts_ns, ends_ns = slices.start_ns.tolist(), slices.end_ns.tolist()
     for rows in np.split(order, np.flatnonzero(differs_from_previous(slices.thread[order])))[1:]:
-        tracks: list[tuple[list[int], list[int]]] = []
-        for row in rows.tolist():
-            for events, open_rows in tracks:
-                while open_rows and ends_ns[open_rows[-1]] <= starts_ns[row]:
-                    events.append(~open_rows.pop())
-                if not open_rows or ends_ns[row] <= ends_ns[open_rows[-1]]:
-                    events.append(row)
-                    open_rows.append(row)
-                    break
-            else:
-                tracks.append(([row], [row]))
-        for number, (events, open_rows) in enumerate(tracks):
-            yield int(slices.thread[rows[0]]), number, [*events, *(~row for row in reversed(open_rows))]
+        start_ns, end_ns = slices.start_ns[rows], slices.end_ns[rows]
+        one_track = _events_if_nested(start_ns, end_ns)
+        tracks = _spilled_events(start_ns.tolist(), end_ns.tolist()) if one_track is None else [one_track]
+        for number, events in enumerate(tracks):
+            yield int(slices.thread[rows[0]]), number, np.append(rows, ~rows[::-1])[events]
+
+
+def _events_if_nested(start_ns: Ints, end_ns: Ints) -> Ints | None:
+    """Slices nest if each one ends at the depth at which it began."""
+    start = 2 * (start_ns - start_ns[0])
+    end = np.maximum(2 * (end_ns - start_ns[0]), start + 1)  # One of no length still ends after it begins.
+    row = np.arange(len(start))
+    ending = row[::-1][np.argsort(end[::-1], kind="stable")]
+    ended, begun = np.searchsorted(end[ending], start, "right"), np.searchsorted(start, end[ending])
+    if not np.array_equal((row - ended)[ending], begun - row - 1):
+        return None
+    events = np.empty(2 * len(row), np.int32)
+    events[row + ended], events[row + begun] = row, ~ending
+    return events
+
+
+def _spilled_events(starts_ns: list[int], ends_ns: list[int]) -> list[Ints]:
+    """Each slice goes on the first track in which it nests."""
+    tracks: list[tuple[list[int], list[int]]] = []
+    for row, (start_ns, end_ns) in enumerate(zip(starts_ns, ends_ns, strict=True)):
+        for events, open_rows in tracks:
+            while open_rows and ends_ns[open_rows[-1]] <= start_ns:
+                events.append(~open_rows.pop())
+            if not open_rows or end_ns <= ends_ns[open_rows[-1]]:
+                events.append(row)
+                open_rows.append(row)
+                break
+        else:
+            tracks.append(([row], [row]))
+    return [np.array([*events, *(~row for row in reversed(open_rows))]) for events, open_rows in tracks]
 
 
 def counters(profile: Profile) -> Iterator[tuple[str, Ints, Ints]]:
