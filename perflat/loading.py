@@ -1,7 +1,8 @@
 """From a file to a profile."""
 
+import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.stack_keys import shown_locations
 from perflat.errors import PerflatError
 from perflat.record.torch_trace.parsing import looks_like_trace
-from perflat.recording import tables
+from perflat.recording import chunks, tables
 from perflat.recording.file import Recording, open_input, parse_recording
 from perflat.text import decode_argument
 
@@ -72,11 +73,41 @@ def load_profiles(
 ) -> list[Profile]:
     """The recordings of one job. Unless each has a rank of its own, their order gives it."""
     profiles = [load_profile(path, model, spin_rules, interpreter_frames, step_done, event) for path in paths]
-    ranks = {profile.recording.meta.get("rank") for profile in profiles}
-    if len(profiles) > 1 and (None in ranks or len(ranks) < len(profiles)):
+    if _go_by_order([profile.recording.meta.get("rank") for profile in profiles]):
         for rank, profile in enumerate(profiles):
             profile.recording.meta["rank"] = rank
     return profiles
+
+
+def stream_profiles(paths: Sequence[str], load: Callable[[Sequence[str]], list[Profile]]) -> Iterator[Profile]:
+    """What `load(paths)` gives, one at a time. Pipes and other tools' files tell their ranks only when all are read."""
+    metas = [_first_meta(path) for path in paths]
+    if None in metas:
+        yield from load(paths)
+        return
+    by_order = _go_by_order([(meta or {}).get("rank") for meta in metas])
+    for number, path in enumerate(paths):
+        (profile,) = load([path])
+        if by_order:
+            profile.recording.meta["rank"] = number
+        yield profile
+        del profile
+
+
+def _go_by_order(ranks: Sequence[object]) -> bool:
+    return len(ranks) > 1 and (None in ranks or len(set(map(repr, ranks))) < len(ranks))
+
+
+def _first_meta(path: str) -> dict[str, object] | None:
+    """The one that holds the rank."""
+    if path == "-" or not os.path.isfile(path):
+        return None
+    with open_input(path) as file:
+        try:
+            chunks.check_header(file, path)
+            return dict(json.loads(next(chunks.read_chunks(file, {chunks.META_TAG})).payload))
+        except (PerflatError, StopIteration, ValueError, TypeError, RecursionError):
+            return None
 
 
 def add_source_lines(profile: Profile) -> None:

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
@@ -45,13 +46,14 @@ def command(output_format: str, output: str, force: bool, weight: str | None, **
       speedscope  speedscope.app
       pprof       go tool pprof, Pyroscope
       perfetto    ui.perfetto.dev; an OUT that ends in .json gets Trace Event JSON
-      parquet     DuckDB, Spark, pandas
+      parquet     DuckDB, Spark, pandas; an OUT that ends in / gets a file for each rank
     """
     from perflat.analysis.advice.path_trust import all_warnings
+    from perflat.analysis.core.profile import Profile
     from perflat.analysis.query.filters import during
     from perflat.files.kinds import EXPORT
     from perflat.files.writing import OutputFile
-    from perflat.loading import load_profiles
+    from perflat.loading import load_profiles, stream_profiles
     from perflat.report.writing.output import make_console, print_warnings
     from perflat.report.writing.progress import analysis_progress
 
@@ -68,14 +70,25 @@ def command(output_format: str, output: str, force: bool, weight: str | None, **
     }
     paths = input_paths(flags["paths"], flags["more_paths"])
     export_file = OutputFile(output, EXPORT, force)
-    export_file.check()
+    is_partitioned = output_format == "parquet" and output.endswith("/")
+    if not is_partitioned:
+        export_file.check()
+    warnings: list[str] = []
     with analysis_progress(paths) as step_done:
-        profiles = load_profiles(
-            paths, flags["model"], flags["spin"], flags["interpreter_frames"], step_done, flags["event"]
-        )
-    if flags["time_ranges"] is not None:
-        profiles = [during(profile, flags["time_ranges"]) for profile in profiles]
-    with export_file.open() as file:
-        omissions = writer.write(profiles, file, **options.get(output_format, {})) or []
-    warnings = [*(warning for profile in profiles for warning in all_warnings(profile)), *omissions]
-    print_warnings(make_console(sys.stderr), dict.fromkeys(warnings))
+
+        def load(some_paths: Sequence[str]) -> list[Profile]:
+            loaded = load_profiles(
+                some_paths, flags["model"], flags["spin"], flags["interpreter_frames"], step_done, flags["event"]
+            )
+            if flags["time_ranges"] is not None:
+                loaded = [during(profile, flags["time_ranges"]) for profile in loaded]
+            warnings.extend(warning for profile in loaded for warning in all_warnings(profile))
+            return loaded
+
+        profiles: Iterable[Profile] = stream_profiles(paths, load) if output_format == "parquet" else load(paths)
+        if is_partitioned:
+            omissions = writer.write_partitions(profiles, output, force)
+        else:
+            with export_file.open() as file:
+                omissions = writer.write(profiles, file, **options.get(output_format, {})) or []
+    print_warnings(make_console(sys.stderr), dict.fromkeys([*warnings, *omissions]))

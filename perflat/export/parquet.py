@@ -1,6 +1,7 @@
 """Parquet: a row for each weighted stack, with a column for each sort key of `perflat report`."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,6 +13,9 @@ from perflat.analysis.query.regions import cut_at_regions
 from perflat.analysis.query.rows import has_critical_time
 from perflat.errors import PerflatError
 from perflat.export.stacks import frames_from_leaf
+from perflat.files.kinds import EXPORT
+from perflat.files.writing import OutputFile
+from perflat.text import decode_argument
 
 try:
     import pyarrow as pa
@@ -58,8 +62,29 @@ def _row_groups(profile: Profile) -> Iterator[Any]:
         yield pa.table(columns, schema=_SCHEMA)
 
 
-def write(profiles: Sequence[Profile], file: BinaryIO) -> None:
+def write(profiles: Iterable[Profile], file: BinaryIO) -> None:
     with pq.ParquetWriter(file, _SCHEMA) as writer:
         for profile in profiles:
             for table in _row_groups(profile):
                 writer.write_table(table)
+            del profile  # Before the next is loaded.
+
+
+def write_partitions(profiles: Iterable[Profile], folder: str, force: bool) -> list[str]:
+    """A file for each rank, in Hive's layout, where the folder's name holds that column. Returns warnings."""
+    schema = _SCHEMA.remove(_SCHEMA.get_field_index("rank"))
+    written = set()
+    for profile in profiles:
+        written.add(partition := f"rank={profile.recording.meta.get('rank') or 0}")
+        os.makedirs(os.path.join(folder, partition), exist_ok=True)
+        output = OutputFile(os.path.join(folder, partition, "data.parquet"), EXPORT, force)
+        with output.open() as file, pq.ParquetWriter(file, schema) as writer:
+            for table in _row_groups(profile):
+                writer.write_table(table.drop_columns("rank"))
+        del profile
+    if others := [name for name in os.listdir(folder) if name.startswith("rank=") and name not in written]:
+        return [
+            f"{decode_argument(folder)} holds other ranks too ({len(others):,} of them), and a query will count them. "
+            "Remove them if they are another job's."
+        ]
+    return []

@@ -5,6 +5,7 @@ import itertools
 import json
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,8 @@ from tests.scene import CPU_SECONDS, LATENCY_SECONDS, MARKUP, ODD_FOLDER, ODD_NA
 
 pytestmark = pytest.mark.heavy
 BOTH_RANKS = ("perflat.data", "slow.data")
+_DOCS = (Path(__file__).parents[2] / "docs/export.md").read_text()
+MANY_RANKS_QUERY = "with per_rank" + _DOCS.partition("with per_rank")[2].partition("```")[0]
 
 
 @pytest.fixture(scope="module")
@@ -164,6 +167,19 @@ def test_parquet(scene):
     assert {row[:-1]: row[-1] for row in sums} == pytest.approx(
         {tuple(row[key] for key in keys): row["latency_seconds"] for row in report}
     )
+
+
+def test_parquet_partitioned_by_rank(scene):
+    import duckdb
+
+    whole = duckdb.read_parquet(str(export(scene, "parquet", "whole.parquet", *BOTH_RANKS)))
+    assert "other ranks" not in scene.run("export", "--format", "parquet", "-o", "job/", "slow.data").stderr
+    assert "other ranks too (1 " in scene.run("export", "--format", "parquet", "-o", "job/", "perflat.data").stderr
+    with contextlib.chdir(scene.folder):
+        parts = duckdb.read_parquet("job/*/*.parquet").select(*whole.columns)
+        assert sorted(parts.fetchall(), key=repr) == sorted(whole.fetchall(), key=repr)
+        slowest = duckdb.sql(MANY_RANKS_QUERY).fetchone()
+    assert slowest == ("preprocess", 1, pytest.approx(0.25))
 
 
 def test_a_real_recording_has_the_reports_totals_in_every_format(perflat, perfetto):
