@@ -15,7 +15,7 @@ _PERF_PERIOD_NS = 50_000
 _MILLION = 1_000_000
 
 
-def _seconds(argv: list[str], peaks_mb: Series) -> float:
+def timed_seconds(argv: list[str], peaks_mb: Series) -> float:
     start = time.perf_counter()
     pid = os.posix_spawn(argv[0], argv, os.environ, file_actions=[(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)])
     _, status, usage = os.wait4(pid, 0)
@@ -41,7 +41,9 @@ def large_reports(rounds: int) -> Iterator[Figure]:
         "perf": [PERF, "report", "--latency", "--stdio", "-i", "perf.data"],
     }
     peaks_mb: dict[str, Series] = {name: [] for name in commands}
-    seconds = interleave({name: partial(_seconds, argv, peaks_mb[name]) for name, argv in commands.items()}, rounds)
+    seconds = interleave(
+        {name: partial(timed_seconds, argv, peaks_mb[name]) for name, argv in commands.items()}, rounds
+    )
     yield Figure("Report on 1 million samples", seconds["million"], "s")
     yield Figure("The same over perf report --latency", ratios(seconds["million"], seconds["perf"]), "times", 1)
     yield Figure("Its peak memory", peaks_mb["million"], "MB", 500)
