@@ -176,7 +176,7 @@ def test_parquet_partitioned_by_rank(scene):
     assert "other ranks" not in scene.run("export", "--format", "parquet", "-o", "job/", "slow.data").stderr
     assert "other ranks too (1 " in scene.run("export", "--format", "parquet", "-o", "job/", "perflat.data").stderr
     with contextlib.chdir(scene.folder):
-        parts = duckdb.read_parquet("job/*/*.parquet").select(*whole.columns)
+        parts = duckdb.read_parquet("job/*/*.parquet", hive_partitioning=True).select(*whole.columns)
         assert sorted(parts.fetchall(), key=repr) == sorted(whole.fetchall(), key=repr)
         slowest = duckdb.sql(MANY_RANKS_QUERY).fetchone()
     assert slowest == ("preprocess", 1, pytest.approx(0.25))
