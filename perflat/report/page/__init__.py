@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from perflat.report.page.diff_data import diff_data
 from perflat.report.page.document import render_within_limit
+from perflat.report.page.parts import Parts
 from perflat.report.page.profile_data import profile_data
 from perflat.text import decode_argument, printable
 
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 
 
 def profile_page(profile: Profile, with_source: bool = True) -> bytes:
-    return render_within_limit(lambda detail: profile_data(profile, detail, with_source))
+    parts = Parts(profile)
+    return render_within_limit(lambda detail: profile_data(parts, detail, with_source))
 
 
 def diff_page(comparison: Comparison) -> bytes:

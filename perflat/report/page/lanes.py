@@ -7,12 +7,14 @@ import numpy as np
 
 from perflat.analysis.core.columns import Ints, sum_by
 from perflat.analysis.core.profile import Kind, Profile, Spans, State
+from perflat.analysis.core.waits import Legs
 from perflat.report.page.slices import Grid, spread
 from perflat.report.writing.output import format_duration
 from perflat.text import printable
 
 MAX_LANES = 384
 _MAX_SEGMENTS = 150_000
+_MAX_LEGS = 150_000
 _FULL_SHARE = 250
 # The first four are in the order of State.
 _STATES = ("running", "spinning", "runnable", "waiting", "gil")
@@ -43,12 +45,41 @@ def _exact_segments(spans: Spans, lane: Ints, state: Ints, first: Ints, grid: Gr
 def _blended_segments(spans: Spans, lane: Ints, state: Ints, grid: Grid) -> dict[str, Ints]:
     lengths_ns = (spans.end_ns - spans.start_ns).astype(float)
     times_ns = {name: lengths_ns * (state == index) for index, name in enumerate(_STATES)}
-    cells = spread(grid, spans.start_ns, spans.end_ns, lane, **times_ns).in_time_order()
+    cells = spread(grid, spans.start_ns, spans.end_ns, lane, **times_ns)
     start_ns = grid.start_ns + cells.slice * grid.slice_ns
     end_ns = np.minimum(start_ns + grid.slice_ns, grid.end_ns)
     shares = {name: np.rint(_FULL_SHARE * ns / (end_ns - start_ns)).astype(int) for name, ns in cells.sums.items()}
     start = grid.offsets_us(start_ns)
     return {"lane": cells.key, "start": start, "length": grid.offsets_us(end_ns) - start, **shares}
+
+
+def _describe(profile: Profile, rows: Ints, grid: Grid) -> list[dict[str, Any]]:
+    threads, titles = profile.threads, profile.thread_titles
+    start_us = grid.offsets_us(threads.start_ns)
+    return [
+        {
+            "tid": int(threads.tid[row]),
+            "name": printable(titles[row]),
+            "start": int(start_us[row]),
+            "process": int(process),
+            "pid": int(threads.pid[row]),
+            "process_name": printable(titles[process]),
+            "process_start": int(start_us[process]),
+        }
+        for row, process in zip(rows, threads.process[rows], strict=True)
+    ]
+
+
+def path_data(legs: Legs, lane_of_thread: Ints, grid: Grid, detail: float) -> tuple[dict[str, Ints], list[str]]:
+    """The legs of each part's critical path, in order of time."""
+    legs, omissions = legs.take(lane_of_thread[legs.thread] >= 0), []
+    if len(legs) > (most := int(_MAX_LEGS * detail) + 1):
+        legs = legs.take(np.argsort(legs.start_ns - legs.end_ns, kind="stable")[:most])
+        shortest = format_duration((legs.end_ns[-1] - legs.start_ns[-1]) / 1e9)
+        omissions.append(f"The lanes leave out legs of critical paths that are shorter than {shortest}.")
+    legs = legs.take(np.lexsort((legs.start_ns, legs.path)))
+    start, end = grid.offsets_us(legs.start_ns), grid.offsets_us(legs.end_ns)
+    return {"part": legs.path, "lane": lane_of_thread[legs.thread], "start": start, "length": end - start}, omissions
 
 
 def build_lanes(profile: Profile, grid: Grid, detail: float) -> Lanes:
@@ -81,7 +112,7 @@ def build_lanes(profile: Profile, grid: Grid, detail: float) -> Lanes:
         )
     order = np.argsort(segments["lane"], kind="stable")
     data = {
-        "lanes": [printable(f"{profile.threads.tid[row]} {profile.thread_titles[row]}") for row in threads],
+        "lanes": _describe(profile, threads, grid),
         "segments": {name: column[order] for name, column in segments.items()},
     }
     return Lanes(lane_of_thread, data, omissions)

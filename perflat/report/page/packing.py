@@ -20,6 +20,20 @@ def microseconds(seconds: Floats) -> Ints:
     return whole_numbers(seconds * 1e6)
 
 
+def thinned(group: Ints, seconds: Floats, most: int) -> tuple[Ints, Ints]:
+    """The rows to list, and how many each stands for: the longest, and every nth of each group."""
+    stands_for = np.ones(len(group), int)
+    if len(group) > most:
+        rest = np.sort(np.argsort(seconds, kind="stable")[: -(most // 10 + 1)])
+        rest = rest[np.argsort(group[rest], kind="stable")]
+        place_in_group = np.arange(len(rest)) - np.searchsorted(group[rest], group[rest])
+        listed = np.flatnonzero(place_in_group % -(-len(rest) // (most - most // 10)) == 0)
+        stands_for[rest] = 0
+        stands_for[rest[listed]] = np.diff(listed, append=len(rest))
+    rows = np.flatnonzero(stands_for)
+    return rows, stands_for[rows]
+
+
 def pack(document: dict[str, Any]) -> str:
     """Base64, which nothing in a name can break out of. numpy arrays must be integers, and in no list."""
     planes = bytearray()

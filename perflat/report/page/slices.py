@@ -65,8 +65,8 @@ class Cells:
             cells = cells.on_grid(cells.grid.doubled())
         return cells
 
-    def in_time_order(self) -> "Cells":
-        return self.take(np.lexsort((self.key, self.slice)))
+    def time_order(self) -> Ints:
+        return np.lexsort((self.key, self.slice))
 
 
 def spread(grid: Grid, start_ns: Ints, end_ns: Ints, key: Ints, **weights: Floats) -> Cells:

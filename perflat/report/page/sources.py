@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from perflat.analysis.core.columns import sum_by
+from perflat.analysis.core.columns import Floats, sum_by
 from perflat.analysis.core.profile import Frame, FrameType, Profile
 from perflat.recording.cells import read_cells
 from perflat.text import printable
@@ -44,7 +44,7 @@ def _excerpt(lines: list[str], frames: list[Frame]) -> list[tuple[int, str]]:
     """Each function from its start to its last sampled line. Of a module's body, the sampled lines only."""
     wanted: set[int] = set()
     for frame in frames:
-        first = frame.line - _CONTEXT_LINES if frame.symbol == "<module>" else frame.first_line
+        first = frame.line - _CONTEXT_LINES if frame.symbol == "<module>" else min(frame.first_line, frame.line)
         wanted.update(range(max(first, 1), min(frame.line + _CONTEXT_LINES, len(lines)) + 1))
     return [(line, printable(lines[line - 1][:_MAX_LINE_CHARACTERS].expandtabs())) for line in sorted(wanted)]
 
@@ -61,10 +61,11 @@ def _staleness(path: Path, profile: Profile) -> str:
     return ""
 
 
-def read_sources(profile: Profile, places: list[str], detail: float) -> tuple[list[dict[str, Any]], list[str]]:
-    """The excerpts, heaviest file first while there is room, and a note of the files left out."""
-    tree, charges = profile.tree, profile.charges
-    own = sum_by(charges.stack, charges.latency_seconds + charges.cpu_seconds, len(tree))
+def read_sources(
+    profile: Profile, own: Floats, places: list[str], detail: float
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """The excerpts, heaviest file first while there is room, and a note of the files left out. `own` is per node."""
+    tree = profile.tree
     weights = sum_by(tree.frame[1:], tree.subtree_sums(own)[1:], len(profile.frames))
     place_numbers = {place: number for number, place in enumerate(places)}
     frames_by_file: defaultdict[str, list[Frame]] = defaultdict(list)

@@ -1,13 +1,17 @@
 """The call tree as the page holds it, with its rare stacks folded where it is too large."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from perflat.analysis.core.columns import Floats, Ints, group_rows, sum_by
-from perflat.analysis.core.profile import Frame, FrameType
+from perflat.analysis.core.profile import Frame, FrameType, Profile
+from perflat.analysis.core.sources import is_own_code, short_paths
 from perflat.analysis.core.tree import ROOT, StackTree
+from perflat.analysis.query.folding import with_libraries_folded
+from perflat.analysis.query.stack_keys import NO_LAYER, stack_labels
 from perflat.text import printable
 
 MAX_NODES = 200_000
@@ -33,6 +37,26 @@ class FoldedTree:
         if self.leafless_share:
             text += f", and {self.leafless_share:.1%} of the time has lost its innermost function too"
         return [text + ". `perflat report` and `perflat export` keep them all."]
+
+
+def common_tree(
+    profiles: Sequence[Profile], matched_by: Callable[[Frame], Frame]
+) -> tuple[StackTree, list[Frame], list[Ints]]:
+    """One tree for all the profiles, and each profile's stacks in it."""
+    numbers: dict[Frame, int] = {}
+    parents: list[Ints] = [np.array([ROOT])]
+    frames: list[Ints] = [np.array([-1])]
+    nodes = []
+    for profile in profiles:
+        matched = [numbers.setdefault(matched_by(frame), len(numbers)) for frame in profile.frames]
+        node = np.arange(len(profile.tree)) + sum(map(len, parents)) - 1
+        node[ROOT] = ROOT
+        parents.append(node[profile.tree.parent[1:]])
+        frames.append(np.array(matched, int)[profile.tree.frame[1:]])
+        nodes.append(node)
+    forest = StackTree(np.concatenate(parents), np.concatenate(frames))
+    tree, merged = forest.rebuilt(np.ones(len(forest), bool))
+    return tree, list(numbers), [merged[node] for node in nodes]
 
 
 def fold_rare_stacks(tree: StackTree, frames: list[Frame], weights: Floats, max_nodes: int) -> FoldedTree:
@@ -74,26 +98,50 @@ def _place_of(frame: Frame) -> str:
     return frame.file if frame.type == FrameType.PYTHON else frame.dso
 
 
-def tree_data(folded: FoldedTree) -> dict[str, Any]:
-    """The page has no empty stack, so node n of the tree is its node n - 1."""
-    used, node_frames = np.unique(folded.tree.frame[1:], return_inverse=True)
-    frames = [folded.frames[index] for index in used.tolist()]
+def tree_data(tree: StackTree, frames: list[Frame]) -> dict[str, Any]:
+    """The page has no empty stack, so node n of the tree is its node n - 1. Its frame is a line of a function."""
+    used, position = np.unique(tree.frame[1:], return_inverse=True)
     places: dict[str, int] = {}
-    functions: dict[tuple[int, str, int], int] = {}
-    frame_functions = []
-    for frame in frames:
+    functions: dict[tuple[int, str, int, bool], int] = {}
+    lines: dict[tuple[int, int], int] = {}
+    numbers = []
+    for frame in (frames[index] for index in used.tolist()):
         place = places.setdefault(_place_of(frame), len(places))
-        frame_functions.append(functions.setdefault((frame.type, frame.symbol, place), len(functions)))
+        function = functions.setdefault((frame.type, frame.symbol, place, is_own_code(frame)), len(functions))
+        numbers.append(lines.setdefault((function, frame.line), len(lines)))
+    short = short_paths(frame.file for frame in frames if frame.type == FrameType.PYTHON)
     return {
         "functions": {
             "type": np.array([function[0] for function in functions], int),
             "name": [printable(function[1]) for function in functions],
             "place": np.array([function[2] for function in functions], int),
+            "is_own": np.array([function[3] for function in functions], int),
             "places": [printable(place) for place in places],
+            "short_places": [printable(short.get(place, place)) for place in places],
         },
         "frames": {
-            "function": np.array(frame_functions, int),
-            "line": np.array([frame.line for frame in frames], int),
+            "function": np.array([function for function, _ in lines], int),
+            "line": np.array([line for _, line in lines], int),
         },
-        "nodes": {"parent": folded.tree.parent[1:] - 1, "frame": node_frames},
+        "nodes": {"parent": tree.parent[1:] - 1, "frame": np.array(numbers, int)[position]},
     }
+
+
+def without_library_calls(profile: Profile, stacks: Ints) -> dict[str, Any] | None:
+    """The tree of the text's `--tree`, and where each of these stacks is in it. None if nothing is folded."""
+    short = with_libraries_folded(replace(profile, charges=replace(profile.charges, stack=stacks)))
+    tree, merged = short.tree.rebuilt(short.tree.reached(short.charges.stack))
+    node_of = np.zeros(len(profile.tree), int)
+    node_of[stacks] = merged[short.charges.stack]
+    if np.array_equal(tree.depth[node_of[stacks]], profile.tree.depth[stacks]) and short.frames == profile.frames:
+        return None
+    return tree_data(tree, short.frames) | {"node_of": node_of[1:] - 1}
+
+
+def layer_data(profile: Profile) -> dict[str, Any] | None:
+    """Each node's innermost layer, with repeated blocks summed, or -1. None without any."""
+    codes, names = stack_labels(profile, "block")
+    if list(names) == [NO_LAYER]:
+        return None
+    layer = np.where(codes == list(names).index(NO_LAYER), -1, codes)
+    return {"names": [printable(str(name)) for name in names], "of_node": layer[1:]}

@@ -61,6 +61,6 @@ export function CpuChart({ clock, cpu, view, step, width, gutter, theme }) {
     };
     const plot = new uPlot(options, series(clock, cpu, view, step), target.current);
     return () => plot.destroy();
-  }, [view, step, width, theme]);
+  }, [cpu, view, step, width, theme]);
   return html`<div ref=${target} role="img" aria-label="Useful and spinning CPUs over time"></div>`;
 }

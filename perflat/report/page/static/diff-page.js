@@ -1,65 +1,70 @@
-// The page of `perflat diff --html`: a differential flame graph, and the table of changes.
+// The page of `perflat diff --html`: the table of changes, and a differential flame graph.
 
-import { useMemo, useState } from "preact/hooks";
+import { useMemo } from "preact/hooks";
 import { Flame } from "perflat/flame";
 import { change, duration, percent } from "perflat/format";
-import { METRICS } from "perflat/profile-flame";
+import { oneOf, useSelection } from "perflat/selection";
 import { Stacks } from "perflat/stacks";
-import { Table } from "perflat/table";
-import { nameColumn, timeColumn } from "perflat/tables";
+import { measureOptions } from "perflat/summary";
+import { nameColumn, Table, timeColumn } from "perflat/table";
+import { MEASURES } from "perflat/weights";
 import { Choice, Figures, html, Legend, Masthead, Notes, Omissions, Swatch, useTheme } from "perflat/widgets";
 
-const [BEFORE, AFTER] = [0, 1];
+const SIDES = ["before", "after"];
 // A function that changed by this share of its time gets the full colour.
 const FULL_COLOUR_SHARE = 0.4;
 
-const relativeChange = (before, after) =>
-  before > 0 ? (after < before ? "−" : "+") + percent(Math.abs(after - before), before) : "new";
+function relativeChange(before, after) {
+  if (before < 0.5) return after < 0.5 ? "" : "new";
+  return (after < before ? "−" : "+") + percent(Math.abs(after - before), before);
+}
 
 function metricWeights(stacks, before, after) {
   const self = Float64Array.from({ length: 2 * stacks.size }, (_, i) => (i % 2 ? after : before)[i >> 1] / 1e3);
   return { self, total: stacks.inclusive(self, 2) };
 }
 
-function paint({ sums: [before, after] }) {
-  const strength = Math.min(1, Math.abs(after - before) / Math.max(before, after) / FULL_COLOUR_SHARE);
+function paint([before, after]) {
+  const strength = Math.min(1, Math.abs(after - before) / Math.max(before, after) / FULL_COLOUR_SHARE) || 0;
   const fill = after > before ? "slower" : after < before ? "faster" : "same";
   return { fill, style: { background: `color-mix(in oklab, var(--${fill}) ${100 * strength}%, var(--same))` } };
 }
 
-function DiffFlame({ data }) {
-  const [metric, setMetric] = useState("latency");
+const describe = ([before, after]) =>
+  `${duration(before)} → ${duration(after)}: ${change(after - before)} ${relativeChange(before, after)}`;
+
+function DiffFlame({ page }) {
+  const { data, measure, selection, select } = page;
   // The slower side is the one that shows where the difference is.
-  const [side, setSide] = useState(data.total.after < data.total.before ? BEFORE : AFTER);
+  const { before, after } = data.total[measure];
+  const side = oneOf(selection.widths, after < before ? SIDES : SIDES.toReversed());
+  const colours = oneOf(selection.colours, ["total", "self"]);
   const stacks = useMemo(() => new Stacks(data), []);
-  const weights = useMemo(() => metricWeights(stacks, data.before_ns[metric], data.after_ns[metric]), [metric]);
+  const weights = useMemo(() => metricWeights(stacks, data.before_ns[measure], data.after_ns[measure]), [measure]);
   const look = useMemo(
     () => ({
       channels: 2,
-      widthOf: (sums) => sums[side],
-      paint,
-      facts: ([before, after]) => [
-        ["Before", duration(before)],
-        ["After", duration(after)],
-        ["Change", `${change(after - before)}, ${relativeChange(before, after)}`],
+      widthOf: (sums) => sums[SIDES.indexOf(side)],
+      paint: (box, tree) => paint(colours === "self" ? tree.selfOf(box) : box.sums),
+      facts: (box, tree) => [
+        ["Total, with its calls", describe(box.sums)],
+        ["Self", describe(tree.selfOf(box))],
       ],
     }),
-    [side],
+    [side, colours],
   );
-  const sides = [
-    [BEFORE, "Widths before"],
-    [AFTER, "Widths after"],
-  ];
   const controls = html`
-    <${Choice} label="Metric" options=${METRICS} value=${metric} onChange=${setMetric} />
-    <${Choice} label="Width" options=${sides} value=${side} onChange=${setSide} />`;
+    <${Choice} label="Width" options=${SIDES.map((name) => [name, `Widths ${name}`])} value=${side}
+      onChange=${(widths) => select({ widths })} />
+    <${Choice} label="Colour" options=${["total", "self"].map((name) => [name, `Colour by ${name}`])} value=${colours}
+      onChange=${(name) => select({ colours: name })} />`;
   const legend = [
-    ["faster", "takes less time"],
+    ["faster", `less ${colours} time`],
     ["same", "unchanged"],
-    ["slower", "takes more"],
+    ["slower", `more ${colours} time`],
   ];
   return html`<section class="card" aria-label="Differential flame graph">
-    <${Flame} stacks=${stacks} weights=${weights} look=${look} controls=${controls}
+    <${Flame} page=${page} stacks=${stacks} weights=${weights} look=${look} controls=${controls}
       legend=${html`<${Legend} entries=${legend} />`} />
     <p class="hint">
       Code that only one side ran shows with that side's widths. Colour includes noise: the table says what stands out.
@@ -67,50 +72,73 @@ function DiffFlame({ data }) {
   </section>`;
 }
 
-function Changes({ keys, rows }) {
-  const verdict = (row) => (!row.significant ? "within noise" : row.after > row.before ? "slower" : "faster");
+function Changes({ page }) {
+  const { data, measure } = page;
+  const time = data.rows_include_calls ? "Total" : "Self";
+  const others = data.measures.filter((name) => name !== measure);
+  const sizeOf = ({ before, after }) => Math.abs(after - before);
+  // As in the text, a row stands out if any of its measures does.
+  const verdict = (row) => {
+    const name = [measure, ...others].find((candidate) => row[candidate].significant);
+    if (!name) return { text: "within noise" };
+    const grew = row[name].after > row[name].before;
+    const colour = grew ? "slower" : "faster";
+    if (name !== measure) return { colour, text: `${grew ? "more" : "less"} ${name === "cpu" ? "CPU" : name} time` };
+    return { colour, text: `${colour} ${data.rows_include_calls ? "with its calls" : "in itself"}` };
+  };
+  const showVerdict = (text, row, { colour } = verdict(row)) =>
+    colour ? html`<${Swatch} colour=${colour}><b>${text}</b><//>` : html`<span class="muted">${text}</span>`;
+  // Rows that stand out come first, however many others wobbled by more.
+  const rank = (row) => sizeOf(row[measure]) + (verdict(row).colour ? 1e15 + sizeOf(row.cpu) / 1e3 : 0);
+  const changeColumn = (title, name) => ({
+    title,
+    value: (row) => sizeOf(row[name]),
+    show: (_, { [name]: { before, after, significant } }) =>
+      html`${change(after - before)}${significant && "*"} <small class="share">${relativeChange(before, after)}</small>`,
+  });
   const columns = [
-    ...keys.map((key, i) => nameColumn(key[0].toUpperCase() + key.slice(1), (row) => row.labels[i])),
-    timeColumn("Before", (row) => row.before),
-    timeColumn("After", (row) => row.after),
-    {
-      title: "Change",
-      value: (row) => Math.abs(row.after - row.before),
-      show: (_, { before, after }) =>
-        html`${change(after - before)} <small class="share">${relativeChange(before, after)}</small>`,
-    },
-    { title: "Uncertainty", value: (row) => row.uncertainty, show: (us) => (us === null ? "–" : `± ${duration(us)}`) },
-    {
-      title: "Verdict",
-      text: true,
-      value: verdict,
-      show: (text, row) =>
-        row.significant ? html`<${Swatch} colour=${text}><b>${text}</b><//>` : html`<span class="muted">${text}</span>`,
-    },
-    { title: "CPU change", value: (row) => Math.abs(row.cpu_change), show: (_, row) => change(row.cpu_change) },
+    ...data.keys.map((key, i) => nameColumn(key[0].toUpperCase() + key.slice(1), (row) => row.labels[i])),
+    ...SIDES.map((side) => timeColumn(`${time} ${side}`, (row) => row[measure][side])),
+    changeColumn("Change", measure),
+    { title: "Uncertainty", value: (row) => row[measure].uncertainty, show: (us) => (us === null ? "–" : `± ${duration(us)}`) },
+    ...others.map((name) => changeColumn(`${MEASURES[name].title} change`, name)),
+    { title: "Verdict", text: true, value: (row) => verdict(row).text, show: showVerdict, rank },
   ];
+  const rows = useMemo(() => [...data.rows], [measure]);
+  const meaning = data.rows_include_calls ? "includes what it calls" : "leaves out what it calls, which a box of the graph includes";
   return html`<section class="card">
-    <${Table} label="Changes" rows=${rows} columns=${columns} sortBy="Change" pageRows=${10}
-      note="Latency, unless a column says CPU. Changes sort by their size." />
+    <${Table} page=${page} label="Changes" rows=${rows} columns=${columns} sortBy="Verdict" pageRows=${10}
+      note="A row's time ${meaning}. * marks a change larger than its uncertainty." />
   </section>`;
 }
 
 export function DiffPage({ data }) {
   const [theme, setTheme] = useTheme();
-  const { before, after, significant, cpu_change } = data.total;
+  const [selection, select] = useSelection();
+  const page = { data, selection, select, measure: oneOf(selection.measure, data.measures) };
+  const { latency, cpu } = data.total;
+  const changed = (title, { before, after, significant }) => [
+    significant ? title : `${title}, within noise`,
+    `${change(after - before)} ${relativeChange(before, after).replace(/.+/, "($&)")}`,
+  ];
   const figures = [
-    ["Latency before", duration(before)],
-    ["Latency after", duration(after)],
-    [significant ? "Change" : "Change, within noise", `${change(after - before)} (${relativeChange(before, after)})`],
-    ["CPU change", change(cpu_change)],
+    ["Latency before", duration(latency.before)],
+    ["Latency after", duration(latency.after)],
+    changed("Change", latency),
+    changed("CPU change", cpu),
   ];
   return html`
     <${Masthead} title=${data.title} subtitle=${data.subtitle} theme=${theme} setTheme=${setTheme} />
     <main>
+      <div class="selection-bar">
+        <span class="muted">Compared by</span>
+        <${Choice} label="Measure" options=${measureOptions(data.measures)} value=${page.measure}
+          onChange=${(measure) => select({ measure })} />
+      </div>
       <${Figures} figures=${figures} />
       <${Notes} label="Warnings" type="warnings" notes=${data.warnings} />
-      <${Changes} keys=${data.keys} rows=${data.rows} />
-      <${DiffFlame} data=${data} />
+      <${Changes} page=${page} />
+      <${DiffFlame} page=${page} />
       <${Omissions} notes=${data.omissions} />
     </main>`;
 }

@@ -17,7 +17,7 @@ function newBox(id, parent, channels) {
 export class FlameTree {
   /** `weights` has the matrices `self` and `total`. `widthOf` turns a box's sums into its width. */
   constructor(stacks, weights, channels, widthOf, inverted) {
-    Object.assign(this, { stacks, channels, widthOf, inverted });
+    Object.assign(this, { stacks, channels, widthOf, inverted, self: weights.self });
     this.matrix = inverted ? weights.self : weights.total;
     this.root = newBox(-1, null, channels);
     for (const node of stacks.roots) {
@@ -59,6 +59,24 @@ export class FlameTree {
     for (const child of byFunction.values()) child.width = this.widthOf(child.sums);
     box.children = [...byFunction.values()].filter((child) => child.width > 0);
     return box.children.sort((a, b) => b.width - a.width || a.id - b.id);
+  }
+
+  /** The weights of a box's own nodes, without what they call. */
+  selfOf(box) {
+    const sums = new Float64Array(this.channels);
+    for (let pair = 0; pair < box.pairs.length; pair += 2) {
+      const [cursor, origin] = [box.pairs[pair], box.pairs[pair + 1]];
+      if (cursor === origin) for (let i = 0; i < sums.length; i++) sums[i] += this.self[origin * sums.length + i];
+    }
+    return sums;
+  }
+
+  /** Yields each node that a box stands at, and its width. */
+  *nodesOf({ pairs }) {
+    const { channels, matrix } = this;
+    for (let i = 0; i < pairs.length; i += 2) {
+      yield [pairs[i], this.widthOf(matrix.subarray(pairs[i + 1] * channels, (pairs[i + 1] + 1) * channels))];
+    }
   }
 
   /** The box at the end of a path of function ids, or the last one on it that has any weight. */

@@ -12,4 +12,3 @@ export const change = (us) => (us >= 0.5 ? "+" : "") + duration(us).replace("-",
 export const percent = (part, whole) => `${(whole > 0 ? (100 * part) / whole : 0).toFixed(1)}%`;
 export const count = (number) => Math.round(number).toLocaleString("en-US");
 export const cores = (number) => (Number.isFinite(number) && number > 0 ? number.toFixed(1) : "–");
-export const fileName = (path) => path.slice(path.lastIndexOf("/") + 1);

@@ -1,8 +1,9 @@
-// A lane per thread: a strip of its states, and beneath it rows of its regions and operators.
+// Draws the timeline's rows: a strip of threads' states, bars beneath it, and the critical path across them all.
 
 import { useLayoutEffect, useRef } from "preact/hooks";
-import { lowerBound } from "perflat/data";
 import { duration, percent } from "perflat/format";
+import { ROW_PIXELS } from "perflat/lane-layout";
+import { rowsWith } from "perflat/parts";
 import { cssColour, html, Swatch, Tip } from "perflat/widgets";
 
 /** [column of the segments, colour, text], from the bottom of the strip upwards. */
@@ -14,49 +15,36 @@ export const STATES = [
   ["waiting", "idle", "waiting"],
 ];
 const FULL_SHARE = 250;
-const ROW_PIXELS = 17;
 
-function rowsOfLane(table, lane) {
-  return [lowerBound(table.lane, lane), lowerBound(table.lane, lane + 1)];
-}
-
-/** For each state, its share of each of `columns` equal parts of the time from `start` to `end`. */
-function stateShares(segments, lane, [start, end], columns) {
+/** For each state, its share of the lanes in each of `columns` equal parts of the time from `start` to `end`. */
+function stateShares(segments, lanes, [start, end], columns) {
   const shares = STATES.map(() => new Float64Array(columns));
   const values = STATES.map(([column]) => segments[column]);
   const scale = columns / (end - start);
-  const [firstRow, endRow] = rowsOfLane(segments, lane);
-  for (let row = firstRow; row < endRow; row++) {
-    const left = Math.max(0, (segments.start[row] - start) * scale);
-    const right = Math.min(columns, (segments.start[row] + segments.length[row] - start) * scale);
-    for (let x = Math.floor(left); x < right; x++) {
-      const covered = Math.min(x + 1, right) - Math.max(x, left);
-      for (let i = 0; i < values.length; i++) shares[i][x] += (covered * values[i][row]) / FULL_SHARE;
+  for (const lane of lanes) {
+    const [firstRow, endRow] = rowsWith(segments.lane, lane);
+    for (let row = firstRow; row < endRow; row++) {
+      const left = Math.max(0, (segments.start[row] - start) * scale);
+      const right = Math.min(columns, (segments.start[row] + segments.length[row] - start) * scale);
+      for (let x = Math.floor(left); x < right; x++) {
+        const covered = (Math.min(x + 1, right) - Math.max(x, left)) / FULL_SHARE / lanes.length;
+        for (let i = 0; i < values.length; i++) shares[i][x] += covered * values[i][row];
+      }
     }
   }
   return shares;
 }
 
-/** The rows beneath a lane's strip, as { type, table, depth }. */
-function callRows(data, lane) {
-  return [
-    ["region", data.regions],
-    ["operator", data.operators],
-  ].flatMap(([type, table]) => {
-    if (!table) return [];
-    const depths = new Set(table.calls.depth.subarray(...rowsOfLane(table.calls, lane)));
-    return [...depths].sort((a, b) => a - b).map((depth) => ({ type, table, depth }));
-  });
-}
-
-function* visibleCalls({ table: { calls }, depth }, lane, [start, end]) {
-  const [firstRow, endRow] = rowsOfLane(calls, lane);
-  for (let row = firstRow; row < endRow; row++) {
-    if (calls.depth[row] === depth && calls.start[row] < end && calls.start[row] + calls.length[row] > start) {
-      yield row;
-    }
+function* visibleBars({ bars, lane, depth }, [start, end]) {
+  const [firstRow, endRow] = rowsWith(bars.lane, lane);
+  for (let bar = firstRow; bar < endRow; bar++) {
+    if (bars.depth[bar] === depth && bars.start[bar] < end && bars.start[bar] + bars.length[bar] > start) yield bar;
   }
 }
+
+/** What selects a bar's part: its name, or a request's id. */
+const partNameOf = (data, { sort, bars, nameOf }, bar) =>
+  sort === "request" ? String(data.requests.id[bars.name[bar]]) : nameOf(bars.name[bar]);
 
 function drawStates(context, shares, width) {
   const height = ROW_PIXELS - 1;
@@ -70,18 +58,22 @@ function drawStates(context, shares, width) {
   });
 }
 
-function drawCalls(context, callRow, lane, span, width, top) {
-  const { calls, names } = callRow.table;
+function drawBars(context, { data, part }, barRow, span, width, top) {
+  const { sort, bars, nameOf } = barRow;
   const scale = width / (span[1] - span[0]);
-  const [fill, ink] = [cssColour(callRow.type), cssColour("ink")];
+  const [plain, chosen] = [[sort, "ink"], ["accent", "card"]].map((names) => names.map(cssColour));
+  const isChosen = (bar) =>
+    part.sort === sort ? partNameOf(data, barRow, bar) === part.name
+      : part.sort === "requests" && sort === "request" && nameOf(bars.name[bar]) === part.name;
   context.font = "11px system-ui, sans-serif";
   let drawnTo = 0;
-  for (const row of visibleCalls(callRow, lane, span)) {
+  for (const bar of visibleBars(barRow, span)) {
     // In whole pixels, so that the briefest call still shows.
-    const left = Math.max(drawnTo, Math.floor((calls.start[row] - span[0]) * scale));
-    const size = Math.min(width, Math.ceil((calls.start[row] + calls.length[row] - span[0]) * scale)) - left;
+    const left = Math.max(drawnTo, Math.floor((bars.start[bar] - span[0]) * scale));
+    const size = Math.min(width, Math.ceil((bars.start[bar] + bars.length[bar] - span[0]) * scale)) - left;
     if (size <= 0) continue;
     drawnTo = left + size;
+    const [fill, ink] = isChosen(bar) ? chosen : plain;
     context.fillStyle = fill;
     context.fillRect(left, top, size > 3 ? size - 1 : size, ROW_PIXELS - 1);
     if (size < 28) continue;
@@ -90,47 +82,90 @@ function drawCalls(context, callRow, lane, span, width, top) {
     context.rect(left, top, size - 4, ROW_PIXELS);
     context.clip();
     context.fillStyle = ink;
-    context.fillText(names[calls.name[row]].replace(/^aten::/, ""), left + 3, top + 12);
+    context.fillText(nameOf(bars.name[bar]).replace(/^aten::/, ""), left + 3, top + 12);
     context.restore();
   }
 }
 
-/** What lies `y` pixels down a lane, in the time that one pixel covers. */
-export function laneTip(data, lane, span, y) {
-  const title = data.lanes[lane];
-  const callRow = callRows(data, lane)[Math.floor(y / ROW_PIXELS) - 1];
-  if (!callRow) {
-    const shares = stateShares(data.segments, lane, span, 1);
+/** What lies `y` pixels down a row, in the time that one pixel covers: its tip, and for a bar its part. */
+export function pointedAt(data, row, span, y) {
+  const strip = Math.floor(y / ROW_PIXELS) - Boolean(row.lanes);
+  const title = [row.title, row.number].join(" ").trim();
+  if (strip < 0 && row.lanes) {
+    const shares = stateShares(data.segments, row.lanes, span, 1);
     const fact = ([, colour, text], i) =>
       shares[i][0] > 0 ? [[html`<${Swatch} colour=${colour}>${text}<//>`, percent(shares[i][0], 1)]] : [];
-    return html`<${Tip} title=${title} subtitle="at ${duration(span[0])}" facts=${STATES.flatMap(fact)} />`;
+    return { tip: html`<${Tip} title=${title} subtitle="at ${duration(span[0])}" facts=${STATES.flatMap(fact)} />` };
   }
-  const { calls, names } = callRow.table;
-  const [row] = visibleCalls(callRow, lane, span);
-  if (row === undefined) return null;
+  const barRow = row.bars[strip];
+  const [bar] = barRow ? visibleBars(barRow, span) : [];
+  if (bar === undefined) return {};
+  const { sort, bars, nameOf } = barRow;
+  const name = partNameOf(data, barRow, bar);
   const facts = [
-    ["Start", duration(calls.start[row])],
-    ["Length", duration(calls.length[row])],
+    ["Start", duration(bars.start[bar])],
+    ["Length", duration(bars.length[bar])],
   ];
-  return html`<${Tip} title=${names[calls.name[row]]} subtitle="${callRow.type} on ${title}" facts=${facts} />`;
+  const subtitle = `${sort === "request" ? `request ${name}` : `${sort} on ${title}`}. Click to narrow to it.`;
+  return { sort, name, tip: html`<${Tip} title=${nameOf(bars.name[bar])} subtitle=${subtitle} facts=${facts} />` };
 }
 
-/** `span` is the time in view. */
-export function Lane({ data, lane, span, width, theme }) {
+function useCanvas(width, height, draw, inputs) {
   const canvas = useRef();
   useLayoutEffect(() => {
-    const rows = callRows(data, lane);
-    const height = (1 + rows.length) * ROW_PIXELS;
     Object.assign(canvas.current, { width: width * devicePixelRatio, height: height * devicePixelRatio });
     Object.assign(canvas.current.style, { width: `${width}px`, height: `${height}px` });
     const context = canvas.current.getContext("2d");
     context.scale(devicePixelRatio, devicePixelRatio);
-    drawStates(context, stateShares(data.segments, lane, span, width), width);
-    rows.forEach((row, i) => drawCalls(context, row, lane, span, width, (1 + i) * ROW_PIXELS));
-  }, [span[0], span[1], width, theme]);
-  const title = data.lanes[lane];
-  return html`<div class="lane">
-    <span class="clipped" title=${title}>${title}</span>
-    <canvas ref=${canvas} data-lane=${lane} role="img" aria-label="What ${title} did over time"></canvas>
+    draw(context);
+  }, [width, height, ...inputs]);
+  return canvas;
+}
+
+/** `span` is the time in view. */
+export function Lane({ page, row, index, span, width, theme, toggle }) {
+  const draw = (context) => {
+    if (row.lanes) drawStates(context, stateShares(page.data.segments, row.lanes, span, width), width);
+    row.bars.forEach((bars, i) => drawBars(context, page, bars, span, width, (Boolean(row.lanes) + i) * ROW_PIXELS));
+  };
+  const height = (Boolean(row.lanes) + row.bars.length) * ROW_PIXELS;
+  const canvas = useCanvas(width, height, draw, [...span, theme, page.part]);
+  const title = row.isCrowd
+    ? html`<button class="clipped" title=${row.title} aria-expanded=${row.isOpen} onClick=${toggle}>${row.title}</button>`
+    : html`<span class="clipped" title="${row.title} ${row.number}">${row.title} <small>${row.number}</small></span>`;
+  return html`<div class="lane" style=${{ height: `${row.height}px` }}>
+    ${title}<canvas ref=${canvas} data-row=${index} role="img" aria-label="${row.title} over time"></canvas>
   </div>`;
+}
+
+/** The part's legs in the table of paths. One without a path of its own shows the run's. */
+export function legsOf({ data, part }) {
+  const hasOwn = part.is_analysed || part.sort === "request";
+  return rowsWith(data.paths.part, hasOwn ? part.number : 0);
+}
+
+export function CriticalPath({ page, layout, span, width, theme }) {
+  const draw = (context) => {
+    const { paths } = page.data;
+    const middles = new Map(layout.rows.flatMap((row) => row.lanes?.map((lane) => [lane, row.top + 8]) ?? []));
+    const xOf = (time) => Math.max(-2, Math.min(width + 2, ((time - span[0]) * width) / (span[1] - span[0])));
+    const [first, end] = legsOf(page);
+    const hops = new Set();
+    context.fillStyle = cssColour("path");
+    for (let leg = first; leg < end; leg++) {
+      const [start, y, fromY] = [paths.start[leg], middles.get(paths.lane[leg]), middles.get(paths.lane[leg - 1])];
+      if (y === undefined || start > span[1] || start + paths.length[leg] < span[0]) continue;
+      const left = xOf(start);
+      context.globalAlpha = 1;
+      context.fillRect(left, y - 1.5, xOf(start + paths.length[leg]) - left, 3);
+      const goesOn = leg > first && Math.abs(xOf(paths.start[leg - 1] + paths.length[leg - 1]) - left) < 2;
+      const hop = `${Math.floor(left)} ${Math.min(y, fromY)} ${Math.max(y, fromY)}`;
+      if (!goesOn || fromY === undefined || hops.has(hop)) continue;
+      hops.add(hop);
+      context.globalAlpha = 0.45;
+      context.fillRect(Math.floor(left), fromY, 1, y - fromY);
+    }
+  };
+  const canvas = useCanvas(width, layout.height, draw, [...span, theme, page.part, layout]);
+  return html`<canvas class="path" ref=${canvas} role="img" aria-label="The critical path"></canvas>`;
 }

@@ -1,64 +1,85 @@
-// The first screen: the summed CPU profile beside the latency profile, with a line joining equal rows.
+// The first screen: the user's own lines, with the libraries that they call, in each measure.
 
 import { useMemo, useState } from "preact/hooks";
-import { duration, fileName, percent } from "perflat/format";
+import { duration, percent } from "perflat/format";
+import { nodesByLabel, OwnLine, weighOwnLines } from "perflat/lines";
 import { kindFacts } from "perflat/profile-flame";
-import { KINDS, sumByLabel } from "perflat/weights";
-import { hideTip, html, Legend, showTip, StackedBar, Tip } from "perflat/widgets";
+import { KINDS, MEASURES } from "perflat/weights";
+import { focusSoon, hideTip, html, Legend, showTip, StackedBar, Tip } from "perflat/widgets";
 
-const ROWS = 6;
-const ROW_PIXELS = 30;
+const ROWS = 8;
+const ROW_PIXELS = 28;
 
-/** Time by innermost Python function. A stack without one counts under its leaf. */
-function rank(stacks, metric) {
-  const functionCount = stacks.functions.name.length;
-  const sums = sumByLabel(metric.self, functionCount, (node) => stacks.function[stacks.innermost[node]]);
-  const ids = [...sums.totals.keys()].filter((id) => sums.totals[id] > 0);
-  ids.sort((a, b) => sums.totals[b] - sums.totals[a]);
-  return { ...metric, sums, top: ids.slice(0, ROWS), largestShare: sums.totals[ids[0]] / metric.whole || 0 };
+/** The top lines by the chosen measure. Each other measure's top line is among them, since the contrast is the point. */
+function topLines(page) {
+  const { sums, frames } = weighOwnLines(page);
+  const { stacks, measure, measures } = page;
+  const by = (name) => (a, b) => sums[name].totals[b] - sums[name].totals[a];
+  const leaders = measures.map((name) => frames.reduce((a, b) => (by(name)(a, b) > 0 ? b : a), frames[0]));
+  const top = [...new Set([...leaders, ...frames.sort(by(measure))])].slice(0, Math.min(ROWS, frames.length));
+  const nodes = nodesByLabel(stacks, top, (node) => stacks.frame[stacks.blamed[node]]);
+  return { sums, top: top.sort(by(measure)), nodes };
 }
 
-function Side({ title, meaning, stacks, side, fullShare }) {
-  const row = (id) => {
-    const [time, kinds] = [side.sums.totals[id], side.sums.kinds(id)];
-    const tip = () => html`<${Tip} title=${stacks.name(id)} subtitle=${stacks.place(id)} facts=${kindFacts(kinds)} />`;
-    return html`<li style=${{ height: `${ROW_PIXELS}px` }}
-      onMouseMove=${(event) => showTip(event.clientX, event.clientY, tip())} onMouseLeave=${hideTip}>
-      <span class="clipped"><code>${stacks.name(id)}</code> <small>${fileName(stacks.place(id))}</small></span>
-      <${StackedBar} values=${kinds} full=${fullShare * side.whole} />
-      <b>${percent(time, side.whole)}</b>
-      <span class="muted">${duration(time)}</span>
-    </li>`;
+function Head({ page, measure }) {
+  const { byKind, whole } = page.weights[measure];
+  const tip = ({ clientX, clientY }) =>
+    showTip(clientX, clientY, html`<${Tip} title=${MEASURES[measure].title} facts=${kindFacts(byKind)} />`);
+  return html`<th scope="col" class="text" aria-sort=${measure === page.measure ? "descending" : undefined}>
+    <button onClick=${() => page.select({ measure })}>${MEASURES[measure].title}</button>
+    <small class="clipped">${MEASURES[measure].meaning}</small>
+    <div onMouseMove=${tip} onMouseLeave=${hideTip}><${StackedBar} values=${byKind} full=${whole} /></div>
+  </th>`;
+}
+
+/** Draws the lines of `topLines` for whatever is selected. */
+function Lines({ page, label, keepsHeight }) {
+  const { weights, measures, measure } = page;
+  const { sums, top, nodes } = useMemo(() => topLines(page), [weights, measure]);
+  // Keeping the greatest height so far keeps the timeline under the pointer.
+  const [tallest] = useState({ rows: 0 });
+  tallest.rows = keepsHeight ? Math.max(tallest.rows, top.length) : 0;
+  const share = (name, frame) => sums[name].totals[frame] / weights[name].whole || 0;
+  const fullShare = Math.max(...measures.flatMap((name) => top.map((frame) => share(name, frame))));
+  const cell = (frame, name) => {
+    const [time, kinds, { whole }] = [sums[name].totals[frame], sums[name].kinds(frame), weights[name]];
+    const tip = ({ clientX, clientY }) =>
+      time && showTip(clientX, clientY, html`<${Tip} title=${MEASURES[name].title} facts=${kindFacts(kinds)} />`);
+    return html`<td onMouseMove=${tip} onMouseLeave=${hideTip}><div class="measured">
+      <${StackedBar} values=${kinds} full=${fullShare * whole} />
+      <b>${percent(time, whole)}</b> <span class="muted">${duration(time)}</span>
+    </div></td>`;
   };
-  const kinds = KINDS.map((kind, i) => [kind, side.byKind[i]]).filter(([, time]) => time >= side.whole / 2000 && time);
-  return html`<section class="side" aria-label=${title}>
-    <div class="side-head">
-      <h2>${title} <span class="muted">${meaning}</span></h2>
-      <${StackedBar} values=${side.byKind} full=${side.whole} />
-      <${Legend} entries=${kinds.map(([kind, time]) => [kind, `${kind} ${percent(time, side.whole)}`])} />
-    </div>
-    <ol>${side.top.map(row)}</ol>
+  const row = (frame) => html`<tr key=${frame} style=${{ height: `${ROW_PIXELS}px` }}>
+    <td class="text clipped"><${OwnLine} page=${page} frame=${frame} nodes=${nodes.get(frame)} sums=${sums} /></td>
+    ${measures.map((name) => cell(frame, name))}
+  </tr>`;
+  const kinds = KINDS.filter((_, i) => measures.some((name) => weights[name].byKind[i] > weights[name].whole / 2000));
+  const spareRows = Math.max(0, tallest.rows - top.length);
+  return html`<table class="lines" aria-label=${label} style=${{ marginBottom: `${spareRows * ROW_PIXELS}px` }}>
+    <thead><tr>
+      <th scope="col" class="text"><h2>${label}</h2><${Legend} entries=${kinds.map((kind) => [kind, kind])} /></th>
+      ${measures.map((name) => html`<${Head} page=${page} measure=${name} />`)}
+    </tr></thead>
+    <tbody>${top.map(row)}</tbody>
+  </table>`;
+}
+
+export function Overview({ page }) {
+  const label = page.data.functions.is_own.includes(1) ? "Your own lines" : "Top lines";
+  return html`<div class="card"><${Lines} page=${page} label=${label} keepsHeight /></div>`;
+}
+
+/** For a link in a tab's table. What it selects is then told above that table. */
+export function narrowAndShow(page, sort, name) {
+  page.narrowTo(sort, name);
+  focusSoon("[role=tabpanel]:not([hidden]) .chosen", "nearest");
+}
+
+/** The lines behind the selected part, if it is of this sort. */
+export function Chosen({ page, sort, label, before, after }) {
+  if (page.part.sort !== sort) return null;
+  return html`<section class="chosen" tabindex="-1" aria-label="Selected ${sort}">
+    ${before}<${Lines} page=${page} label=${label} />${after}
   </section>`;
-}
-
-function Links({ left, right, rows }) {
-  const middle = (row) => (row + 0.5) * ROW_PIXELS;
-  const link = (id, row) => {
-    if (!right.top.includes(id)) return null;
-    const [from, to] = [middle(row), middle(right.top.indexOf(id))];
-    return html`<path d="M6,${from} C36,${from} 36,${to} 66,${to}" />`;
-  };
-  return html`<svg class="links" width="72" height=${rows * ROW_PIXELS} aria-hidden="true">${left.top.map(link)}</svg>`;
-}
-
-export function Overview({ stacks, weights }) {
-  const [cpu, latency] = useMemo(() => [rank(stacks, weights.cpu), rank(stacks, weights.latency)], [weights]);
-  // The whole run comes first and has the most rows. Keeping its height keeps the timeline under the pointer.
-  const [rows] = useState(Math.max(cpu.top.length, latency.top.length));
-  const shared = { stacks, fullShare: Math.max(cpu.largestShare, latency.largestShare) };
-  return html`<div class="card overview">
-    <${Side} title="CPU time" meaning="summed over threads: what the cores did" side=${cpu} ...${shared} />
-    <${Links} left=${cpu} right=${latency} rows=${rows} />
-    <${Side} title="Latency" meaning="wall clock: what you waited for" side=${latency} ...${shared} />
-  </div>`;
 }

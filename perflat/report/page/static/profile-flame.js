@@ -1,22 +1,18 @@
 // The flame graph of one profile, coloured by kind.
 
-import { useMemo, useState } from "preact/hooks";
+import { useMemo } from "preact/hooks";
 import { indexOfLargest, sum } from "perflat/data";
 import { Flame } from "perflat/flame";
 import { duration, percent } from "perflat/format";
-import { FrameType } from "perflat/stacks";
-import { KINDS, SPIN } from "perflat/weights";
-import { Choice, html, Legend, Swatch } from "perflat/widgets";
-
-export const METRICS = [
-  ["latency", "Latency"],
-  ["cpu", "CPU"],
-];
+import { FrameType, Stacks } from "perflat/stacks";
+import { KINDS, MEASURES, SPIN } from "perflat/weights";
+import { html, Legend, Swatch } from "perflat/widgets";
 
 /** Time has a kind, and a function has not: it gets its language's, unless it is a marker or mostly spins. */
 export function kindOfFunction(stacks, id, timeByKind) {
   const type = stacks.functions.type[id];
   const largest = indexOfLargest(timeByKind);
+  if (stacks.place(id) === "[label]") return "layer";
   if (type === FrameType.PYTHON) return "python";
   if (type === FrameType.MARKER || largest === SPIN) return KINDS[largest];
   return type === FrameType.KERNEL ? "kernel" : "native";
@@ -29,22 +25,29 @@ export function kindFacts(timeByKind) {
     .map(([name, time]) => [name, `${duration(time)}, ${percent(time, total)}`]);
 }
 
-export function ProfileFlame({ stacks, weights }) {
-  const [metric, setMetric] = useState("latency");
+export function ProfileFlame({ page }) {
+  const { data, weights, measure, selection, select } = page;
+  const short = !selection.unfold && data.without_library_calls;
+  const stacks = useMemo(() => (short ? new Stacks(short) : page.stacks), [short]);
+  const metric = useMemo(
+    () => (short ? weights[measure].movedTo(stacks, short.node_of) : weights[measure]),
+    [weights, measure, stacks],
+  );
   const look = useMemo(
     () => ({
       channels: KINDS.length,
       widthOf: sum,
       paint: (box) => ({ fill: kindOfFunction(stacks, box.id, box.sums) }),
-      facts: (sums, root) => [
-        [new Map(METRICS).get(metric), `${duration(sum(sums))}, ${percent(sum(sums), root.width)} of all`],
+      facts: ({ sums, width }, { root }) => [
+        [MEASURES[measure].title, `${duration(width)}, ${percent(width, root.width)} of all`],
         ...kindFacts(sums),
       ],
     }),
-    [metric],
+    [stacks, measure],
   );
-  const kinds = KINDS.filter((_, i) => weights[metric].byKind[i] > 0);
-  return html`<${Flame} stacks=${stacks} weights=${weights[metric]} look=${look}
-    controls=${html`<${Choice} label="Width" options=${METRICS} value=${metric} onChange=${setMetric} />`}
+  const toggle = () => select({ unfold: short && "yes", zoom: null });
+  const controls = data.without_library_calls && html`<button aria-pressed=${Boolean(short)} onClick=${toggle}>Fold libraries</button>`;
+  const kinds = KINDS.filter((_, i) => metric.byKind[i] > 0);
+  return html`<${Flame} page=${page} stacks=${stacks} weights=${metric} look=${look} controls=${controls}
     legend=${html`<${Legend} entries=${kinds.map((kind) => [kind, kind])} />`} />`;
 }

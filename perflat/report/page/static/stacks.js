@@ -14,12 +14,8 @@ export class Stacks {
     this.firstChild = new Int32Array(this.size).fill(-1);
     this.nextSibling = new Int32Array(this.size).fill(-1);
     this.roots = [];
-    // The innermost Python frame's node, or else the node itself.
-    this.innermost = new Int32Array(this.size);
     for (let node = 0; node < this.size; node++) {
       const parent = this.parent[node];
-      const inherits = parent >= 0 && !this.isPython(node) && this.isPython(this.innermost[parent]);
-      this.innermost[node] = inherits ? this.innermost[parent] : node;
       if (parent < 0) {
         this.roots.push(node);
       } else {
@@ -27,12 +23,22 @@ export class Stacks {
         this.firstChild[parent] = node;
       }
     }
-    this.repeatsFunction = this.findRepeats(this.function, functions.name.length);
-    this.repeatsFrame = this.findRepeats(this.frame, frames.function.length);
+    const own = this.innermostWhere((node) => functions.is_own[this.function[node]]);
+    const python = this.innermostWhere((node) => functions.type[this.function[node]] === FrameType.PYTHON);
+    // The innermost node of the user's own code, or else of Python, or else the node itself.
+    this.blamed = own.map((found, node) => (found >= 0 ? found : python[node] >= 0 ? python[node] : node));
   }
 
-  isPython(node) {
-    return this.functions.type[this.function[node]] === FrameType.PYTHON;
+  /** For each node, the innermost one of its stack that passes the test, or -1. */
+  innermostWhere(passes) {
+    const found = new Int32Array(this.size);
+    for (let node = 0; node < this.size; node++) found[node] = passes(node) ? node : (found[this.parent[node]] ?? -1);
+    return found;
+  }
+
+  /** Marks the nodes that pass the test, and all that they call. */
+  beneath(passes) {
+    return this.innermostWhere(passes).map((node) => node >= 0);
   }
 
   name(id) {
@@ -42,6 +48,14 @@ export class Stacks {
   /** A Python function's path, or a native function's library. */
   place(id) {
     return this.functions.places[this.functions.place[id]];
+  }
+
+  shortPlace(id) {
+    return this.functions.short_places[this.functions.place[id]];
+  }
+
+  placeOfFrame(frame) {
+    return { file: this.shortPlace(this.frames.function[frame]), line: this.frames.line[frame] };
   }
 
   /** Marks the nodes whose label is on an ancestor too, so that recursion is counted once. */
@@ -74,11 +88,9 @@ export class Stacks {
 
   /** The weights, by channel, of the stacks that hold one of the marked functions. */
   weightBeneath(markedFunctions, self, channels) {
-    const inside = new Uint8Array(this.size);
+    const inside = this.beneath((node) => markedFunctions[this.function[node]]);
     const sums = new Float64Array(channels);
     for (let node = 0; node < this.size; node++) {
-      const parent = this.parent[node];
-      inside[node] = markedFunctions[this.function[node]] || (parent >= 0 && inside[parent]);
       if (inside[node]) for (let i = 0; i < channels; i++) sums[i] += self[node * channels + i];
     }
     return sums;

@@ -1,31 +1,56 @@
 // A sortable table. A column is { title, value(row), show(value, row), text }, where `text` means no number.
+// The filter looks within text, and at the whole value of a column with `isKey`. `rank(row)` sorts in its place.
 
 import { useMemo, useState } from "preact/hooks";
-import { count } from "perflat/format";
-import { html, Search } from "perflat/widgets";
+import { count, duration, percent } from "perflat/format";
+import { narrowAndShow } from "perflat/overview";
+import { html, Link, Name, Search } from "perflat/widgets";
 
 const PAGE_ROWS = 50;
 
+export const nameColumn = (title, value) => ({ title, value, text: true, show: (name) => html`<${Name} name=${name} />` });
+export const timeColumn = (title, value) => ({ title, value, show: (us) => (Number.isFinite(us) ? duration(us) : "–") });
+export const shareColumn = (title, value, whole) => ({
+  title,
+  value,
+  show: (time) => html`${duration(time)} <small class="share">${percent(time, whole)}</small>`,
+});
+
+/** Names that narrow the page, where it has such a part. */
+export function partColumn(page, sort, title, value) {
+  const show = (name) => {
+    const label = html`<${Name} name=${name} />`;
+    if (sort !== "layer" && !page.data.parts.some((part) => part.sort === sort && part.name === name)) return label;
+    const isCurrent = page.part.sort === sort && page.part.name === name;
+    return html`<${Link} isCurrent=${isCurrent} onClick=${() => narrowAndShow(page, sort, name)}>${label}<//>`;
+  };
+  return { title, value, text: true, show };
+}
+
 function sortedRows(rows, column, descending) {
   // A missing number goes last in either order.
-  const keyed = rows.map((row) => [column.value(row), row]);
+  const keyed = rows.map((row) => [(column.rank ?? column.value)(row), row]);
   const known = keyed.filter(([key]) => column.text || Number.isFinite(key));
   const missing = keyed.filter(([key]) => !column.text && !Number.isFinite(key));
   known.sort(([a], [b]) => (a < b ? -1 : a > b ? 1 : 0) * (descending ? -1 : 1));
   return [...known, ...missing].map(([, row]) => row);
 }
 
-export function Table({ label, rows, columns, sortBy, pageRows = PAGE_ROWS, note }) {
-  const [order, setOrder] = useState({ title: sortBy, descending: true });
-  const [query, setQuery] = useState("");
+export function Table({ page, label, rows, columns, sortBy, keyOf = (row) => row, pageRows = PAGE_ROWS, note }) {
+  const [chosenOrder, setOrder] = useState(null);
+  const order = columns.some(({ title }) => title === chosenOrder?.title) ? chosenOrder : { title: sortBy, descending: true };
+  const filterName = `filter-${label.toLowerCase().replaceAll(" ", "-")}`;
+  const query = page.selection[filterName] ?? "";
   const [shownRows, setShownRows] = useState(pageRows);
   const matching = useMemo(() => {
     const wanted = query.toLowerCase();
-    const texts = columns.filter((column) => column.text);
-    const matches = (row) => texts.some((column) => String(column.value(row)).toLowerCase().includes(wanted));
+    const matches = (row) =>
+      columns.some(({ text, isKey, value }) =>
+        text ? String(value(row)).toLowerCase().includes(wanted) : isKey && String(value(row)) === wanted,
+      );
     const column = columns.find(({ title }) => title === order.title);
     return sortedRows(wanted ? rows.filter(matches) : rows, column, order.descending);
-  }, [rows, order, query]);
+  }, [rows, order.title, order.descending, query]);
 
   const heading = ({ title, text }) => {
     const isSorted = title === order.title;
@@ -35,19 +60,18 @@ export function Table({ label, rows, columns, sortBy, pageRows = PAGE_ROWS, note
       <button onClick=${sort}>${title}</button>
     </th>`;
   };
-  const cell = (row, { value, show, text }) =>
-    html`<td class=${text ? "text" : ""}>${show ? show(value(row), row) : value(row)}</td>`;
+  const cell = (row, { value, show, text }, index) =>
+    html`<td class=${!text ? "" : index ? "text" : "text name"}>${show ? show(value(row), row) : value(row)}</td>`;
+  const line = (row) => html`<tr key=${keyOf(row)}>${columns.map((column, index) => cell(row, column, index))}</tr>`;
   return html`
     <div class="toolbar">
-      <${Search} label="Filter ${label.toLowerCase()}" value=${query} onChange=${setQuery} />
+      <${Search} page=${page} name=${filterName} label="Filter ${label.toLowerCase()}" />
       <span class="muted">${note}</span>
     </div>
     <div class="scroller">
       <table aria-label=${label}>
         <thead><tr>${columns.map(heading)}</tr></thead>
-        <tbody>
-          ${matching.slice(0, shownRows).map((row) => html`<tr>${columns.map((column) => cell(row, column))}</tr>`)}
-        </tbody>
+        <tbody>${matching.slice(0, shownRows).map(line)}</tbody>
       </table>
     </div>
     ${!matching.length && html`<p class="empty">No rows here.</p>`}

@@ -1,37 +1,19 @@
-// The timeline, and the selection of a time range on it. Ranges and views are [first slice, end slice).
+// The timeline, and the selection of a range or of a bar on it. `view` is the range that it is zoomed to.
 
 import { useMemo, useRef, useState } from "preact/hooks";
+import { clamp } from "perflat/clock";
 import { averageCpus, CpuChart } from "perflat/cpu-chart";
 import { count, duration } from "perflat/format";
-import { Lane, laneTip, STATES } from "perflat/lanes";
+import { layOutRows } from "perflat/lane-layout";
+import { CriticalPath, Lane, legsOf, pointedAt, STATES } from "perflat/lanes";
+import { RangeFields } from "perflat/range-fields";
 import { cpuBySlice } from "perflat/weights";
-import { hideTip, html, Legend, showTip, Tip, useWidth } from "perflat/widgets";
+import { Button, hideTip, html, Legend, showTip, Tip, useWidth } from "perflat/widgets";
 
 const GUTTER_PIXELS = 190;
-const FIRST_LANES = 8;
+const FIRST_ROWS = 12;
 const DRAG_PIXELS = 3;
 const KEY_STEPS_PER_VIEW = 20;
-
-const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
-
-/** Converts between times and slices. The last slice may be short. */
-export class Clock {
-  constructor(wall, sliceLength) {
-    Object.assign(this, { wall, sliceLength, slices: Math.max(1, Math.ceil(wall / sliceLength)) });
-    this.whole = [0, this.slices];
-  }
-
-  timeOf(slice) {
-    return Math.min(this.wall, slice * this.sliceLength);
-  }
-
-  /** The nearest range to the time between two instants. It holds at least one slice. */
-  rangeBetween(...times) {
-    const nearest = (time) => (time >= this.wall ? this.slices : Math.round(time / this.sliceLength));
-    const first = clamp(nearest(Math.min(...times)), 0, this.slices - 1);
-    return [first, Math.max(first + 1, nearest(Math.max(...times)))];
-  }
-}
 
 /** Left and right move the range. With Shift they move its end. */
 function rangeAfterKey(event, range, view, clock) {
@@ -44,94 +26,116 @@ function rangeAfterKey(event, range, view, clock) {
   return [first + shift, end + shift];
 }
 
-function RangeFields({ clock, range, setRange }) {
-  const times = (range ?? clock.whole).map((slice) => clock.timeOf(slice));
-  const field = (label, edge) => {
-    const onChange = ({ target }) => {
-      const wanted = times.with(edge, target.valueAsNumber * 1e6);
-      if (Number.isNaN(wanted[edge])) target.value = times[edge] / 1e6;
-      else setRange(clock.rangeBetween(...wanted));
-    };
-    // The value is set through the element, so that a render does not wipe what is being typed.
-    const show = (input) => input && (input.value = times[edge] / 1e6);
-    return html`<label>${label} <input type="number" step="any" ref=${show} onChange=${onChange} /> s</label>`;
-  };
-  return useMemo(() => [field("From", 0), field("To", 1)], [range]);
+/** The view, moved or widened as little as will show the range. */
+function following([first, end], range) {
+  const size = Math.max(end - first, range[1] - range[0]);
+  const start = clamp(first, range[1] - size, range[0]);
+  return [start, start + size];
 }
 
-export function Timeline({ data, clock, range, setRange, theme }) {
-  const [view, setView] = useState(clock.whole);
+function useRows(page) {
+  const [opened, setOpened] = useState(new Set());
+  const [most, setMost] = useState(FIRST_ROWS);
+  const layout = useMemo(() => {
+    const onPath = new Set(page.data.paths.lane.subarray(...legsOf(page)));
+    return layOutRows(page.data, opened, most, onPath);
+  }, [opened, most, page.part]);
+  const toggle = ({ key, isOpen }) => {
+    setOpened(new Set(isOpen ? [...opened].filter((other) => other !== key) : [...opened, key]));
+    if (!isOpen) setMost(Math.max(most, 4 * FIRST_ROWS));
+  };
+  return { layout, toggle, showMore: () => setMost(4 * most) };
+}
+
+export function Timeline({ page, theme }) {
+  const { data, clock, range, part, selection, select } = page;
+  const view = useMemo(() => clock.read(selection.view) ?? clock.whole, [selection.view]);
   const [dragged, setDragged] = useState(null);
-  const [laneCount, setLaneCount] = useState(FIRST_LANES);
+  const { layout, toggle, showMore } = useRows(page);
   const plotArea = useRef();
-  const pressedAtX = useRef(null);
+  const pressed = useRef(null);
   const width = useWidth(plotArea);
-  const cpu = useMemo(() => cpuBySlice(data.cells, clock.slices), []);
-  const span = view.map((slice) => clock.timeOf(slice));
+  const cpu = useMemo(() => cpuBySlice(data.cells, part, clock.slices), [part]);
+  const span = clock.timesOf(view);
   const step = Math.ceil((view[1] - view[0]) / Math.max(1, width));
 
+  const setRange = (wanted, options) => {
+    const followed = selection.view && clock.write(following(view, wanted));
+    select({ time: clock.write(wanted), view: followed, request: null }, options);
+  };
+  const zoomIn = () => select({ view: clock.write(range) });
   const shareAt = (x) => (x - plotArea.current.getBoundingClientRect().left) / width;
   const timeAt = (x) => span[0] + clamp(shareAt(x), 0, 1) * (span[1] - span[0]);
   const rangeTo = (x) =>
-    Math.abs(x - pressedAtX.current) < DRAG_PIXELS ? null : clock.rangeBetween(timeAt(pressedAtX.current), timeAt(x));
-  const tipAt = ({ target, clientX, offsetY }) => {
+    Math.abs(x - pressed.current.x) < DRAG_PIXELS ? null : clock.rangeBetween(timeAt(pressed.current.x), timeAt(x));
+  const foundAt = ({ target, clientX, offsetY }) => {
     const pixel = [timeAt(clientX), timeAt(clientX + 1)];
-    if (pixel[0] === pixel[1]) return null;
-    if (target.dataset.lane) return laneTip(data, Number(target.dataset.lane), pixel, offsetY);
+    if (pixel[0] === pixel[1]) return {};
+    if (target.dataset.row) return pointedAt(data, layout.rows[target.dataset.row], pixel, offsetY);
     const slice = Math.floor(pixel[0] / clock.sliceLength);
     const [useful, spinning] = averageCpus(clock, cpu, slice, Math.min(slice + step, clock.slices));
     const facts = [
       ["Useful CPUs", useful.toFixed(2)],
       ["Spinning CPUs", spinning.toFixed(2)],
     ];
-    return html`<${Tip} title="At ${duration(pixel[0])}" facts=${facts} />`;
+    return { tip: html`<${Tip} title="At ${duration(pixel[0])}" facts=${facts} />` };
   };
   const pointer = {
     onPointerDown(event) {
-      if (event.button !== 0 || shareAt(event.clientX) < -0.01) return;
-      pressedAtX.current = event.clientX;
+      if (event.button !== 0 || shareAt(event.clientX) < -0.01 || event.target.closest("button")) return;
+      pressed.current = { x: event.clientX, ...foundAt(event) };
       event.currentTarget.setPointerCapture(event.pointerId);
       hideTip();
     },
     onPointerMove(event) {
-      if (pressedAtX.current !== null) return setDragged(rangeTo(event.clientX));
-      const tip = tipAt(event);
+      if (pressed.current) return setDragged(rangeTo(event.clientX));
+      const { tip, sort } = foundAt(event);
+      event.currentTarget.classList.toggle("on-bar", Boolean(sort));
       if (tip) showTip(event.clientX, event.clientY, tip);
       else hideTip();
     },
     onPointerUp(event) {
-      if (pressedAtX.current !== null) setRange(rangeTo(event.clientX));
+      const wanted = pressed.current && rangeTo(event.clientX);
+      if (wanted) setRange(wanted);
+      else if (pressed.current?.sort) page.narrowTo(pressed.current.sort, pressed.current.name);
       pointer.onPointerCancel();
     },
     onPointerCancel() {
-      pressedAtX.current = null;
+      pressed.current = null;
       setDragged(null);
     },
     onPointerLeave: hideTip,
   };
   const onKeyDown = (event) => {
-    if (event.key === "ArrowLeft" || event.key === "ArrowRight") setRange(rangeAfterKey(event, range, view, clock));
-    else if (event.key === "Enter") setView(range ?? clock.whole);
-    else if (event.key === "Escape") setRange(null);
+    if (event.target !== event.currentTarget || event.altKey || event.metaKey) return;
+    const isArrow = event.key === "ArrowLeft" || event.key === "ArrowRight";
+    if (isArrow) setRange(rangeAfterKey(event, range, view, clock), { isMinor: Boolean(range) });
+    else if (event.key === "Enter") zoomIn();
+    else if (event.key === "Escape") select({ time: null });
     else return;
     event.preventDefault();
   };
 
-  const edges = (dragged ?? range)?.map((slice) =>
-    clamp((100 * (clock.timeOf(slice) - span[0])) / (span[1] - span[0]), 0, 100),
-  );
+  const { requests } = data;
+  const ofRequest = part.sort === "request" && [0, requests.length[part.row]].map((time) => requests.start[part.row] + time);
+  const times = dragged || range ? clock.timesOf(dragged ?? range) : ofRequest;
+  const edges = times && times.map((time) => clamp((100 * (time - span[0])) / (span[1] - span[0]), 0, 100));
   const legend = [
     ...STATES.map(([, colour, text]) => [colour, text]),
-    ...(data.regions ? [["region", "region"]] : []),
-    ...(data.operators ? [["operator", "operator"]] : []),
+    ...["request", "region", "layer", "operator"].filter((sort) => data[`${sort}s`]).map((sort) => [sort, sort]),
+    ...(data.has_critical_time ? [["path", "critical path"]] : []),
   ];
   const drawn = { width, theme };
+  const drawRow = (row, index) =>
+    row.lanes || row.bars.length
+      ? html`<${Lane} key=${row.key} page=${page} row=${row} index=${index} span=${span} toggle=${() => toggle(row)} ...${drawn} />`
+      : html`<h3 key=${row.key} class="clipped" style=${{ height: `${row.height}px` }}>${row.title} <small>${row.number}</small></h3>`;
   return html`<section class="card" aria-label="Timeline">
     <div class="toolbar">
       <h2>Timeline</h2>
       <${RangeFields} clock=${clock} range=${range} setRange=${setRange} />
-      <button disabled=${!range || range === view} onClick=${() => setView(range)}>Zoom to range</button>
-      <button disabled=${view === clock.whole} onClick=${() => setView(clock.whole)}>Zoom out</button>
+      <${Button} isOff=${!range || String(range) === String(view)} onClick=${zoomIn}>Zoom to range<//>
+      <${Button} isOff=${!selection.view} onClick=${() => select({ view: null })}>Zoom out<//>
       <${Legend} entries=${legend} />
     </div>
     <div class="tracks" style=${{ "--gutter": `${GUTTER_PIXELS}px` }} tabindex="0" role="group"
@@ -140,24 +144,20 @@ export function Timeline({ data, clock, range, setRange, theme }) {
       ${
         width > 0 && [
           html`<${CpuChart} clock=${clock} cpu=${cpu} view=${view} step=${step} gutter=${GUTTER_PIXELS} ...${drawn} />`,
-          data.lanes
-            .slice(0, laneCount)
-            .map((_, lane) => html`<${Lane} data=${data} lane=${lane} span=${span} ...${drawn} />`),
+          html`<div class="lanes">
+            ${layout.rows.map(drawRow)}
+            <${CriticalPath} key="path" page=${page} layout=${layout} span=${span} ...${drawn} />
+          </div>`,
         ]
       }
-      <div class="plot-area" ref=${plotArea}>
+      <div class="plot-area" key="plot" ref=${plotArea}>
         ${edges && html`<div class="selection" style=${{ left: `${edges[0]}%`, right: `${100 - edges[1]}%` }}></div>`}
       </div>
     </div>
-    ${
-      data.lanes.length > laneCount &&
-      html`<button class="more" onClick=${() => setLaneCount(laneCount * 4)}>
-      Show more of the ${count(data.lanes.length)} threads
-    </button>`
-    }
+    ${layout.hiddenCount > 0 && html`<button class="more" onClick=${showMore}>Show more threads: ${count(layout.hiddenCount)} are hidden</button>`}
     <p class="hint">
-      Drag to narrow every view to a range, in steps of ${duration(clock.sliceLength)}. Or use the arrow keys: Shift
-      resizes, Enter zooms, and Escape clears.
+      Drag to narrow every view to a range, in steps of ${duration(clock.sliceLength)}, or click a bar. The arrow keys
+      move the range: Shift resizes, Enter zooms, and Escape clears.
     </p>
   </section>`;
 }

@@ -62,6 +62,35 @@ export function StackedBar({ values, full, colours = KINDS }) {
   return html`<span class="bar">${Array.from(values, part)}</span>`;
 }
 
+/** Once the change is drawn, moves the focus there. `block` says how to scroll it into view, if at all. */
+export function focusSoon(selector, block) {
+  setTimeout(() => {
+    const element = document.querySelector(selector);
+    element?.focus({ preventScroll: true });
+    if (block) element?.scrollIntoView({ block, inline: "start" });
+  });
+}
+
+/** A disabled button would drop the focus, so one that is off only says so. */
+export function Button({ isOff, onClick, children }) {
+  return html`<button aria-disabled=${isOff} onClick=${() => isOff || onClick()}>${children}</button>`;
+}
+
+/** It changes the selection, and wraps and clips as text does, which a button cannot. */
+export function Link({ title, isCurrent, onClick, children }) {
+  const follow = (event) => {
+    event.preventDefault();
+    onClick();
+  };
+  return html`<a role="link" tabindex="0" title=${title} aria-current=${isCurrent || undefined} onClick=${follow}
+    onKeyDown=${(event) => event.key === "Enter" && follow(event)}>${children}</a>`;
+}
+
+/** A name that breaks between its parts, where it has to. */
+export function Name({ name }) {
+  return html`<code>${name.split(/(?<=\.|::|,)/).map((piece, i) => [i > 0 && html`<wbr />`, piece])}</code>`;
+}
+
 /** Buttons of which one is pressed. Options are [value, text]. */
 export function Choice({ label, options, value, onChange }) {
   return html`<div class="choice" role="group" aria-label=${label}>
@@ -72,12 +101,13 @@ export function Choice({ label, options, value, onChange }) {
   </div>`;
 }
 
-export function Search({ label, value, onChange }) {
-  return html`<input type="search" placeholder=${label} aria-label=${label} value=${value}
-    onInput=${(event) => onChange(event.target.value)} />`;
+/** Its text is the selection's under `name`. */
+export function Search({ page: { selection, select }, name, label }) {
+  return html`<input type="search" placeholder=${label} aria-label=${label} value=${selection[name] ?? ""}
+    onInput=${({ target }) => select({ [name]: target.value }, { isMinor: name in selection })} />`;
 }
 
-/** Tabs are [name, view]. A tab that was opened stays mounted, so it keeps its zoom and its sort order. */
+/** Tabs are [name, view]. A tab that was opened stays mounted, so it keeps its scrolling and its sort order. */
 export function Tabs({ tabs, current, onChange }) {
   const [opened] = useState(() => new Map());
   const names = tabs.map(([name]) => name);
@@ -85,7 +115,7 @@ export function Tabs({ tabs, current, onChange }) {
   opened.set(current, tabs[names.indexOf(current)][1]);
   const onKeyDown = (event) => {
     const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    if (!step) return;
+    if (!step || event.altKey || event.metaKey) return;
     const next = (names.indexOf(current) + step + names.length) % names.length;
     onChange(names[next]);
     event.currentTarget.children[next].focus();
