@@ -11,6 +11,10 @@ def press_button(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 
 
+def choose_measure(page, name):
+    press_button(page.get_by_role("group", name="Measure"), name)
+
+
 def open_tab(page, name):
     page.get_by_role("tab", name=name).click()
 
@@ -24,9 +28,9 @@ def table(page, label):
     return page.get_by_role("table", name=label, exact=True)
 
 
-def expect_row(page, label, cells):
-    """The table's row that starts with the first of the cells has them all."""
-    row = table(page, label).locator("tbody tr").filter(has=page.get_by_text(cells[0], exact=True))
+def expect_row(page, label, cells, name=None):
+    """The table's row with that name, which is the first of the cells unless given, has them all."""
+    row = table(page, label).locator("tbody tr").filter(has=page.get_by_text(name or cells[0], exact=True))
     expect(row.locator("td")).to_have_text(cells)
 
 
@@ -40,13 +44,44 @@ def point_at(page, locator, share, y=8):
     page.mouse.move(bounds["x"] + share * bounds["width"], bounds["y"] + y)
 
 
+def field(page, label):
+    return page.get_by_role("spinbutton", name=label, exact=True)
+
+
 def type_range(page, start_seconds, end_seconds):
-    for label, seconds in (("To", end_seconds), ("From", start_seconds)):
-        field = page.get_by_role("spinbutton", name=label)
-        field.fill(str(seconds))
-        field.press("Enter")
-        # The fields are drawn again from the new range, which has to happen before the next is filled in.
-        page.evaluate("new Promise(requestAnimationFrame)")
+    field(page, "From").fill(str(start_seconds))
+    field(page, "To").fill(str(end_seconds))
+    field(page, "To").press("Enter")
+
+
+def expect_selected(page, text):
+    expect(page.locator(".chips")).to_have_text(text)
+
+
+def follow(scope, name):
+    scope.get_by_role("link", name=name, exact=True).first.click()
+
+
+def own_lines(page):
+    return table(page, "Your own lines").locator("tbody tr")
+
+
+def expect_marked(page, text):
+    """The source line is the one marked, in view, and has the focus."""
+    marked = page.locator(".listing .marked")
+    expect(marked.locator("code")).to_have_text(text)
+    expect(marked.locator("code")).to_be_in_viewport()
+    expect(marked).to_be_focused()
+
+
+def lane(page, title):
+    return page.locator(".lane", has_text=title).locator("canvas").first
+
+
+def click_bar(page, title, share, row):
+    point_at(page, lane(page, title), share, y=17 * row + 8)
+    page.mouse.down()
+    page.mouse.up()
 
 
 def colour_of(page, name):

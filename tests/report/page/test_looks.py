@@ -38,21 +38,28 @@ def contrast(*colours):
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_colours_stay_apart_for_colour_blind_readers_and_text_is_legible(open_page, scene_html, scheme):
-    page = open_page(scene_html, color_scheme=scheme)
+def test_colours_stay_apart_for_colour_blind_readers_and_text_is_legible(tab, open_page, scene_html, scheme):
+    tab.emulate_media(color_scheme=scheme)
+    page = open_page(scene_html, "search=dgemm")
     assert (sum(colour_of(page, "page")) < sum(colour_of(page, "text"))) == (scheme == "dark")
     for names in SEEN_TOGETHER:
         colours = {name: colour_of(page, name) for name in names}
         for (first, second), (title, vision) in itertools.product(itertools.combinations(names, 2), VISIONS.items()):
             distance = np.linalg.norm(cielab(colours[first], vision) - cielab(colours[second], vision))
             assert distance > 15, (first, second, title)  # About 2 is just noticeable.
-    pairs = [("ink", fill) for fill in (*KINDS, "region", "operator", "faster", "same", "slower")]
+    pairs = [("ink", fill) for fill in (*KINDS, "region", "layer", "operator", "request", "faster", "same", "slower")]
     pairs += itertools.product(["text", "muted", "accent"], ["page", "card"])
     for pair in pairs:
         assert contrast(*(colour_of(page, name) for name in pair)) >= 4.5, pair  # WCAG's level AA.
+    ink, fill, opacity = page.locator(".box.dimmed", has_text="main").evaluate(
+        "box => ['color', 'backgroundColor', 'opacity'].map(name => getComputedStyle(box)[name].match(/[\\d.]+/g).map(Number))"
+    )
+    assert (contrast(ink, fill) >= 4.5, opacity) == (True, [1]), "a search leaves the callers readable"
 
 
 def test_the_theme_can_be_switched_and_the_timeline_follows(page):
+    page.emulate_media(color_scheme="light")
+    expect(page.locator("html")).to_have_attribute("data-theme", "light")
     light = colour_of(page, "useful")
     press_button(page, "Use dark theme")
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")

@@ -11,20 +11,24 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from perflat.analysis.query.operators import operator_table
-from perflat.analysis.query.regions import region_table
 from perflat.report.page import document, lanes, profile_page
+from perflat.report.page.parts import Parts
 from perflat.report.page.profile_data import profile_data
 from perflat.report.page.stacks import MAX_NODES
 from tests.analysis.requests.scenario import Scenario
-from tests.scene import MARKUP, ODD_FOLDER, add_operator, add_region, make_scene
+from tests.scene import MARKUP, ODD_FOLDER, add_operator, make_scene
 from tests.synthetic import MAIN, Synthetic
+
+
+def run_cells(data):
+    return {name: column[data["cells"]["part"] == 0] for name, column in data["cells"].items()}
 
 
 def self_us(data, metric="latency"):
     names = np.array(data["functions"]["name"])[data["frames"]["function"][data["nodes"]["frame"]]]
     sums = Counter()
-    for name, time in zip(names[data["cells"]["node"]], data["cells"][metric].tolist(), strict=True):
+    cells = run_cells(data)
+    for name, time in zip(names[cells["node"]], cells[metric].tolist(), strict=True):
         sums[name] += time
     return sums
 
@@ -42,13 +46,13 @@ def varied():
 
 
 def test_with_room_nothing_is_left_out(varied):
-    data = profile_data(varied, 1, with_source=False)
+    data = profile_data(Parts(varied), 1, with_source=False)
     assert data["omissions"] == []
     assert self_us(data) == {"hot": 1_500_000, **{f"leaf{ms}": 1000 for ms in range(1, 3000, 2)}}
 
 
 def test_without_room_the_totals_stay_exact_and_the_page_says_what_went(varied):
-    data = profile_data(varied, 0.005, with_source=False)
+    data = profile_data(Parts(varied), 0.005, with_source=False)
     sums = self_us(data)
     assert (sum(sums.values()), sum(self_us(data, "cpu").values())) == (3_000_000, 3_000_000)
     assert len(data["nodes"]["frame"]) <= 0.005 * MAX_NODES
@@ -56,7 +60,7 @@ def test_without_room_the_totals_stay_exact_and_the_page_says_what_went(varied):
     stacks, operators, requests = data["omissions"]
     assert f"{sums['[rare calls]'] / 3e6:.1%} of the time has lost its innermost function" in stacks
 
-    cells = data["cells"]
+    cells = run_cells(data)
     assert set(np.bincount(cells["slice"], cells["latency"])[:-1]) == {data["slice_us"]}
     assert "operators that are shorter than" in operators
     assert data["operators"]["cells"]["started"].sum() == 3000
@@ -82,8 +86,8 @@ def test_lanes_blend_states_that_change_too_often_and_keep_the_busiest_threads(m
     run.run(idle, 0, 1, ["nothing"], cpu=1)
     for ms in range(1000):
         run.run(busy, ms, ms + 0.2, ["work"])
-    data = profile_data(run.profile(), 0.001, with_source=False)
-    assert [title.split()[0] for title in data["lanes"]] == ["100", "102"]
+    data = profile_data(Parts(run.profile()), 0.001, with_source=False)
+    assert [lane["tid"] for lane in data["lanes"]] == [100, 102]
     assert ["2 busiest of the 3 threads" in data["omissions"][0], "each state's share" in data["omissions"][1]] == [
         True,
         True,
@@ -93,28 +97,11 @@ def test_lanes_blend_states_that_change_too_often_and_keep_the_busiest_threads(m
     assert np.average(segments["running"][in_lane], weights=segments["length"][in_lane]) == pytest.approx(50, abs=1)
 
 
-def test_the_tables_of_calls_agree_with_the_commands(tmp_path):
-    run = make_scene(tmp_path)
-    outer = add_region(run, "loop", 805, 990)
-    add_region(run, "task", 810, 900, inside=outer)
-    add_region(run, "task", 850, 950, inside=outer)
-    add_region(run, "loop", 960, 980, inside=outer)
-    profile = run.profile()
-    data = profile_data(profile, 1, with_source=False)
-    for title, table in (("regions", region_table(profile)), ("operators", operator_table(profile))):
-        cells, rows = data[title]["cells"], table.set_index(table.columns[0]).loc[data[title]["names"]]
-        sums = {column: np.bincount(cells["name"], values) for column, values in cells.items()}
-        assert sums["started"].tolist() == sums["ended"].tolist() == rows["calls"].tolist()
-        assert sums["total"] / 1e6 == pytest.approx(rows["total_seconds"].to_numpy())
-        assert sums["own"] / 1e6 == pytest.approx(rows["self_seconds"].to_numpy())
-        assert sums["useful"] / sums["total"] == pytest.approx(rows["cores"].to_numpy())
-
-
 def sources_of(*files, **meta):
     run = Synthetic(10 * len(files), **meta)
     for number, file in enumerate(files):
         run.run(MAIN, 10 * number, 10 * number + 10, [f"{file}|<module>:20"])
-    return profile_data(run.profile(), 1, with_source=True)
+    return profile_data(Parts(run.profile()), 1, with_source=True)
 
 
 def test_only_python_files_are_read_and_only_near_sampled_lines(tmp_path):

@@ -144,16 +144,17 @@ export function legsOf({ data, part }) {
   return rowsWith(data.paths.part, hasOwn ? part.number : 0);
 }
 
+/** It runs in the gap above a lane, so that it hides no state. */
 export function CriticalPath({ page, layout, span, width, theme }) {
   const draw = (context) => {
     const { paths } = page.data;
-    const middles = new Map(layout.rows.flatMap((row) => row.lanes?.map((lane) => [lane, row.top + 8]) ?? []));
+    const heights = new Map(layout.rows.flatMap((row) => row.lanes?.map((lane) => [lane, row.top + 2]) ?? []));
     const xOf = (time) => Math.max(-2, Math.min(width + 2, ((time - span[0]) * width) / (span[1] - span[0])));
     const [first, end] = legsOf(page);
     const hops = new Set();
     context.fillStyle = cssColour("path");
     for (let leg = first; leg < end; leg++) {
-      const [start, y, fromY] = [paths.start[leg], middles.get(paths.lane[leg]), middles.get(paths.lane[leg - 1])];
+      const [start, y, fromY] = [paths.start[leg], heights.get(paths.lane[leg]), heights.get(paths.lane[leg - 1])];
       if (y === undefined || start > span[1] || start + paths.length[leg] < span[0]) continue;
       const left = xOf(start);
       context.globalAlpha = 1;

@@ -2,8 +2,8 @@
 
 import { getOrAdd } from "perflat/data";
 import { percent } from "perflat/format";
-import { KINDS, labelsWithTime, sumMeasures, timeOfNode, WAIT } from "perflat/weights";
-import { html, Link } from "perflat/widgets";
+import { KINDS, labelsWithTime, RUNNABLE, sumMeasures, timeOfNode, WAIT } from "perflat/weights";
+import { html, Link, withCode } from "perflat/widgets";
 
 const LEAST_WAIT_SHARE = 0.1;
 
@@ -59,12 +59,12 @@ export function SourceLink({ page, nodes, matrix, children }) {
 /** Findings and warnings name a line as `function (file:line)`. */
 export function withLinks(page, sentence) {
   const files = [...page.excerpts.linesByFile.keys()].filter((file) => sentence.includes(`(${file}:`));
-  if (!files.length) return sentence;
+  if (!files.length) return withCode(sentence);
   const anyFile = files.map((file) => file.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("|");
   return sentence.split(new RegExp(`(?<=\\()((?:${anyFile}):\\d+)(?=\\))`)).map((text, index) => {
     const colon = text.lastIndexOf(":");
     const place = { file: text.slice(0, colon), line: Number(text.slice(colon + 1)) };
-    if (index % 2 === 0 || !page.excerpts.has(place)) return text;
+    if (index % 2 === 0 || !page.excerpts.has(place)) return withCode(text);
     return html`<${Link} onClick=${() => page.showLine(place)}>${text}<//>`;
   });
 }
@@ -75,7 +75,7 @@ export function weighOwnLines({ stacks, weights }) {
   return { sums, frames: labelsWithTime(sums) };
 }
 
-/** Why a line waited, if it notably did, or else the function in which most of its time ended. */
+/** Why a line waited, if it notably did, or else the function in which it ran most. */
 function beneath(stacks, nodes, matrix) {
   const [waits, leaves] = [new Map(), new Map()];
   let whole = 0;
@@ -84,7 +84,7 @@ function beneath(stacks, nodes, matrix) {
     whole += time;
     if (stacks.blamed[node] === node) continue;
     waits.set(id, (waits.get(id) ?? 0) + matrix[node * KINDS.length + WAIT]);
-    leaves.set(id, (leaves.get(id) ?? 0) + time);
+    leaves.set(id, (leaves.get(id) ?? 0) + time - matrix[node * KINDS.length + RUNNABLE]);
   }
   const largest = (times) => [...times].sort((a, b) => b[1] - a[1])[0];
   const [id, time] = [waits, leaves].map(largest).find((found) => found?.[1] > LEAST_WAIT_SHARE * whole) ?? [];

@@ -25,8 +25,9 @@ export class Stacks {
     }
     const own = this.innermostWhere((node) => functions.is_own[this.function[node]]);
     const python = this.innermostWhere((node) => functions.type[this.function[node]] === FrameType.PYTHON);
-    // The innermost node of the user's own code, or else of Python, or else the node itself.
-    this.blamed = own.map((found, node) => (found >= 0 ? found : python[node] >= 0 ? python[node] : node));
+    const interpreter = this.innermostWhere((node) => this.parent[node] < 0 && this.place(this.function[node]) === "[interpreter]");
+    // The innermost node of the user's own code, or else of Python, or else its start-up or shutdown, or else the node.
+    this.blamed = own.map((_, node) => [own[node], python[node], interpreter[node], node].find((found) => found >= 0));
   }
 
   /** For each node, the innermost one of its stack that passes the test, or -1. */
@@ -50,8 +51,9 @@ export class Stacks {
     return this.functions.places[this.functions.place[id]];
   }
 
+  /** A marker's name says all. */
   shortPlace(id) {
-    return this.functions.short_places[this.functions.place[id]];
+    return this.functions.type[id] === FrameType.MARKER ? "" : this.functions.short_places[this.functions.place[id]];
   }
 
   placeOfFrame(frame) {

@@ -66,11 +66,12 @@ function whoseNotes({ clock, part, range }) {
 export function Summary({ page }) {
   const { findings, warnings } = page.part.is_analysed ? page.part : page.data.parts[0];
   const linked = (notes) => notes.map((note) => withLinks(page, note));
+  const whose = whoseNotes(page);
   return html`
-    <div class="summary">
+    <div class="summary ${whose ? "not-own" : ""}">
       <${Figures} figures=${figures(page)} />
       <${Notes} label="Findings" type="findings" notes=${linked(findings)} />
     </div>
     <${Notes} label="Warnings" type="warnings" notes=${linked(warnings)} />
-    <p class="whose hint clipped">${whoseNotes(page)}</p>`;
+    <p class="whose hint clipped">${whose}</p>`;
 }

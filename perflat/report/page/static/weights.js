@@ -3,9 +3,10 @@
 import { lowerBound, sum } from "perflat/data";
 import { isOfRequests, rowsWith } from "perflat/parts";
 
-export const KINDS = ["python", "native", "kernel", "spin", "wait", "gil", "runnable", "unknown"];
+export const KINDS = ["python", "native", "kernel", "spin", "wait", "gil", "runnable", "unknown", "gpu"];
 export const SPIN = KINDS.indexOf("spin");
 export const WAIT = KINDS.indexOf("wait");
+export const RUNNABLE = KINDS.indexOf("runnable");
 export const MEASURES = {
   critical: { title: "Critical", meaning: "what held the run up" },
   latency: { title: "Latency", meaning: "the wall clock, shared out" },

@@ -159,9 +159,10 @@ export function Figures({ figures }) {
   </dl>`;
 }
 
-/** These sentences hold no names from the program, so their backticks can mark commands. */
+/** Backticks mark commands. */
+export const withCode = (text) => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? html`<code>${part}</code>` : part));
+
 export function Omissions({ notes }) {
-  const withCode = (note) => note.split("`").map((part, i) => (i % 2 ? html`<code>${part}</code>` : part));
   return html`<${Notes} label="Detail left out" type="omissions" notes=${notes.map(withCode)} />`;
 }
 
