@@ -1,4 +1,4 @@
-"""Debian's Chromium and Firefox under Playwright, with the network off."""
+"""Debian's Chromium under Playwright, with the network off."""
 
 import shutil
 from contextlib import contextmanager
@@ -14,23 +14,6 @@ def chromium():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
         yield browser
-        browser.close()
-
-
-@contextmanager
-def firefox_page():
-    """Playwright drives a Firefox that is not its own build through WebDriver BiDi."""
-    from playwright.sync_api import expect, sync_playwright
-
-    program = shutil.which("firefox-esr")
-    assert program, "firefox-esr is not on PATH: `apt install firefox-esr`"
-    expect.set_options(timeout=60_000)
-    settings = {"network.dns.disabled": True}
-    with sync_playwright() as playwright:
-        browser = playwright.firefox.launch(channel="moz-firefox", executable_path=program, firefox_user_prefs=settings)
-        page = browser.new_page()
-        page.set_default_timeout(60_000)
-        yield page
         browser.close()
 
 
