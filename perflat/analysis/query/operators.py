@@ -191,9 +191,9 @@ class OperatorTables:
         on_path, nest = OnPath(self.profile, self._scope.path), self.calls.nest
         between = self._per_call(self.stretches.call, on_path.seconds(self.stretches.start, self.stretches.end))
         own = np.append(on_path.seconds(nest.start, nest.end), between[self._count :])
-        return own + self._critical_on_gpu()
+        return own + self.critical_on_gpu()
 
-    def _critical_on_gpu(self) -> Floats:
+    def critical_on_gpu(self) -> Floats:
         """Of the kernels that each call launched, what is on the path after the call has returned."""
         nest, window = self.calls.nest, self.calls.axis.window
         charges = self.profile.charges.take(self.profile.charges.kind == Kind.GPU)

@@ -1,4 +1,4 @@
-"""What the timeline draws as bars: calls of regions and operators, layers, and requests."""
+"""What the timeline draws as bars: calls of regions and operators, layers, requests, and the GPUs' kernels."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from perflat.analysis.core.columns import Columns, Ints, Labels
+from perflat.analysis.core.gpu import short_kernel_name
 from perflat.analysis.core.intervals import differs_from_next, differs_from_previous
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.stack_keys import NO_LAYER, stack_labels
@@ -51,7 +52,7 @@ def bar_data(title: str, bars: Bars, grid: Grid, detail: float) -> tuple[dict[st
         bars, depth = bars.take(depth >= 0), depth[depth >= 0]
         causes.append(f"beneath {_MAX_ROWS_PER_LANE} others")
     start, end = grid.offsets_us(bars.start_ns), grid.offsets_us(bars.end_ns)
-    omission = f"The lanes leave out {title} that are {' or '.join(causes)}. Their table counts them all."
+    omission = f"The lanes leave out {title} that are {' or '.join(causes)}. Every other view counts them all."
     data = {"lane": bars.lane, "depth": depth, "name": bars.name, "start": start, "length": end - start}
     return data, [omission] * bool(causes)
 
@@ -67,3 +68,10 @@ def layer_bars(profile: Profile, lane_of_thread: Ints, grid: Grid, detail: float
     bars = Bars(lane_of_thread[spans.thread[first]], spans.start_ns[first], spans.end_ns[last], layer[first])
     data, omissions = bar_data("stretches of layers", bars.take(bars.name != outside), grid, detail)
     return {**data, "names": [printable(str(name)) for name in labels.values]}, omissions
+
+
+def kernel_bars(profile: Profile, lane_of_thread: Ints, grid: Grid, detail: float) -> tuple[dict[str, Any], list[str]]:
+    gpu, work = profile.gpu, profile.gpu.work
+    bars = Bars(lane_of_thread[gpu.streams.thread[work.stream]], work.start_ns, work.end_ns, work.name)
+    data, omissions = bar_data("kernels", bars, grid, detail)
+    return {**data, "names": [printable(short_kernel_name(name)) for name in gpu.names]}, omissions

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from perflat.analysis.core.columns import Ints, lookup
+from perflat.analysis.core.columns import Floats, Ints, lookup, ratio, sum_by
 from perflat.analysis.core.intervals import expand
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.core.tree import ROOT
@@ -53,6 +53,7 @@ class _Calls:
     stretches: Stretches
     key: Ints
     are_calls: bool = True  # Or else the time between them.
+    later_critical_seconds: Floats | float = 0.0  # Of its kernels, once it has returned. It counts at the call's end.
 
     def time_ns(self, position: Ints) -> Ints:
         return position % self.axis.window.stride + self.axis.window.start_ns
@@ -74,6 +75,7 @@ def _wall_cells(calls: _Calls, on_path: OnPath, grid: Grid) -> list[Cells]:
         spread(grid, calls.time_ns(since), calls.time_ns(until), key, critical=(until - since) / 1e9),
         Cells(grid, grid.slice_at(start_ns), key, {"started": counts}),
         Cells(grid, grid.slice_at(np.maximum(end_ns - 1, start_ns)), key, {"ended": counts}),
+        spread(grid, end_ns - 1, end_ns, key, critical=np.zeros(len(nest)) + calls.later_critical_seconds),
     ]
 
 
@@ -154,6 +156,11 @@ class CallTables:
             between(overall, np.full(len(overall), NO_CALL)),
             between(in_regions, regions.at(in_regions.start, is_waiting=True)),
         ]
+        on_gpu, lengths = tables.critical_on_gpu(), (overall.end - overall.start).astype(float)
+        sets[0].later_critical_seconds = on_gpu[: len(nest)]
+        sets[1].later_critical_seconds = (
+            lengths * ratio(on_gpu, sum_by(overall.call, lengths, len(on_gpu)))[overall.call]
+        )
         table = self._table("operators", names, [calls for calls in sets if len(calls.nest)])
         table.others["called_names"] = len(called)
         if operators.is_placed:

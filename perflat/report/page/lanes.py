@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from perflat.analysis.core.columns import Ints, sum_by
-from perflat.analysis.core.profile import Kind, Profile, Spans, State
+from perflat.analysis.core.profile import Kind, Profile, Spans, State, runs_on_gpu
 from perflat.analysis.core.waits import Legs
 from perflat.report.page.slices import Grid, spread
 from perflat.report.writing.output import format_duration
@@ -17,7 +17,7 @@ _MAX_SEGMENTS = 150_000
 _MAX_LEGS = 150_000
 _FULL_SHARE = 250
 # The first four are in the order of State.
-_STATES = ("running", "spinning", "runnable", "waiting", "gil")
+_STATES = ("running", "spinning", "runnable", "waiting", "gil", "gpu")
 
 
 @dataclass
@@ -30,7 +30,9 @@ class Lanes:
 def _choose_threads(profile: Profile) -> Ints:
     """The main thread, then the others by what they weigh."""
     charges, count = profile.charges, len(profile.threads)
-    weight = sum_by(charges.thread, charges.latency_seconds + charges.cpu_seconds, count)
+    weight = sum_by(charges.thread, charges.latency_seconds + charges.cpu_seconds + charges.critical_seconds, count)
+    work = profile.gpu.work
+    weight += sum_by(profile.gpu.streams.thread[work.stream], (work.end_ns - work.start_ns) / 1e9, count)
     weight[profile.threads.tid == profile.recording.meta.get("root_pid")] = np.inf
     return np.argsort(-weight, kind="stable")[:MAX_LANES]
 
@@ -60,6 +62,7 @@ def _describe(profile: Profile, rows: Ints, grid: Grid) -> list[dict[str, Any]]:
         {
             "tid": int(threads.tid[row]),
             "name": printable(titles[row]),
+            "is_stream": bool(row in profile.gpu.streams.thread),
             "start": int(start_us[row]),
             "process": int(process),
             "pid": int(threads.pid[row]),
@@ -98,6 +101,7 @@ def build_lanes(profile: Profile, grid: Grid, detail: float) -> Lanes:
         spans = spans.take(lane_of_thread[spans.thread] >= 0)
     lane = lane_of_thread[spans.thread]
     state = np.where((spans.state == State.BLOCKED) & (spans.kind == Kind.GIL), _STATES.index("gil"), spans.state)
+    state[runs_on_gpu(spans)] = _STATES.index("gpu")
     first = np.flatnonzero(np.diff(lane * len(_STATES) + state, prepend=-1))
     max_segments = int(_MAX_SEGMENTS * detail)
     if len(first) <= max_segments:

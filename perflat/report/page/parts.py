@@ -76,7 +76,7 @@ class Parts:
         self._add_regions()
         operators = self.operators
         self._add_calls("operator", operators.axis, operators.nest, operators.nest.stretches(), operators.name, set())
-        self.first_pool = self.first_request = len(self.named)
+        self.first_request = len(self.named)
         if self.followed:
             self._add_requests(self.followed)
 
@@ -135,13 +135,13 @@ class Parts:
             self._add_analysed("requests", name, profile_of(followed, rows))
         pieces, legs, weight = followed.pieces, followed.paths.legs, followed.stacks.pool_weight
         pools, pool = np.unique(followed.pool, return_inverse=True)
-        self.first_pool, self.first_request = len(self.named), len(self.named) + len(pools)
+        first_pool, self.first_request = len(self.named), len(self.named) + len(pools)
         offered = sum_by(pool, weight, len(pools))[pool]
         borrows, request = followed.stacks.needs_pool & (offered > 0), legs.request[pieces.leg]
         seconds = pieces.length_ns / 1e9
-        self.loans = Loans(request, self.first_pool + pool, seconds).take(borrows)
+        self.loans = Loans(request, first_pool + pool, seconds).take(borrows)
         for part, shares, is_counted in (
-            (self.first_pool + pool, ratio(weight, offered), weight > 0),
+            (first_pool + pool, ratio(weight, offered), weight > 0),
             (self.first_request + request, seconds, ~borrows),
         ):
             rows = np.flatnonzero(is_counted)

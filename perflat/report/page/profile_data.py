@@ -11,7 +11,8 @@ from perflat.analysis.advice.path_trust import measure_to_act_on
 from perflat.analysis.core.columns import Floats, Ints, ratio, sum_by
 from perflat.analysis.core.profile import Kind, Profile
 from perflat.analysis.query.rows import Measure, has_critical_time
-from perflat.report.page.bars import layer_bars
+from perflat.recording.capabilities import Capability
+from perflat.report.page.bars import kernel_bars, layer_bars
 from perflat.report.page.calls import CallTables
 from perflat.report.page.lanes import build_lanes, path_data
 from perflat.report.page.packing import microseconds
@@ -35,29 +36,28 @@ _MOST_SLICES = 65_536
 # Rather than go below this many slices, fold more stacks.
 _FEWEST_SLICES = 200
 _FEWEST_NODES = 100
+_LEAST_WEIGHT = 1e-6
 _SHORTEST_SLICE_NS = 125_000
+_SHORTEST_TRACED_SLICE_NS = 5_000
 
 
 def _finest_grid(profile: Profile, charges: PartCharges) -> Grid:
     """Slices much shorter than the sampling period would tell nothing more."""
-    grid = Grid(profile.start_ns, profile.end_ns, _SHORTEST_SLICE_NS)
+    is_traced = Capability.EXACT_STACKS in profile.capabilities
+    period_ns = 0 if is_traced else profile.period_range_ns[0]
+    grid = Grid(profile.start_ns, profile.end_ns, _SHORTEST_TRACED_SLICE_NS if is_traced else _SHORTEST_SLICE_NS)
     charged_ns = int((charges.end_ns - charges.start_ns).sum())
-    while (
-        grid.slice_count > _MOST_SLICES
-        or 2 * grid.slice_ns < profile.period_range_ns[0]
-        or charged_ns // grid.slice_ns > _MAX_CELLS
-    ):
+    while grid.slice_count > _MOST_SLICES or 2 * grid.slice_ns < period_ns or charged_ns // grid.slice_ns > _MAX_CELLS:
         grid = grid.doubled()
     return grid
 
 
 def _stack_weights(parts: Parts, charges: PartCharges) -> Floats:
-    """What each stack is worth keeping. A pool's shares are no time, so they only keep their stacks from going."""
-    is_time = (charges.part < parts.first_pool) | (charges.part >= parts.first_request)
+    """What each stack is worth keeping. Its time in the whole run decides, since the parts repeat that."""
     weights = np.zeros(len(charges))
     for seconds in (charges.latency, charges.cpu, charges.critical):
         weights += ratio(seconds, np.full(len(charges), seconds[charges.part == 0].sum()))
-    return sum_by(charges.stack, weights * np.where(charges.part == 0, 1, 1e-3 * is_time + 1e-9), len(parts.tree))
+    return sum_by(charges.stack, weights * np.where(charges.part == 0, 1, _LEAST_WEIGHT), len(parts.tree))
 
 
 def _stack_cells(parts: Parts, charges: PartCharges, grid: Grid, detail: float) -> tuple[FoldedTree, Cells]:
@@ -102,8 +102,10 @@ def _title(profile: Profile) -> str:
 def _subtitle(profile: Profile) -> str:
     meta = profile.recording.meta
     parts = [
-        f"{profile.sample_count:,} samples, so shares are within {margin_points(profile):.1f} points",
-        f"{profile.backend} backend",
+        "traced by torch.profiler"
+        if Capability.EXACT_STACKS in profile.capabilities
+        else f"{profile.sample_count:,} samples, so shares are within {margin_points(profile):.1f} points"
+        f" · {profile.backend} backend",
         "perf's own model" if profile.model == "perf" else "",
         f"{format_duration(profile.overhead_seconds)} taken by perflat" if profile.overhead_seconds else "",
         f"{format_duration(profile.stolen_seconds)} stolen by the hypervisor" if profile.stolen_seconds else "",
@@ -151,6 +153,7 @@ def profile_data(parts: Parts, detail: float, with_source: bool) -> dict[str, An
         "cells": cells,
         "without_library_calls": without_library_calls(shown, np.unique(cells["node"]) + 1),
         "layers": layers,
+        "kernels": noted(*kernel_bars(profile, lanes.lane_of_thread, grid, detail)) if len(profile.gpu.work) else None,
         "paths": noted(*path_data(legs, lanes.lane_of_thread, grid, detail)),
         "requests": noted(*request_data(parts, grid, detail)),
         "sources": noted(*read_sources(shown, weights, tree["functions"]["places"], detail)) if with_source else [],

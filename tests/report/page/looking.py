@@ -54,8 +54,8 @@ def type_range(page, start_seconds, end_seconds):
     field(page, "To").press("Enter")
 
 
-def expect_selected(page, text):
-    expect(page.locator(".chips")).to_have_text(text)
+def expect_selected(page, *texts):
+    expect(page.locator(".chip span")).to_have_text(list(texts))
 
 
 def follow(scope, name):

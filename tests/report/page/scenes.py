@@ -59,7 +59,7 @@ def training_loop(folder):
 
 
 def server():
-    """Two requests share one pool thread, so the second is queued behind the first. The third is too short to sample."""
+    """Two requests share one pool thread, so the second is queued behind the first. The last has no sample."""
     run = Scenario(200)
     worker, clients = run.thread(110), [run.thread(101), run.thread(102)]
     run.run(worker, 10, 70, ["handle", "render"])

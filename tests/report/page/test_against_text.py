@@ -24,7 +24,8 @@ def shown(page, label, columns):
     """By name, the figures of these columns."""
     expect(table(page, label)).to_be_visible()
     titles, *rows = table(page, label).evaluate(
-        "table => [...table.rows].map(row => [...row.cells].map(cell => (cell.querySelector('code') ?? cell).textContent))"
+        "table => [...table.rows].map(row => [...row.cells].map(cell => "
+        "(cell.querySelector('code') ?? cell).textContent))"
     )
     return {row[0]: [number(row[titles.index(title)]) for title in columns] for row in rows}
 

@@ -2,58 +2,54 @@
 
 import pytest
 
-from tests.browser import firefox_page
-from tests.report.page.looking import (
-    box,
-    click_bar,
-    colour_of,
-    expect,
-    expect_marked,
-    expect_selected,
-    follow,
-    lane,
-    open_tab,
-    own_lines,
-    pixel,
-    point_at,
-    table,
-    type_range,
-)
+from perflat.report.page import profile_page
+from tests.firefox import ENTER, TAB, firefox
 from tests.report.page.scenes import server
 
 pytestmark = pytest.mark.heavy
 
 
 @pytest.fixture(scope="module")
-def tab():
-    with firefox_page() as page:
-        yield page
+def launched(tmp_path_factory):
+    with firefox(tmp_path_factory.mktemp("firefox")) as tab:
+        yield tab
 
 
-def test_from_a_finding_to_its_line_and_back(loop):
-    follow(loop.get_by_role("list", name="Findings"), "data/__init__.py:152")
-    expect_marked(loop, "return [decode(item) for item in items]")
-    loop.evaluate("history.back()")
-    expect(loop.get_by_role("tab", selected=True)).to_have_text("Flame graph")
+@pytest.fixture
+def tab(launched):
+    yield launched
+    assert launched.errors == []
 
 
-def test_a_range_a_region_and_a_zoom_survive_a_reload(page):
-    assert pixel(lane(page, "101"), 0.5, 0.5) == colour_of(page, "useful")
-    for share, act in ((0.2, page.mouse.down), (0.6, page.mouse.up)):
-        point_at(page, page.locator(".plot-area"), share)
-        act()
-    expect(page.locator(".chips")).to_contain_text(" to ")
-    type_range(page, 0.65, 0.8)
-    click_bar(page, "100", 0.69, 1)
-    open_tab(page, "Flame graph")
-    box(page, "forward, 50.0 ms, 100.0%").click()
-    page.reload()
-    expect_selected(page, "Region model ×650 ms to 800 ms ×")
-    expect(own_lines(page).locator("code")).to_have_text(["forward"])
-    expect(page.locator(".zoomed")).to_have_text("forward app.py:4")
+def test_from_a_finding_to_its_line_and_back(tab, loop_html):
+    tab.open(loop_html.as_uri())
+    tab.press(".findings a", "data/__init__.py:152")
+    tab.expect_texts(".marked:focus code", ["return [decode(item) for item in items]"])
+    tab.expect("(({ top }) => top > 0 && top < innerHeight)(document.activeElement.getBoundingClientRect())", True)
+    tab.evaluate("history.back()")
+    tab.expect_texts("[aria-selected=true]", ["Flame graph"])
 
 
-def test_a_single_request(open_run):
-    page = open_run(server(), "tab=Requests")
-    follow(table(page, "Single requests"), "2")
-    expect(table(page, "What ran instead")).to_contain_text("handle > render")
+def test_a_range_a_region_and_a_zoom_make_a_link_to_share(tab, scene_html):
+    tab.open(scene_html.as_uri())
+    tab.press(".plot-area", shares=(0.1, 0.2))
+    tab.expect("location.hash.startsWith('#time=')", True)
+    tab.evaluate("(field => (field.focus(), field.select()))(document.querySelector('[type=number]'))")
+    tab.type(f"0.65{TAB}0.8{ENTER}")
+    tab.expect_texts(".chip span", ["650 ms to 800 ms"])
+    tab.press("[aria-label='python over time']", shares=(0.69,), y=25)
+    tab.expect_texts(".chip span", ["Region model", "650 ms to 800 ms"])
+    tab.press("[role=tab]", "Flame graph")
+    tab.press(".box", "forward")
+    tab.expect_texts(".zoomed a", ["app.py:4"])
+
+    tab.open(tab.evaluate("location.href"))
+    tab.expect_texts(".figures dd", ["50.0 ms", "100 ms", "0", "2.0"])
+    tab.expect_texts(".zoomed a", ["app.py:4"])
+
+
+def test_a_single_request(tab, tmp_path):
+    (tmp_path / "page.html").write_bytes(profile_page(server().profile()))
+    tab.open(f"{(tmp_path / 'page.html').as_uri()}#tab=Requests")
+    tab.press("[aria-label='Single requests'] a", "2")
+    tab.expect_texts("[aria-label='What ran instead'] td", ["50.0 ms", "pool", "slow", "handle > render"])

@@ -68,6 +68,7 @@ def test_a_flame_box_leads_to_its_line(page, way):
     ],
 )
 def test_a_name_in_its_table_or_on_the_timeline_narrows_every_view(loop, sort, name, row, lines, total):
+    choose_measure(loop, "CPU")
     open_tab(loop, f"{sort}s")
     table(loop, f"{sort}s").get_by_role("link", name=name, exact=True).press("Enter")
     chosen = loop.get_by_role("region", name=f"Selected {sort.lower()}")
@@ -77,10 +78,10 @@ def test_a_name_in_its_table_or_on_the_timeline_narrows_every_view(loop, sort, n
     open_tab(loop, "Flame graph")
     expect(box(loop, f"all, {total}, 100.0%")).to_be_visible()
     press_button(loop, f"Clear {sort.lower()}")
-    expect_selected(loop, "the whole run")
+    expect_selected(loop)
 
     click_bar(loop, "100", 43 / 420, row)
-    expect_selected(loop, f"{sort} {name} ×")
+    expect_selected(loop, f"{sort} {name}")
     follow(chosen, "forward model/__init__.py:2")
     expect_marked(loop, "return mlp(x)")
 
@@ -98,7 +99,7 @@ def test_a_region_has_its_own_findings(loop):
 def test_a_request_shows_its_own_path_and_what_ran_instead(open_run):
     page = open_run(server(), "tab=Requests")
     follow(table(page, "Single requests"), "2")
-    expect_selected(page, "Request 2: quick ×")
+    expect_selected(page, "Request 2: quick")
     expect(table(page, "Lines on its critical path").locator("tbody td:first-child")).to_have_text(
         ["result app.py:1 [queued: pool]", "lookup app.py:1"]
     )
@@ -109,13 +110,13 @@ def test_a_request_shows_its_own_path_and_what_ran_instead(open_run):
 
     press_button(page, "Clear request")
     click_bar(page, "Requests", 0.2, 0)
-    expect_selected(page, "Request 1: slow ×")
+    expect_selected(page, "Request 1: slow")
     for number, shown in ((3, "Request 3: ping"), (99, "The whole run: this page has no Request 99")):
         field(page, "Go to id").fill(str(number))
         page.keyboard.press("Enter")
-        expect_selected(page, f"{shown} ×")
+        expect_selected(page, shown)
     follow(table(page, "Requests by name"), "ping")
-    expect_column(page, "Single requests", 2, ["4", "3"])
+    expect_column(page, "Single requests", 2, ["3", "4"])
 
 
 def test_reload_back_and_a_shared_link_keep_the_selection(loop):
@@ -137,14 +138,14 @@ def test_reload_back_and_a_shared_link_keep_the_selection(loop):
     expect(loop.get_by_label("Search functions")).to_have_value("")
     for _ in range(4):
         loop.go_back()
-    expect_selected(loop, "100 ms to 200 ms ×")
+    expect_selected(loop, "100 ms to 200 ms")
     loop.go_forward()
-    expect_selected(loop, "Region step × 100 ms to 200 ms ×".replace("× 1", "×1"))
+    expect_selected(loop, "Region step", "100 ms to 200 ms")
 
 
 def test_an_address_that_makes_no_sense_shows_the_whole_run(open_page, scene_html):
     page = open_page(scene_html, "time=x,1&view=9&tab=Nope&measure=toString&zoom=99.a&file=gone.py&line=%&layer=<b>")
-    expect_selected(page, "The whole run: this page has no Layer <b> ×")
+    expect_selected(page, "The whole run: this page has no Layer <b>")
     expect(box(page, "all, 1.000 s, 100.0%")).to_be_visible()
 
 

@@ -1,6 +1,7 @@
 """Themes and colours."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ VISIONS = {
 }
 TO_XYZ = np.array([[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]])
 KINDS = [kind.name.lower() for kind in Kind]
-SEEN_TOGETHER = [KINDS, ["useful", "spin", "runnable", "gil", "idle"], ["faster", "same", "slower"]]
+SEEN_TOGETHER = [KINDS, ["useful", "spin", "runnable", "gil", "gpu", "idle"], ["faster", "same", "slower"]]
 
 
 def linear(rgb):
@@ -51,9 +52,9 @@ def test_colours_stay_apart_for_colour_blind_readers_and_text_is_legible(tab, op
     pairs += itertools.product(["text", "muted", "accent"], ["page", "card"])
     for pair in pairs:
         assert contrast(*(colour_of(page, name) for name in pair)) >= 4.5, pair  # WCAG's level AA.
-    ink, fill, opacity = page.locator(".box.dimmed", has_text="main").evaluate(
-        "box => ['color', 'backgroundColor', 'opacity'].map(name => getComputedStyle(box)[name].match(/[\\d.]+/g).map(Number))"
-    )
+    dimmed = page.locator(".box.dimmed", has_text="main")
+    styles = (dimmed.evaluate(f"box => getComputedStyle(box).{name}") for name in ("color", "background", "opacity"))
+    ink, fill, opacity = ([float(number) for number in re.findall(r"[\d.]+", style)[:3]] for style in styles)
     assert (contrast(ink, fill) >= 4.5, opacity) == (True, [1]), "a search leaves the callers readable"
 
 

@@ -80,7 +80,7 @@ def test_a_range_is_typed_over_another(open_page, scene_html, keys, shown):
     field(page, "From").select_text()
     for key in keys:
         (page.keyboard.press if key.isalpha() else page.keyboard.type)(key)
-    expect_selected(page, f"{shown} ×")
+    expect_selected(page, shown)
 
 
 def test_a_double_click_on_a_box_zooms_once_and_moves_nothing(open_page, scene_html):
@@ -89,7 +89,7 @@ def test_a_double_click_on_a_box_zooms_once_and_moves_nothing(open_page, scene_h
     before = page.locator(".flame").bounding_box()["y"]
     box(page, "save, 100 ms, 20.0%").dblclick()
     expect(page.locator(".box")).to_have_text(["all", "main", "save", "[wait: sleep]"])
-    expect_selected(page, "300 ms to 800 ms ×")
+    expect_selected(page, "300 ms to 800 ms")
     assert page.locator(".flame").bounding_box()["y"] == before
 
 
@@ -98,7 +98,7 @@ def test_a_zoomed_view_follows_the_range(open_page, scene_html):
     page.get_by_role("group", name="Select a time range").focus()
     for _ in range(22):
         page.keyboard.press("ArrowRight")
-    expect_selected(page, "210 ms to 310 ms ×")
+    expect_selected(page, "210 ms to 310 ms")
     assert page.locator(".selection").bounding_box()["width"] == page.locator(".plot-area").bounding_box()["width"]
 
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from perflat.analysis.query.operators import operator_table
 from perflat.report.page import profile_page
 from tests.marked import Marked
 from tests.report.page.looking import (
@@ -25,6 +26,7 @@ from tests.report.page.looking import (
 )
 from tests.scene import MARKUP, ODD_NAMES, SHOWN_FOLDER
 from tests.synthetic import MAIN, Synthetic
+from tests.traces import item_in_a_loop
 
 pytestmark = pytest.mark.heavy
 
@@ -35,7 +37,7 @@ def test_the_first_screen_has_the_findings_and_the_users_lines_in_each_measure(p
     expect(cells.nth(4)).to_have_text("forward app.py:4 dgemm")
     for number, text in ((5, "30.0% 300 ms"), (6, "30.0% 300 ms"), (7, "37.5% 600 ms")):
         expect(cells.nth(number)).to_have_text(text)
-    expect(cells.nth(8)).to_have_text("save app.py:6 [wait: sleep]")
+    expect(cells.nth(12)).to_have_text("save app.py:6 [wait: sleep]")
     expect(page.locator(".figures dd")).to_have_text(["1.000 s", "1.600 s", "400 ms", "1.2"])
     findings = page.get_by_role("list", name="Findings")
     expect(findings).to_contain_text("Serial Python is 60% of the wall clock")
@@ -52,12 +54,13 @@ def test_the_flame_graph_switches_between_latency_and_cpu_and_colours_by_kind(pa
 
     choose_measure(page, "CPU")
     expect(box(page, "idle_loop, 400 ms, 25.0%")).to_contain_class("fill-spin")
-    expect(box(page, "dgemm, 300 ms, 18.8%").first).to_contain_class("fill-native")
+    expect(box(page, "dgemm, 600 ms, 37.5%")).to_contain_class("fill-native")
     box(page, "forward, 600 ms, 37.5%").hover()
     expect(page.get_by_role("tooltip")).to_contain_text(f"{SHOWN_FOLDER}/app.py")
 
 
-def test_the_flame_graph_searches_zooms_and_inverts(page):
+def test_the_flame_graph_searches_zooms_and_inverts(open_page, scene_html):
+    page = open_page(scene_html, "unfold=yes")
     page.get_by_label("Search functions").fill("DGE")
     expect(page.get_by_role("status")).to_have_text("Matches hold 300 ms, 30.0%")
     expect(page.locator(".box.match")).to_have_text(["dgemm", "dgemm"])
@@ -176,6 +179,7 @@ def test_a_page_with_less_detail_says_so_and_counts_recursion_once(open_page, tm
 
 
 def test_the_flame_graph_folds_calls_within_libraries(loop):
+    choose_measure(loop, "CPU")
     expect(loop.locator(".flame")).to_contain_text("layer h.*.mlp")
     expect(loop.locator(".flame")).not_to_contain_text("dispatch")
     press_button(loop, "Fold libraries")
@@ -250,8 +254,8 @@ def test_source_files_have_telling_names_and_a_range_keeps_the_file(loop):
     files = loop.get_by_label("Source file")
     shown = files.input_value()
     assert {"data/__init__.py", "model/__init__.py"} < {o.get_attribute("value") for o in files.locator("option").all()}
-    type_range(loop, 0.41, 0.42)
-    expect(loop.locator(".chips")).to_contain_text("410 ms")
+    type_range(loop, 0.4, 0.42)
+    expect(loop.locator(".chips")).to_contain_text("400 ms")
     assert files.input_value() == shown == "data/__init__.py"
     expect(files.locator("option[value='model/__init__.py']")).to_contain_text("%")
 
@@ -267,3 +271,18 @@ def test_functions_fit_a_narrow_window_with_whole_names(open_page, loop_html):
     )
     assert set(line_counts) == {1}
     expect(table(page, "Functions")).to_contain_text("mkl_blas_def_sgemm_kernel_0_zen")
+
+
+def test_a_gpu_stream_has_a_lane_with_its_kernels(open_page, tmp_path):
+    profile = item_in_a_loop().load(tmp_path)
+    (tmp_path / "page.html").write_bytes(profile_page(profile))
+    page = open_page(tmp_path / "page.html", "measure=critical")
+    stream = lane(page, "GPU 0 stream 7")
+    assert [pixel(stream, share, 0.25) for share in (0.2, 0.6)] == [colour_of(page, name) for name in ("gpu", "idle")]
+    point_at(page, stream, 0.2, y=42)
+    expect(page.get_by_role("tooltip").locator("strong")).to_contain_text("gemm")
+    expect(page.locator(".box", has_text="gemm")).to_contain_class("fill-gpu")
+    open_tab(page, "Operators")
+    rows = table(page, "Operators").locator("tbody tr")
+    for name, seconds in operator_table(profile)[["op", "critical_seconds"]].to_numpy():
+        expect(rows.filter(has_text=name).locator("td").nth(3)).to_have_text(f"{seconds * 1e6:.0f} µs")

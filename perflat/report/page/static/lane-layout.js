@@ -20,13 +20,14 @@ function barRows(sort, bars, nameOf, lane) {
   return [...depths].sort((a, b) => a - b).map((depth) => ({ sort, bars, nameOf, lane, depth }));
 }
 
-function threadRow({ regions, layers, operators }, thread) {
+function threadRow({ regions, layers, operators, kernels }, thread) {
   const bars = [
     ...barRows("region", regions?.bars, (id) => regions.names[id], thread.lane),
     ...barRows("layer", layers?.bars, (id) => layers.bars.names[id], thread.lane),
     ...barRows("operator", operators?.bars, (id) => operators.names[id], thread.lane),
+    ...barRows("gpu kernel", kernels, (id) => kernels.names[id], thread.lane),
   ];
-  return { key: thread.lane, title: thread.name, number: thread.tid, lanes: [thread.lane], bars };
+  return { key: thread.lane, title: thread.name, number: thread.is_stream ? "" : thread.tid, lanes: [thread.lane], bars };
 }
 
 /** Items in order, with each crowd of one name as a row that opens. */
@@ -45,13 +46,14 @@ function withCrowds(items, nameOf, titleOf, lanesOf, rowsOf, opened) {
 
 function allRows(data, opened) {
   const threads = data.lanes.map((thread, lane) => ({ ...thread, lane }));
-  threads.sort((a, b) => a.process_start - b.process_start || a.process - b.process || a.start - b.start || a.tid - b.tid);
+  const order = ["process_start", "process", "is_stream", "start", "tid"];
+  threads.sort((a, b) => order.map((field) => a[field] - b[field]).find(Boolean) ?? 0);
   const processes = groupBy(threads, (thread) => thread.process);
   const processRows = (members) => {
     const [{ process, process_name, pid }] = members;
     const rows = withCrowds(
       members,
-      (thread) => (thread.tid === pid ? thread : thread.name.replace(/\d+/g, "#")),
+      (thread) => (thread.tid === pid || thread.is_stream ? thread : thread.name.replace(/\d+/g, "#")),
       (alike) => `${alike.length} × ${alike[0].name}`,
       (thread) => thread.lane,
       (thread) => [{ ...threadRow(data, thread), process }],

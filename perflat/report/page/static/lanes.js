@@ -3,7 +3,7 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { duration, percent } from "perflat/format";
 import { ROW_PIXELS } from "perflat/lane-layout";
-import { rowsWith } from "perflat/parts";
+import { rowsWith, SORTS } from "perflat/parts";
 import { cssColour, html, Swatch, Tip } from "perflat/widgets";
 
 /** [column of the segments, colour, text], from the bottom of the strip upwards. */
@@ -12,6 +12,7 @@ export const STATES = [
   ["spinning", "spin", "spinning"],
   ["runnable", "runnable", "runnable"],
   ["gil", "gil", "waiting for the GIL"],
+  ["gpu", "gpu", "GPU work"],
   ["waiting", "idle", "waiting"],
 ];
 const FULL_SHARE = 250;
@@ -61,7 +62,7 @@ function drawStates(context, shares, width) {
 function drawBars(context, { data, part }, barRow, span, width, top) {
   const { sort, bars, nameOf } = barRow;
   const scale = width / (span[1] - span[0]);
-  const [plain, chosen] = [[sort, "ink"], ["accent", "card"]].map((names) => names.map(cssColour));
+  const [plain, chosen] = [[sort === "gpu kernel" ? "gpu" : sort, "ink"], ["accent", "card"]].map((names) => names.map(cssColour));
   const isChosen = (bar) =>
     part.sort === sort ? partNameOf(data, barRow, bar) === part.name
       : part.sort === "requests" && sort === "request" && nameOf(bars.name[bar]) === part.name;
@@ -106,8 +107,9 @@ export function pointedAt(data, row, span, y) {
     ["Start", duration(bars.start[bar])],
     ["Length", duration(bars.length[bar])],
   ];
-  const subtitle = `${sort === "request" ? `request ${name}` : `${sort} on ${title}`}. Click to narrow to it.`;
-  return { sort, name, tip: html`<${Tip} title=${nameOf(bars.name[bar])} subtitle=${subtitle} facts=${facts} />` };
+  const subtitle = sort === "request" ? `request ${name}` : `${sort} on ${title}`;
+  const tip = html`<${Tip} title=${nameOf(bars.name[bar])} subtitle=${subtitle} facts=${facts} />`;
+  return sort in SORTS ? { sort, name, tip } : { tip };
 }
 
 function useCanvas(width, height, draw, inputs) {
@@ -132,7 +134,7 @@ export function Lane({ page, row, index, span, width, theme, toggle }) {
   const canvas = useCanvas(width, height, draw, [...span, theme, page.part]);
   const title = row.isCrowd
     ? html`<button class="clipped" title=${row.title} aria-expanded=${row.isOpen} onClick=${toggle}>${row.title}</button>`
-    : html`<span class="clipped" title="${row.title} ${row.number}">${row.title} <small>${row.number}</small></span>`;
+    : html`<span class="clipped" title=${[row.title, row.number].join(" ")}>${row.title} <small>${row.number}</small></span>`;
   return html`<div class="lane" style=${{ height: `${row.height}px` }}>
     ${title}<canvas ref=${canvas} data-row=${index} role="img" aria-label="${row.title} over time"></canvas>
   </div>`;

@@ -14,7 +14,7 @@ export function kindOfFunction(stacks, id, timeByKind) {
   const largest = indexOfLargest(timeByKind);
   if (stacks.place(id) === "[label]") return "layer";
   if (type === FrameType.PYTHON) return "python";
-  if (type === FrameType.MARKER || largest === SPIN) return KINDS[largest];
+  if (type === FrameType.MARKER || largest === SPIN || stacks.place(id) === "[gpu]") return KINDS[largest];
   return type === FrameType.KERNEL ? "kernel" : "native";
 }
 

@@ -25,6 +25,6 @@ export function RangeFields({ clock, range, setRange }) {
   const onBlur = ({ relatedTarget }) => commit(!fields.some(({ current }) => current === relatedTarget));
   const onKeyDown = ({ key }) => key === "Enter" && commit(true);
   const field = (label, edge) =>
-    html`<label>${label} <input type="number" step="any" ref=${fields[edge]} onBlur=${onBlur} onKeyDown=${onKeyDown} /> s</label>`;
+    html`<label>${label} <input type="number" step="any" aria-label=${label} ref=${fields[edge]} onBlur=${onBlur} onKeyDown=${onKeyDown} /> s</label>`;
   return [field("From", 0), field("To", 1)];
 }

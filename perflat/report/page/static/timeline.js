@@ -121,7 +121,7 @@ export function Timeline({ page, theme }) {
   const times = dragged || range ? clock.timesOf(dragged ?? range) : ofRequest;
   const edges = times && times.map((time) => clamp((100 * (time - span[0])) / (span[1] - span[0]), 0, 100));
   const legend = [
-    ...STATES.map(([, colour, text]) => [colour, text]),
+    ...STATES.filter(([column]) => column !== "gpu" || data.kernels).map(([, colour, text]) => [colour, text]),
     ...["request", "region", "layer", "operator"].filter((sort) => data[`${sort}s`]).map((sort) => [sort, sort]),
     ...(data.has_critical_time ? [["path", "critical path"]] : []),
   ];
