@@ -44,7 +44,8 @@ export function CpuChart({ clock, cpu, view, step, width, gutter, theme }) {
     });
     const label = (plot, tick) => {
       const fits = plot.valToPos(tick, "x") < width - HALF_LABEL_PIXELS;
-      return fits ? `${+tick.toFixed(6)} s` : "";
+      const [scale, unit] = clock.wall < 1e6 ? [1e3, "ms"] : [1, "s"];
+      return fits ? `${+(tick * scale).toFixed(6)} ${unit}` : "";
     };
     const options = {
       width: gutter + width,

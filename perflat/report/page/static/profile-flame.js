@@ -13,6 +13,8 @@ export function kindOfFunction(stacks, id, timeByKind) {
   const type = stacks.functions.type[id];
   const largest = indexOfLargest(timeByKind);
   if (stacks.place(id) === "[label]") return "layer";
+  // Awaited work stands beneath a wait, and is no part of its colour.
+  if (stacks.place(id) === "[wait]" && KINDS[largest] !== "gil") return "wait";
   if (type === FrameType.PYTHON) return "python";
   if (type === FrameType.MARKER || largest === SPIN || stacks.place(id) === "[gpu]") return KINDS[largest];
   return type === FrameType.KERNEL ? "kernel" : "native";
