@@ -138,7 +138,9 @@ def _traced(observed: Observed, step_done: Callable[[], None]) -> _Tracks:
     timeline = host.timeline()
     step_done()
     dependencies = host.dependencies(timeline)
-    return timeline, dependencies, add_streams(observed, timeline, dependencies, events, syncs, host.stacks), host.notes
+    callers, notes = host.stacks.gpu_callers, host.notes
+    del host  # It holds every call.
+    return timeline, dependencies, add_streams(observed, timeline, dependencies, events, syncs, callers), notes
 
 
 def _thread_titles(profile: Profile) -> list[str]:

@@ -24,6 +24,7 @@ from perflat.analysis.ingest.observed import Observed
 from perflat.recording.tables import Reason
 
 MOST_SPANS = 1_000_000
+_BATCHES = 16  # Keeps the temporary arrays small.
 BETWEEN_OPERATORS = marker("[between operators]", "[python]")
 _BACKWARD = "autograd::engine::evaluate_function"
 _WAITING_BUILT_INS = {
@@ -123,15 +124,10 @@ class TracedHost:
         nest, stride = self.stacks.nest, self._window.stride
         edges, step_ns = np.concatenate([nest.start, nest.end]), 0
         edges.sort()
-        kept = edges[differs_from_previous(edges)]
+        kept = edges = edges[differs_from_previous(edges)]
         while len(kept) > MOST_SPANS and step_ns < stride:
             step_ns = int(max(step_ns, 700) * max(len(kept) / MOST_SPANS, 1.3)) | 1
-            kept = edges % stride
-            kept += step_ns // 2
-            kept -= kept % step_ns
-            np.minimum(kept, stride - 1, out=kept)
-            kept += edges - edges % stride
-            kept = kept[differs_from_previous(kept)]
+            kept = np.concatenate([_on_grid(part, step_ns, stride) for part in np.array_split(edges, _BATCHES)])
         if step_ns:
             self.notes.append(
                 f"The trace has {len(nest):,} calls, so the host's stacks are read every {step_ns / 1000:,.1f} µs. "
@@ -168,6 +164,12 @@ class TracedHost:
         last = last[work.end_ns[last] > self._main_end_ns]
         main, since_ns = np.full(len(last), self._main), np.full(len(last), self._main_end_ns)
         return certain_waits(main, since_ns, work.end_ns[last], streams.thread[work.stream[last]])
+
+
+def _on_grid(edges: Ints, step_ns: int, stride: int) -> Ints:
+    time_ns = edges % stride
+    moved = edges - time_ns + np.minimum((time_ns + step_ns // 2) // step_ns * step_ns, stride - 1)
+    return moved[differs_from_previous(moved)]
 
 
 def _waits_for(frame: Frame) -> Reason:

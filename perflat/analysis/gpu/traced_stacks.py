@@ -9,7 +9,6 @@ from perflat.analysis.core.columns import Ints, lookup
 from perflat.analysis.core.profile import Frame, FrameType, Label
 from perflat.analysis.core.tree import ROOT, StackTree
 from perflat.analysis.gpu.events import GpuEvents, Operators
-from perflat.analysis.ingest.editing import StackEditor
 from perflat.analysis.ingest.frames import MAX_DEPTH, marker
 from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.marks.nesting import Nest, signed
@@ -47,6 +46,14 @@ _FRAME_MAKERS = (
 )
 
 
+class TracedCallers:
+    def __init__(self, stack_of_call: Ints) -> None:
+        self._stack_of_call = stack_of_call
+
+    def stacks_of_calls(self, calls: Ints, operators: Operators) -> Ints:
+        return self._stack_of_call[calls]
+
+
 class TracedStacks:
     """`stack` is that of each call of `nest`, which lies on the axis that the window's keys make."""
 
@@ -56,10 +63,8 @@ class TracedStacks:
         start, end, code = start[order], end[order], code[order]
         # The GPU's calls come last.
         first_gpu_call = len(order) - len(events.calls)
-        self._place_of_gpu_call = np.empty(len(events.calls), np.int64)
-        self._place_of_gpu_call[order[order >= first_gpu_call] - first_gpu_call] = np.flatnonzero(
-            order >= first_gpu_call
-        )
+        place_of_gpu_call = np.empty(len(events.calls), np.int64)
+        place_of_gpu_call[order[order >= first_gpu_call] - first_gpu_call] = np.flatnonzero(order >= first_gpu_call)
         del order
         self.nest = Nest.by_containment(start, end)
         texts, used = events.names.texts, np.unique(code)
@@ -72,14 +77,11 @@ class TracedStacks:
             raise observed.recording.damaged(f"a stack is deeper than the limit of {MAX_DEPTH:,} frames")
         tree, stack = calls.rebuilt(np.ones(len(calls), bool))
         self.stack: Ints = observed.stacks.adopt(tree, _with_layers(tree, frames))[stack[1:]]
-        self._stacks: StackEditor = observed.stacks
+        self.gpu_callers = TracedCallers(observed.stacks.tree.parent[self.stack[place_of_gpu_call]])
 
     def at(self, position: Ints) -> Ints:
         call = self.nest.still_open(np.searchsorted(self.nest.start, position, "right") - 1, position)
         return lookup(self.stack, call, ROOT)
-
-    def stacks_of_calls(self, calls: Ints, operators: Operators) -> Ints:
-        return self._stacks.tree.parent[self.stack[self._place_of_gpu_call[calls]]]
 
 
 def _all_calls(observed: Observed, events: GpuEvents) -> tuple[Ints, Ints, Ints]:
