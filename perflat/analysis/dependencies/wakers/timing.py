@@ -17,6 +17,7 @@ from perflat.analysis.dependencies.wakers.runs import Runs
 from perflat.analysis.dependencies.wakers.scopes import EVERYBODY, Scopes
 
 _SURE_SHARE = 0.75
+_LIKELY_SHARE = 0.5  # Scans seldom give more, and doubt would leave all of a pool's work off the path.
 _USUAL_DELAY_NS = 30_000  # From a wake-up to the run queue's end, on an idle CPU.
 _LEAST_DELAY_NS = 5_000
 _PREEMPTING_DELAY_NS = 10_000
@@ -97,8 +98,10 @@ def infer_from_timing(
         found = _with_usual_wakers(runs, asked, found, share, unlisted)
         share = _shares(found, asked.site, odds_of_nobody, unlisted)
 
+    if runs.is_polled:
+        share = _pooled_among_siblings(runs, found, share)
     rivals = np.bincount(found.wait, minlength=len(rows))
-    sure = found.take(share >= _SURE_SHARE)
+    sure = found.take(share > _LIKELY_SHARE if runs.is_polled else share >= _SURE_SHARE)
     named = rows[sure.wait]
     is_the_only_peer = (rivals[sure.wait] == 1) & (scopes.of_wait[named] != EVERYBODY)
     waits.evidence[named] = np.where(is_the_only_peer, WakerEvidence.SHARED_OBJECT, WakerEvidence.TIMING)
@@ -172,6 +175,15 @@ def _shares(found: _Candidates, site: Ints, odds_of_nobody: Floats, unlisted: Fl
         total = sum_by(found.wait, weight, len(site)) + nobody + unlisted * _UNSEEN_WAKE_UPS
         share, nobodys = ratio(weight, total[found.wait]), ratio(nobody, total)
     return share
+
+
+def _pooled_among_siblings(runs: Runs, found: _Candidates, share: Floats) -> Floats:
+    """A scan cannot tell apart threads that one event woke. Each leads to that event, so the likeliest gets it all."""
+    group, _ = group_rows(found.wait, runs.woken_kin[found.run])
+    order = np.argsort(group, kind="stable")
+    pooled = np.zeros(len(found))
+    pooled[order[_heaviest(group[order], share[order])]] = np.bincount(group, share)
+    return pooled
 
 
 def _with_usual_wakers(runs: Runs, waits: _Asked, found: _Candidates, share: Floats, unlisted: Floats) -> _Candidates:
