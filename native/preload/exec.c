@@ -1,4 +1,5 @@
 // Hands the library on to each program that this one runs, if that is safe there (sources/timer/preloading.h).
+#include <errno.h>
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -49,7 +50,10 @@ static int run(struct call call, char *const *environment) {
         return make_call(&call, environment);
     char *extended[environment_count(environment) + 3];
     environment_extend(environment, &entries, extended);
-    return make_call(&call, extended);
+    int result = make_call(&call, extended);
+    // The arguments may fit without our variables. posix_spawn returns its error, and exec sets errno.
+    bool is_too_long = (result < 0 ? *LIBC(__errno_location)() : result) == E2BIG;
+    return is_too_long ? make_call(&call, environment) : result;
 }
 
 static int exec(enum symbol function, const char *program, char *const *arguments, char *const *environment) {

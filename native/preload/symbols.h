@@ -8,7 +8,8 @@
     X(sigprocmask) X(pthread_sigmask) X(sigaltstack) X(prctl) X(syscall) X(execve) X(execv) X(execvp) X(execvpe) \
     X(execl) X(execle) X(execlp) X(posix_spawn) X(posix_spawnp) X(system) X(popen)
 #define CALLED_SYMBOLS(X) \
-    X(pthread_self) X(pthread_key_create) X(pthread_setspecific) X(pthread_atfork) X(__register_atfork)
+    X(pthread_self) X(pthread_key_create) X(pthread_setspecific) X(pthread_atfork) X(__register_atfork) \
+    X(__errno_location)
 
 #define AS_ENUMERATOR(name) SYMBOL_##name,
 enum symbol { WRAPPED_SYMBOLS(AS_ENUMERATOR) CALLED_SYMBOLS(AS_ENUMERATOR) SYMBOL_COUNT };

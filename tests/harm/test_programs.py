@@ -29,6 +29,7 @@ C_CASES = {
     ("processes.c", "exec_from_thread"): [SAMPLED],
     ("processes.c", "main_thread_leaves"): [SAMPLED],
     ("processes.c", "shell_commands"): [SAMPLED],
+    ("processes.c", "longest_arguments"): [SAMPLED],
     ("processes.c", "filter_that_kills"): [SAMPLED, PollCause.SECCOMP],
     ("processes.c", "strict_mode"): [SAMPLED, PollCause.SECCOMP],
     ("processes.c", "new_namespaces"): [SAMPLED],

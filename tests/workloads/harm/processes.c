@@ -10,6 +10,7 @@
 #include <spawn.h>
 #include <stddef.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include "cases.h"
@@ -150,6 +151,29 @@ static void shell_commands(void) {
     printf("%d\n", pclose(pipe));
 }
 
+static int can_pass(char *argument, int by_spawn) {
+    char *arguments[] = {"true", argument, argument, NULL}, *no_variables[] = {NULL};
+    pid_t child = 0;
+    if (by_spawn && posix_spawn(&child, "/bin/true", NULL, NULL, arguments, no_variables) != 0)
+        return 0;
+    if (!by_spawn && (child = fork()) == 0)
+        _exit(execve("/bin/true", arguments, no_variables));
+    return status_of(child) == 0;
+}
+
+static void longest_arguments(void) {
+    static char text[1 << 17];
+    memset(text, 'x', sizeof text - 1);
+    burn(40);
+    CHECK(setrlimit(RLIMIT_STACK, &(struct rlimit){512 << 10, 512 << 10}) == 0); // Arguments get a quarter of it.
+    for (int by_spawn = 0; by_spawn < 2; by_spawn++) {
+        size_t length = 0;
+        for (size_t step = sizeof text / 2; step; step /= 2)
+            length += can_pass(text + sizeof text - 1 - length - step, by_spawn) ? step : 0;
+        printf("longest: %zu\n", length);
+    }
+}
+
 #define ALLOW(name) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_##name, 0, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
 
 static void filter_that_kills(void) {
@@ -202,4 +226,4 @@ static void work(void) {
 
 MAIN(CASE(closed_descriptors), CASE(process_storm), CASE(thread_storm), CASE(exec_from_thread),
      CASE(main_thread_leaves), CASE(shell_commands), CASE(filter_that_kills), CASE(strict_mode), CASE(new_namespaces),
-     CASE(work))
+     CASE(longest_arguments), CASE(work))
