@@ -137,7 +137,7 @@ def _print_summary(console: Console, results: Sequence[PointResult], rows: Seque
         if row["count"]:
             times = (format_duration(row[f"{name}_seconds"]) for name in ("p50", "avg", "std"))
             numbers = [*times, f"{row['p50_seconds'] / fastest[group]:.2f}x"]
-        lines.append([*result.point.texts.values(), *numbers, row["target"]])
+        lines.append([*result.point.shown_texts.values(), *numbers, row["target"]])
     output.print_heading(console, "Summary")
     texts = [index for index, name in enumerate(names) if isinstance(rows[0]["params"][name], str)]
     output.print_table(console, [*names, "p50", "Avg", "Std", "vs best", "Target"], lines, [*texts, -1])

@@ -2,19 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, TypeVar
 
 from perflat.bench.params import THREADS, Scalar, Value, check_threads, parse_shapes
 from perflat.bench.targets import Target, fill
 from perflat.bench.worker.timing import Limits
 from perflat.errors import PerflatError
+from perflat.recording.masking import masked_command
 from perflat.text import decode_argument
 
 MAX_POINTS = 10_000
 MAX_RUNS = 10_000_000  # For each phase of a point. Every duration is kept.
 SWEEP_ROUNDS = 4
+_Key = TypeVar("_Key", bound=Hashable)
 
 # The runtimes read these once, as they load, which is one reason for a fresh process.
 _THREAD_VARIABLES = (
@@ -56,10 +59,11 @@ class Settings:
 class Point:
     target: Target
     values: Mapping[str, Value]
+    masks: Mapping[str, str] = field(default_factory=dict)  # What to show of the values that hold a secret.
 
     @property
     def params(self) -> dict[str, Scalar]:
-        typed = {name: value.typed for name, value in self.values.items()}
+        typed = {name: self.masks.get(name, value.typed) for name, value in self.values.items()}
         return {name: decode_argument(v) if isinstance(v, str) else v for name, v in typed.items()}
 
     @property
@@ -67,8 +71,12 @@ class Point:
         return {name: value.text for name, value in self.values.items()}
 
     @property
+    def shown_texts(self) -> dict[str, str]:
+        return {**self.texts, **self.masks}
+
+    @property
     def title(self) -> str:
-        params = (f"{name}={decode_argument(text)}" for name, text in self.texts.items())
+        params = (f"{name}={decode_argument(text)}" for name, text in self.shown_texts.items())
         return " ".join([self.target.label, *params])
 
     @property
@@ -111,14 +119,32 @@ def make_points(targets: Sequence[Target], params: Mapping[str, Sequence[Value]]
     count = len(targets) * math.prod(map(len, params.values()))
     if not 0 < count <= MAX_POINTS:
         raise PerflatError(f"The sweep has {count:,} points. Give it from 1 to {MAX_POINTS:,}.")
-    points = [
-        Point(target, dict(zip(params, values, strict=True)))
-        for values in itertools.product(*params.values())
-        for target in targets
-    ]
+    labels = _told_apart({target: target.label for target in targets})
+    masks = {name: _masks(name, values) for name, values in params.items()}
+    points = []
+    for values in itertools.product(*params.values()):
+        named = dict(zip(params, values, strict=True))
+        masked = {name: masks[name][value] for name, value in named.items() if value in masks[name]}
+        points += [Point(replace(target, label=labels[target]), named, masked) for target in targets]
     for point in points:
         parse_shapes([fill(shape, point.texts) for shape in settings.shapes])  # Refuse before anything runs.
     return points
+
+
+def _masks(name: str, values: Sequence[Value]) -> dict[Value, str]:
+    """A number is a setting, whatever its name."""
+    words = {value: f"{name}={value.text}" for value in values if isinstance(value.typed, str)}
+    masked = {value: masked_command([word])[0] for value, word in words.items()}
+    return _told_apart({value: word.partition("=")[2] for value, word in masked.items() if word != words[value]})
+
+
+def _told_apart(texts: Mapping[_Key, str]) -> dict[_Key, str]:
+    """Numbers the texts that masking has made alike, or their points would pass for one."""
+    counts, seen, numbered = Counter(texts.values()), Counter[str](), {}
+    for key, text in texts.items():
+        seen[text] += 1
+        numbered[key] = f"{text} #{seen[text]}" if counts[text] > 1 else text
+    return numbered
 
 
 def round_order(point_count: int, round_index: int) -> range:

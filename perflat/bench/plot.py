@@ -11,7 +11,6 @@ from perflat.bench.results import Row
 from perflat.errors import PerflatError
 from perflat.files.kinds import PLOT, PLOT_CREATOR
 from perflat.files.writing import OutputFile
-from perflat.recording.masking import masked_text
 from perflat.text import decode_argument, printable
 
 if TYPE_CHECKING:
@@ -95,9 +94,7 @@ def draw(rows: Sequence[Row]) -> "Figure":
     axes.set_title("Median, with bars from the 10th to the 90th percentile", fontsize="medium", loc="left")
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(
-        handles, [_text(masked_text(target) + setting) for target, setting in lines], frameon=False, fontsize="small"
-    )
+    axes.legend(handles, [_text(target + setting) for target, setting in lines], frameon=False, fontsize="small")
     return figure
 
 

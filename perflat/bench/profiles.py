@@ -14,7 +14,7 @@ from perflat.analysis.advice.path_trust import PathTrust
 from perflat.analysis.core.profile import Kind, Profile
 from perflat.analysis.query.operators import OperatorTables, cut_at_operators
 from perflat.bench.params import THREADS
-from perflat.bench.plan import MAX_RUNS, Point, Settings, warmup_limits
+from perflat.bench.plan import MAX_RUNS, Settings, warmup_limits
 from perflat.bench.process import Round, run_round
 from perflat.bench.progress import Bar
 from perflat.bench.results import PointResult, Row
@@ -23,7 +23,6 @@ from perflat.bench.worker.timing import Limits
 from perflat.errors import PerflatError
 from perflat.loading import load_profile
 from perflat.recording import chunks
-from perflat.recording.masking import masked_text
 from perflat.text import decode_argument
 
 _PARTS = {
@@ -69,17 +68,10 @@ def _add_operators(result: PointResult, profile: Profile) -> None:
         result.operators = {view: tables.view(view) for view in ("order", "top", "type")}
 
 
-def _masked_title(point: Point) -> str:
-    return masked_text(point.target.label) + point.title.removeprefix(point.target.label)
-
-
 def _file_names(results: Sequence[PointResult]) -> list[str]:
     names: dict[str, None] = {}
     for result in results:
-        stem = (
-            re.sub(r"[^\w.=]+", "-", _masked_title(result.point), flags=re.ASCII)[-_LONGEST_NAME:].strip("-.")
-            or "point"
-        )
+        stem = re.sub(r"[^\w.=]+", "-", result.point.title, flags=re.ASCII)[-_LONGEST_NAME:].strip("-.") or "point"
         name, copy = f"{stem}.data", 1
         while name in names:
             copy += 1
@@ -118,7 +110,7 @@ def _record(result: PointResult, settings: Settings, path: str, bar: Bar, with_o
         run_round(result.point, job, settings, recorded, show, recorder)
         if recorded.error:
             raise PerflatError(recorded.error)
-        _narrow_to_measured_runs(path, recorded, _masked_title(result.point))
+        _narrow_to_measured_runs(path, recorded, result.point.title)
         return load_profile(path)
     except (PerflatError, OSError) as error:
         result.warnings.append(f"It could not be profiled. {error}")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from perflat.errors import PerflatError
+from perflat.recording.masking import masked_command, masked_text
 from perflat.text import decode_argument
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
@@ -21,7 +22,7 @@ _OTHER_MODELS = (".pt", ".pth", ".pb", ".h5", ".keras", ".safetensors", ".gguf")
 
 @dataclass(frozen=True)
 class Target:
-    label: str
+    label: str  # It is only shown, so a command's secrets are masked in it.
     kind: Literal["onnx", "tflite", "callable", "command"]
     source: str = ""  # A model's path, or a function's file or module.
     function: str = ""
@@ -118,15 +119,24 @@ def parse_target(text: str) -> Target:
     if not words:
         raise PerflatError("A target is empty. Name a model, FILE.py:FUNCTION, or a command.")
     needs_shell = _SHELL_SYNTAX.search(_QUOTED.sub("", text))
-    return Target(label, "command", argv=("/bin/sh", "-c", text) if needs_shell else tuple(words))
+    if needs_shell:
+        return Target(masked_text(label), "command", argv=("/bin/sh", "-c", text))
+    return Target(label if masked_command(words) == words else _masked_label(words), "command", argv=tuple(words))
 
 
 def command_target(words: Sequence[str]) -> Target:
     """The words after `--`."""
     if len(words) == 1:
         return parse_target(words[0])
-    shown = (word if re.fullmatch(r"[\w@%+=:,./{}-]+", word) else shlex.quote(word) for word in words)
-    return Target(decode_argument(" ".join(shown)), "command", argv=tuple(words))
+    return Target(_masked_label(words), "command", argv=tuple(words))
+
+
+def _masked_label(words: Sequence[str]) -> str:
+    shown = (
+        masked if re.fullmatch(r"[\w@%+=:,./{}-]+", word) else shlex.quote(masked)
+        for word, masked in zip(words, masked_command(words), strict=True)
+    )
+    return decode_argument(" ".join(shown))
 
 
 def graph_target(path: str) -> Target:

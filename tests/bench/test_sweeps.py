@@ -10,7 +10,10 @@ import subprocess
 import pytest
 
 import perflat as package
+from perflat.bench.params import read_value
+from perflat.bench.plan import Settings, make_points
 from perflat.bench.plot import draw, save_plot
+from perflat.bench.targets import command_target, parse_target
 
 
 def test_rounds_are_interleaved_and_each_is_a_fresh_process(bench):
@@ -165,3 +168,25 @@ def test_the_plot_has_a_line_with_error_bars_for_each_target(tmp_path):
 def test_the_command_writes_the_plot(bench):
     bench.run("true", "true again", "--plot=plot.png")
     assert (bench.folder / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_points_show_no_secret_and_stay_apart():
+    texts = ["curl --token hunter2", "curl --token hunter3", "PGPASSWORD=hunter2 psql", "app.auth:login"]
+    targets = [*map(parse_target, texts), command_target(["serve", "--password=a hunter2", "-v"])]
+    params = {"db": ["pg://u:hunter2@h"], "api_key": ["hunter2", "hunter3"], "sig": ["0.5"]}
+    points = make_points(targets, {name: list(map(read_value, each)) for name, each in params.items()}, Settings())
+    assert [point.target.label for point in points[:5]] == [
+        "curl --token *** #1",
+        "curl --token *** #2",
+        "PGPASSWORD=*** psql",
+        "app.auth:login",
+        "serve '--password=***' -v",
+    ]
+    assert points[5].params == {"db": "pg://u:***@h", "api_key": "*** #2", "sig": 0.5}
+    assert len({point.title for point in points if "hunter" not in point.title}) == 10
+
+
+def test_a_command_gets_its_secrets_and_the_table_does_not(bench):
+    shown = bench.run("--param=token=hunter2,hunter3", "PASSWORD=hunter4; echo $PASSWORD {token} >>log")
+    assert set(bench.log()) == {"hunter2", "hunter3", "hunter4"}
+    assert "PASSWORD=***" in shown.stdout and "hunter" not in shown.stdout + shown.stderr
