@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from perflat.analysis.core import adapters
 from perflat.analysis.core.columns import Columns, Floats, Ints, Mask
 from perflat.analysis.core.gpu import GpuActivity
 from perflat.analysis.core.probe_records import ProbeRecords
@@ -222,9 +223,12 @@ class Profile:
 
     @property
     def overhead_seconds(self) -> float:
-        if Capability.SWITCHES not in self.capabilities:
-            return 0.0
         timeline = self.timeline
+        if Capability.SWITCHES not in self.capabilities:  # Then the helper's share is not known.
+            is_ours = adapters.beneath(adapters.ENTRIES | adapters.PERIODIC_THREAD, self.tree, self.frames)
+            rows = is_ours[timeline.stack] & (timeline.state <= State.SPINNING)
+            own_seconds = (timeline.end_ns - timeline.start_ns)[rows].sum() / 1e9 - timeline.stolen_seconds[rows].sum()
+            return max(round(float(own_seconds), 9), 0.0)
         on_cpu_ns = (timeline.end_ns - timeline.start_ns)[timeline.state <= State.SPINNING].sum()
         return max(round(float(on_cpu_ns / 1e9 - timeline.cpu_seconds.sum()) - self.stolen_seconds, 9), 0.0)
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from perflat.analysis.core import adapters
 from perflat.analysis.core.columns import Ints, Mask
 from perflat.analysis.core.profile import Frame, Kind
 from perflat.analysis.core.tree import ROOT, StackTree
-from perflat.analysis.ingest import adapters
 from perflat.analysis.ingest.causes import GIL_HANDOVER, Causes
 from perflat.analysis.ingest.editing import StackEditor
 from perflat.analysis.ingest.frames import PYTHON_ROLES, FrameTable, RecordedNodes, Role, marker, name_nodes

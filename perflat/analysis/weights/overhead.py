@@ -1,7 +1,7 @@
 """Takes the adapters' own work out of the program's time. The header shows it as overhead."""
 
+from perflat.analysis.core import adapters
 from perflat.analysis.core.profile import Charges, Spans
-from perflat.analysis.ingest import adapters
 from perflat.analysis.ingest.editing import StackEditor
 
 

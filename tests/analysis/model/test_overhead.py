@@ -2,6 +2,7 @@
 
 import pytest
 
+from perflat.recording.tables import SampleFlag, Source
 from tests.analysis.model.rows import exactly, milliseconds, stacks
 from tests.synthetic import MAIN, Synthetic
 
@@ -20,3 +21,14 @@ def test_an_adapters_work_earns_no_row(model):
     assert stacks(profile) == exactly({"main": 6, "main;LiteRt._invoke;conv": 5})
     assert milliseconds(profile, "symbol", "cpu_seconds") == exactly({"main": 6, "conv": 5})
     assert [profile.wall_seconds, profile.overhead_seconds] == exactly([0.020, 0.009])
+
+
+def test_it_is_overhead_under_polling_too():
+    run = Synthetic(20, backend="poll", capabilities=["thread_states"])
+    for time in range(20):
+        run.sample(
+            MAIN, time, ["main", ATTEMPT] if 6 <= time < 10 else ["main"], Source.POLLED, flags=SampleFlag.HOLDS_GIL
+        )
+    profile = run.profile()
+    assert stacks(profile) == exactly({"main": 16})
+    assert profile.overhead_seconds == exactly(0.004)
