@@ -1,5 +1,6 @@
 import compileall
 import os
+import signal
 
 import pytest
 
@@ -12,6 +13,10 @@ collect_ignore = ["hosts"]  # `make test-hosts` names it.
 def pytest_sessionstart():
     # Under PYTHONDONTWRITEBYTECODE, or as a user who may not write here, each command would compile what has changed.
     compileall.compile_dir(ROOT / "perflat", quiet=1)
+    # A run in the background, or under nohup, ignores these, and so would all its children. A handler is not inherited.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import shutil
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NoReturn
 
 from perflat.errors import PerflatError
@@ -59,12 +59,15 @@ def command_environment() -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def catching_signals(numbers: Iterable[int], handle: Callable[[int], None]) -> Iterator[None]:
+def catching_signals(
+    numbers: Iterable[int], handle: Callable[[int], None], even_if_ignored: Container[int] = ()
+) -> Iterator[None]:
     """A signal that we were started to ignore, as under nohup, stays ignored for the command to inherit."""
     previous = {}
     if threading.current_thread() is threading.main_thread():
         for number in numbers:
-            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+            handler = signal.getsignal(number)
+            if handler is not None and (handler is not signal.SIG_IGN or number in even_if_ignored):
                 previous[number] = signal.signal(number, lambda caught, _: handle(caught))
     try:
         yield

@@ -166,7 +166,11 @@ def record_processes(
 
     interruptions: list[int] = []
     target_tmp = target_temporary_folder(pids[0])
-    with commands.catching_signals(_STOP_SIGNALS, interruptions.append), Spool(target_tmp=target_tmp) as spool:
+    # A script's background job starts with SIGINT ignored, and is still stopped by `kill -INT`.
+    with (
+        commands.catching_signals(_STOP_SIGNALS, interruptions.append, even_if_ignored=[signal.SIGINT]),
+        Spool(target_tmp=target_tmp) as spool,
+    ):
         folders = [os.path.dirname(spool.folder_in_target)] if spool.folder_in_target else []
         folders = [os.path.join(target_tmp, os.path.basename(each)) if target_tmp else each for each in folders]
         attachment = Attachment(pids, replace(options, temporary_folders=tuple(folders)), spool)

@@ -24,7 +24,7 @@ class Target:
     def __init__(self, argv, folder, **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         self.process = subprocess.Popen(
-            argv, cwd=folder, text=True, process_group=0, preexec_fn=_default_signals, **pipes, **options
+            argv, cwd=folder, text=True, process_group=0, **pipes, **options
         )
         first_line = self.process.stdout.readline()
         assert first_line, self.process.stderr.read()
@@ -65,19 +65,11 @@ class Target:
         return self.process.wait(), errors
 
 
-def _default_signals():
-    """A test run in the background, or under nohup, is started with some of them ignored."""
-    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
-
-
 @contextlib.contextmanager
 def attached(perflat, pid, *flags):
     """Records for as long as the block runs, and ends the recording as Ctrl-C does."""
     argv = perflat.argv("record", "-p", pid, *flags)
-    with subprocess.Popen(
-        argv, cwd=perflat.folder, stderr=subprocess.PIPE, text=True, preexec_fn=_default_signals
-    ) as recorder:
+    with subprocess.Popen(argv, cwd=perflat.folder, stderr=subprocess.PIPE, text=True) as recorder:
         try:
             assert "Ctrl-C" in recorder.stderr.readline()
             yield recorder
