@@ -169,7 +169,8 @@ class TracedHost:
 def _on_grid(edges: Ints, step_ns: int, stride: int) -> Ints:
     time_ns = edges % stride
     moved = edges - time_ns + np.minimum((time_ns + step_ns // 2) // step_ns * step_ns, stride - 1)
-    return moved[differs_from_previous(moved)]
+    distinct: Ints = moved[differs_from_previous(moved)]
+    return distinct
 
 
 def _waits_for(frame: Frame) -> Reason:
