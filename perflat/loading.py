@@ -2,17 +2,20 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
-from perflat.analysis.build import build_profile
+from perflat.analysis.build import Analysis, build_profile
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.stack_keys import shown_locations
 from perflat.errors import PerflatError
+from perflat.progress import StepDone, unwatched
 from perflat.record.torch_trace.parsing import looks_like_trace
 from perflat.recording import chunks, tables
 from perflat.recording.file import Recording, open_input, parse_recording
+from perflat.recording.tables import Table
+from perflat.recording.windows import HELPERS_TABLES, PROBES_TABLES
 from perflat.text import decode_argument
 
 _PERF_MAGICS = (b"PERFILE2", b"2ELIFREP", b"PERFFILE")
@@ -22,7 +25,8 @@ def open_recording(
     path: str | os.PathLike[str],
     event: str | None = None,
     like_perf: bool = False,
-    step_done: Callable[[], None] = lambda: None,
+    step_done: StepDone = unwatched,
+    left_in_file: Collection[Table] = (),
 ) -> Recording:
     """A recording with its names, from perflat's own file, Linux perf's or torch.profiler's. `-` is standard input."""
     path = "/dev/stdin" if path == "-" else path
@@ -40,7 +44,7 @@ def open_recording(
             from perflat.record.torch_trace.conversion import convert as convert_trace
 
             return convert_trace(file, name, step_done)
-        recording = parse_recording(file, name)
+        recording = parse_recording(file, name, left_in_file)
     if not recording.documents(tables.NAMES_TAG) and len(recording.table(tables.NODES)):
         # `record` was killed before it added them. Files that are still the same can give them now.
         from perflat.symbols.naming import add_names
@@ -54,13 +58,24 @@ def load_profile(
     model: str = "wall",
     spin_rules: Sequence[str] = (),
     interpreter_frames: bool = False,
-    step_done: Callable[[], None] = lambda: None,
+    step_done: StepDone = unwatched,
     event: str | None = None,
 ) -> Profile:
     recording = open_recording(path, event, model == "perf", step_done)
-    if not recording.meta.get("counts_time", True):  # Then a sample says nothing of the time around it.
-        model = "perf"
     return build_profile(recording, model, spin_rules, interpreter_frames, step_done)
+
+
+def open_analysis(
+    path: str | os.PathLike[str],
+    model: str = "wall",
+    spin_rules: Sequence[str] = (),
+    interpreter_frames: bool = False,
+    step_done: StepDone = unwatched,
+    event: str | None = None,
+) -> Analysis:
+    """For a command that goes window by window. The rows stay in the file until their window comes."""
+    recording = open_recording(path, event, model == "perf", step_done, [*HELPERS_TABLES, *PROBES_TABLES])
+    return Analysis(recording, model, spin_rules, interpreter_frames)
 
 
 def load_profiles(
@@ -68,15 +83,20 @@ def load_profiles(
     model: str = "wall",
     spin_rules: Sequence[str] = (),
     interpreter_frames: bool = False,
-    step_done: Callable[[], None] = lambda: None,
+    step_done: StepDone = unwatched,
     event: str | None = None,
 ) -> list[Profile]:
-    """The recordings of one job. Unless each has a rank of its own, their order gives it."""
+    """The recordings of one job."""
     profiles = [load_profile(path, model, spin_rules, interpreter_frames, step_done, event) for path in paths]
-    if _go_by_order([profile.recording.meta.get("rank") for profile in profiles]):
-        for rank, profile in enumerate(profiles):
-            profile.recording.meta["rank"] = rank
+    number_ranks([profile.recording for profile in profiles])
     return profiles
+
+
+def number_ranks(recordings: Sequence[Recording]) -> None:
+    """Unless each has a rank of its own, their order gives it."""
+    if _go_by_order([recording.meta.get("rank") for recording in recordings]):
+        for rank, recording in enumerate(recordings):
+            recording.meta["rank"] = rank
 
 
 def stream_profiles(paths: Sequence[str], load: Callable[[Sequence[str]], list[Profile]]) -> Iterator[Profile]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -31,7 +32,6 @@ from perflat.cli.options import (
 from perflat.errors import PerflatError
 
 if TYPE_CHECKING:
-    from perflat.analysis.core.profile import Profile
     from perflat.report.terminal.views import View
 
 
@@ -80,8 +80,9 @@ def command(**flags: Any) -> None:
     Where work overlaps, it adds critical time, which is what held the run up, and leads with that.
     """
     from perflat.analysis.query.keys import checked_keys
-    from perflat.loading import add_source_lines, load_profiles
-    from perflat.report.selection import select
+    from perflat.loading import open_analysis
+    from perflat.report.gathering import gather
+    from perflat.report.narrowing import Narrowing
     from perflat.report.terminal.views import View, print_report, write_data
     from perflat.report.writing.output import make_console, print_warnings
     from perflat.report.writing.progress import analysis_progress
@@ -98,16 +99,13 @@ def command(**flags: Any) -> None:
     check_warmup(flags["warmup"], flags["region"])
     filters = _filters(flags)
     paths = input_paths(flags["paths"], flags["more_paths"])
+    question = view.question(filters, flags["output_format"], len(paths) == 1)
+    narrowing = Narrowing(**{field.name: flags[field.name] for field in fields(Narrowing)})
+    how = {name: flags[name] for name in ("model", "interpreter_frames", "event")}
     with analysis_progress(paths) as step_done:
-        profiles = load_profiles(
-            paths, flags["model"], flags["spin"], flags["interpreter_frames"], step_done, flags["event"]
+        selection = gather(
+            paths, partial(open_analysis, spin_rules=flags["spin"], **how), narrowing, question, step_done
         )
-    if "srcline" in view.keys:
-        for profile in profiles:
-            add_source_lines(profile)
-    narrowed = [_narrowed(profile, flags, view.keys) for profile in profiles]
-    selection = select([profile for profile, _ in narrowed], narrowed[0][1], filters)
-    del profiles, narrowed
 
     if flags["output_format"] == "text":
         print_report(make_console(plain=flags["stdio"]), selection, view)
@@ -158,47 +156,3 @@ def _filters(flags: dict[str, Any]) -> dict[str, Collection[str | int]]:
         if flags[key] is not None:
             filters[key] = number_list(flags[key], f"--{key}", lowest)
     return filters
-
-
-def _narrowed(profile: Profile, flags: dict[str, Any], keys: Collection[str]) -> tuple[Profile, str]:
-    """The part of the profile that becomes the report's 100%, and that in words."""
-    from perflat.analysis.query.filters import during
-    from perflat.analysis.query.imports import without_imports
-    from perflat.analysis.query.regions import cut_at_regions, narrow_to_region
-
-    scopes = []
-    request_flags = {
-        "named": flags["request_name"],
-        "with id": flags["request_id"],
-        "from percentile": flags["tail"],
-    }
-    if any(value is not None for value in request_flags.values()):
-        from perflat.analysis.requests.latency import narrow_to_requests
-
-        profile = narrow_to_requests(profile, *request_flags.values())
-        scopes.append(
-            " ".join(
-                [
-                    "requests",
-                    *(f"{word} {value}" for word, value in request_flags.items() if value is not None),
-                ]
-            )
-        )
-    if "op" in keys:
-        from perflat.analysis.query.operators import cut_at_operators
-
-        profile = cut_at_operators(profile)
-    if flags["region"] is None and "region" in keys:
-        profile = cut_at_regions(profile)
-    if flags["region"] is not None:
-        profile = narrow_to_region(profile, flags["region"], flags["warmup"])
-        scopes.append(
-            f"region {flags['region']}" + (f" after its first {flags['warmup']} calls" if flags["warmup"] else "")
-        )
-    if flags["time_ranges"] is not None:
-        profile = during(profile, flags["time_ranges"])
-        scopes.append(f"the time {flags['time_ranges']}")
-    if flags["no_imports"]:
-        profile = without_imports(profile)
-        scopes.append("the time outside imports, start-up and shutdown")
-    return profile, ", and ".join(scopes)

@@ -34,6 +34,22 @@ class Chunk:
     end_offset: int
 
 
+class StoredChunk(NamedTuple):
+    """One whose checksum is right."""
+
+    tag: bytes
+    record_bytes: int
+    encoding: int  # Its flags that say how to decode it. 0 for none.
+    raw_bytes: int
+    times_ns: tuple[int, int] | None
+    stored: bytes  # What follows the times.
+    end_offset: int
+
+    def decoded(self) -> Chunk | None:
+        payload = decode(self.stored, self.encoding, self.record_bytes, self.raw_bytes)
+        return None if payload is None else Chunk(self.tag, self.record_bytes, payload, self.end_offset)
+
+
 class IndexEntry(NamedTuple):
     """What a chunk says of itself ahead of its records. Only reading the chunk checks it."""
 
@@ -116,17 +132,16 @@ def read_chunks(file: BinaryIO, tags: Container[bytes] | None = None) -> Iterato
 
     Given `tags`, it seeks past all other chunks, and so does not notice damage in them.
     """
-    for (tag, record_bytes, flags, _, raw_bytes), stored, end_offset in _checked_chunks(file, tags):
-        payload = _decoded(stored[_TIMES.size :] if flags & _TIMED_FLAG else stored, flags, record_bytes, raw_bytes)
-        if payload is None or len(payload) != raw_bytes or (record_bytes and raw_bytes % record_bytes):
+    for stored in checked_chunks(file, tags):
+        if (chunk := stored.decoded()) is None:
             return
-        yield Chunk(tag, record_bytes, payload, end_offset)
+        yield chunk
 
 
 def intact_bytes(file: BinaryIO) -> int:
     """Where the last chunk with a right checksum ends."""
     file.seek(_FILE_HEADER.size)
-    return max((end_offset for _, _, end_offset in _checked_chunks(file, None)), default=_FILE_HEADER.size)
+    return max((chunk.end_offset for chunk in checked_chunks(file)), default=_FILE_HEADER.size)
 
 
 def read_index(file: BinaryIO) -> Iterator[IndexEntry]:
@@ -141,13 +156,11 @@ def read_index(file: BinaryIO) -> Iterator[IndexEntry]:
         offset = file.seek(end_offset)
 
 
-def _checked_chunks(
-    file: BinaryIO, tags: Container[bytes] | None
-) -> Iterator[tuple[tuple[bytes, int, int, int, int], bytes, int]]:
-    """Yields the header's fields, the stored payload, and the offset of its end."""
+def checked_chunks(file: BinaryIO, tags: Container[bytes] | None = None) -> Iterator[StoredChunk]:
+    """Like `read_chunks`, without decoding."""
     offset = _FILE_HEADER.size
     while len(header := file.read(_HEADER_BYTES)) == _HEADER_BYTES:
-        tag, _, _, stored_bytes, raw_bytes = fields = _CHUNK_FIELDS.unpack_from(header)
+        tag, record_bytes, flags, stored_bytes, raw_bytes = _CHUNK_FIELDS.unpack_from(header)
         if max(stored_bytes // 2, raw_bytes) > MAX_CHUNK_BYTES:
             return
         offset += _HEADER_BYTES + stored_bytes
@@ -156,17 +169,23 @@ def _checked_chunks(
             continue
         stored = file.read(stored_bytes)
         (checksum,) = _CHECKSUM.unpack_from(header, _CHUNK_FIELDS.size)
+        is_timed = bool(flags & _TIMED_FLAG)
         if zlib.crc32(stored, zlib.crc32(header[: _CHUNK_FIELDS.size])) != checksum:
             return
-        yield fields, stored, offset
+        if (is_timed and len(stored) < _TIMES.size) or (record_bytes and raw_bytes % record_bytes):
+            return
+        times_ns, encoding = _TIMES.unpack_from(stored) if is_timed else None, flags & (_ZLIB_FLAG | _DELTAS_FLAG)
+        yield StoredChunk(tag, record_bytes, encoding, raw_bytes, times_ns, stored[_TIMES.size * is_timed :], offset)
 
 
-def _decoded(stored: bytes, flags: int, record_bytes: int, raw_bytes: int) -> bytes | None:
-    if flags & _DELTAS_FLAG:
+def decode(stored: bytes, encoding: int, record_bytes: int, raw_bytes: int) -> bytes | None:
+    """None if it does not give that many bytes."""
+    if encoding & _DELTAS_FLAG:
         from perflat.recording.deltas import decode_deltas
 
         return decode_deltas(stored, record_bytes, raw_bytes // record_bytes) if record_bytes else None
     try:
-        return zlib.decompressobj().decompress(stored, raw_bytes + 1) if flags & _ZLIB_FLAG else stored
+        payload = zlib.decompressobj().decompress(stored, raw_bytes + 1) if encoding else stored
     except zlib.error:
         return None
+    return payload if len(payload) == raw_bytes else None

@@ -1,10 +1,11 @@
-"""A recording in memory: its metadata, and its tables as numpy arrays."""
+"""A recording: its metadata, and its tables as numpy arrays."""
 
+import copy
 import io
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
@@ -15,6 +16,7 @@ from perflat.errors import PerflatError
 from perflat.recording import chunks
 from perflat.recording.capabilities import Capability, read_capabilities
 from perflat.recording.masking import masked_command
+from perflat.recording.stored import FOREVER_NS, Blocks, StoredTable, blocks_of, rows_during
 from perflat.recording.tables import NODES, SAMPLES, TEXT, Source, Table
 from perflat.text import decode_argument, decode_name
 
@@ -47,6 +49,8 @@ class Recording:
         self.warnings: list[str] = []
         self.intact_bytes = len(chunks.FILE_HEADER)
         self._payloads: defaultdict[bytes, bytearray] = defaultdict(bytearray)
+        self._stored: dict[bytes, StoredTable] = {}
+        self._given: dict[bytes, Records] = {}
         self._record_bytes: dict[bytes, int] = {}
         self._documents: defaultdict[bytes, list[Any]] = defaultdict(list)
 
@@ -58,13 +62,46 @@ class Recording:
         """The table's rows, without a copy. A table that the file lacks is empty."""
         if self._record_bytes.get(table.tag, table.dtype.itemsize) != table.dtype.itemsize:
             raise self.damaged(f"its {table.tag.decode()} records have the wrong size")
+        if table.tag in self._given:
+            return self._given[table.tag]
+        if table.tag in self._stored:
+            for rows in self._stored.pop(table.tag).batches(0, FOREVER_NS):
+                self._payloads[table.tag] += rows.tobytes()
         return np.frombuffer(self._payloads.get(table.tag, b""), table.dtype)
+
+    def blocks(self, table: Table) -> Blocks:
+        """How a timed table's rows lie in time, without reading those that are still in the file."""
+        return self._stored[table.tag].blocks if table.tag in self._stored else blocks_of(self.table(table))
+
+    def row_count(self, table: Table) -> int:
+        return int(self.blocks(table).row_count.sum()) if table.tag in self._stored else len(self.table(table))
+
+    def batches(self, table: Table, start_ns: int = 0, end_ns: int = FOREVER_NS) -> Iterator[Records]:
+        """A timed table's rows that touch this time, in the file's order."""
+        stored = self._stored.get(table.tag)
+        for rows in stored.batches(start_ns, end_ns) if stored else [self.table(table)]:
+            yield rows if (start_ns, end_ns) == (0, FOREVER_NS) else rows_during(rows, start_ns, end_ns)
+
+    def without_tables(self) -> "Recording":
+        bare = Recording(self.name)
+        bare.meta, bare.warnings = self.meta, self.warnings
+        return bare
+
+    def with_tables(self, rows: Mapping[Table, Records]) -> "Recording":
+        """Another that has these rows for some tables, and shares all else with this one."""
+        other = copy.copy(self)
+        other._given = self._given | {table.tag: records for table, records in rows.items()}
+        other._stored = {tag: stored for tag, stored in self._stored.items() if tag not in other._given}
+        other._payloads = defaultdict(bytearray, self._payloads)
+        return other
 
     def samples_by_stack(self) -> Records:
         """The number of TIMER samples with each stack id."""
-        samples = self.table(SAMPLES)
-        stacks = samples["stack"][samples["source"] == Source.TIMER]
-        return np.bincount(stacks[stacks <= len(self.table(NODES))])
+        counts = np.zeros(len(self.table(NODES)) + 1, np.int64)
+        for samples in self.batches(SAMPLES):
+            stacks = samples["stack"][samples["source"] == Source.TIMER]
+            np.add.at(counts, stacks[stacks < len(counts)], 1)
+        return counts
 
     def documents(self, tag: bytes) -> list[Any]:
         return self._documents.get(tag, [])
@@ -80,6 +117,7 @@ class Recording:
         """Set a table in memory only, in place of what the file had."""
         self._payloads[table.tag] = bytearray(records.astype(table.dtype, copy=False).tobytes())
         self._record_bytes[table.tag] = table.dtype.itemsize
+        self._stored.pop(table.tag, None)
 
     def add_document(self, tag: bytes, document: Any) -> None:
         """Add a document in memory only."""
@@ -113,12 +151,25 @@ class Recording:
         self.intact_bytes = chunk.end_offset
 
 
-def parse_recording(file: BinaryIO, name: str) -> Recording:
+def parse_recording(file: BinaryIO, name: str, left_in_file: Collection[Table] = ()) -> Recording:
+    """The timed tables `left_in_file` are checked and indexed, and read when they are asked for."""
+    left = {table.tag: table for table in left_in_file if file.seekable()}
     file = file if file.seekable() else io.BytesIO(file.read())
     chunks.check_header(file, name)
     recording = Recording(name)
-    for chunk in chunks.read_chunks(file):
-        recording._add_chunk(chunk)
+    for stored in chunks.checked_chunks(file):
+        if stored.tag in left and stored.record_bytes:
+            if stored.record_bytes != left[stored.tag].dtype.itemsize:
+                raise recording.damaged(f"its {stored.tag.decode()} records have the wrong size")
+            if stored.tag not in recording._stored:
+                recording._stored[stored.tag] = StoredTable(left[stored.tag], file.fileno(), name)
+            if not recording._stored[stored.tag].add(stored):
+                break
+            recording.intact_bytes = stored.end_offset
+        elif chunk := stored.decoded():
+            recording._add_chunk(chunk)
+        else:
+            break
     unread_bytes = file.seek(0, os.SEEK_END) - recording.intact_bytes
     if unread_bytes:
         recording.warnings.append(

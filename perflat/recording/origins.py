@@ -6,6 +6,7 @@ import numpy as np
 
 from perflat.recording.file import Recording, Records
 from perflat.recording.tables import INNER_IDS, ORIGINS, TASKS, UNKNOWN_NAMESPACE, Table, TaskEvent
+from perflat.recording.windows import PROBES_TABLES
 
 _FOREVER_NS = 2**63 - 1
 _FIRST_UNUSED_TID = 1 << 22  # Linux gives out none so high.
@@ -13,6 +14,12 @@ _UNMATCHED = (
     "Some regions, requests or operators have no samples: their threads were in another pid namespace, and ended "
     "before perflat saw them. Run perflat inside that namespace."
 )
+
+
+def with_own_ids_and_times(recording: Recording) -> Recording:
+    """A table that needs them is read whole."""
+    tags = set(recording.table(ORIGINS)["table"].tolist())
+    return recording.with_tables({table: probe_table(recording, table) for table in PROBES_TABLES if table.tag in tags})
 
 
 def probe_table(recording: Recording, table: Table) -> Records:

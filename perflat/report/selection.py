@@ -1,30 +1,56 @@
-"""What a report is about: some profiles, narrowed and filtered, and the totals that its shares are of."""
+"""What a report is about: the digests of some recordings, and the totals that its shares are of."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from perflat.analysis.advice.findings import findings
-from perflat.analysis.advice.margin import margin_points
-from perflat.analysis.advice.path_trust import all_warnings, measure_to_act_on
+import numpy as np
+
 from perflat.analysis.core.profile import Profile
-from perflat.analysis.query.filters import having
-from perflat.analysis.query.rows import Measure, Totals, totals_of
+from perflat.analysis.query.rows import Measure, Totals
 from perflat.analysis.query.stack_keys import frame_lines
-from perflat.analysis.query.thread_waits import ThreadWait, thread_waits
+from perflat.analysis.query.thread_waits import ThreadWait
+from perflat.report.digest import Digest, Question, digest
 
 
 @dataclass(frozen=True)
 class Selection:
-    profiles: list[Profile]
-    totals: Totals  # Before the filters, as in perf, so that a row's share does not depend on them.
-    wall_seconds: float
-    margin_points: float
-    scope: str  # What it was narrowed to, in words, or nothing.
-    is_filtered: bool
-    warnings: list[str]
-    measure: Measure  # The one to act on.
-    tids: Collection[int] = ()  # Those that were asked for, where that is the only filter within a process.
+    digests: Sequence[Digest]
+    question: Question
+    scope: str = ""  # What it was narrowed to, in words, or nothing.
+
+    @property
+    def profiles(self) -> list[Profile]:
+        return [each.sums for each in self.digests]
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(*np.sum([each.totals for each in self.digests], axis=0).tolist())
+
+    @property
+    def wall_seconds(self) -> float:
+        return sum(each.wall_seconds for each in self.digests)
+
+    @property
+    def margin_points(self) -> float:
+        return max(each.margin_points for each in self.digests)
+
+    @property
+    def excerpt_share(self) -> float:
+        return min(each.excerpt_share for each in self.digests)
+
+    @property
+    def measure(self) -> Measure:
+        """The one to act on."""
+        return Measure.CRITICAL if all(each.measure == Measure.CRITICAL for each in self.digests) else Measure.LATENCY
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"Rank {each.sums.recording.meta['rank']}: {text}" if len(self.digests) > 1 else text
+            for each in self.digests
+            for text in each.warnings
+        ]
 
     def names(self) -> Iterator[str]:
         """What a finding or a warning may quote."""
@@ -33,28 +59,27 @@ class Selection:
             yield from (name for frame in profile.frames for name in (frame.symbol, frame.dso))
 
     def findings(self) -> list[str]:
-        """They speak of one program's wall clock, so a filtered or a perf-weighted report has none."""
-        first, *others = self.profiles
-        return [] if others or self.is_filtered or first.model != "wall" else findings(first)
+        return self.digests[0].findings if len(self.digests) == 1 else []
 
     def waits(self) -> list[ThreadWait]:
-        return [wait for profile in self.profiles for wait in thread_waits(profile, self.tids)] if self.tids else []
+        return [wait for each in self.digests for wait in each.waits]
 
     def summary(self) -> dict[str, Any]:
         """The top level of the JSON."""
-        profiles = self.profiles
+        digests, profiles = self.digests, self.profiles
         return {
             "wall_seconds": self.wall_seconds,
             "cpu_seconds": self.totals.cpu_seconds,
             "spin_seconds": self.totals.spin_seconds,
-            "overhead_seconds": sum(profile.overhead_seconds for profile in profiles),
-            "stolen_seconds": sum(profile.stolen_seconds for profile in profiles),
-            "samples": sum(profile.sample_count for profile in profiles),
+            "overhead_seconds": sum(each.overhead_seconds for each in digests),
+            "stolen_seconds": sum(each.stolen_seconds for each in digests),
+            "samples": sum(each.sample_count for each in digests),
             "margin_points": self.margin_points,
             "lost_samples": self.meta_total("lost_samples"),
             "lost_switches": self.meta_total("lost_switches"),
             "backend": ",".join(sorted({profile.backend for profile in profiles})),
             "model": profiles[0].model,
+            "excerpt_share": self.excerpt_share,
             "warnings": self.warnings,
         }
 
@@ -62,20 +87,6 @@ class Selection:
         return sum(int(profile.recording.meta.get(key) or 0) for profile in self.profiles)
 
 
-def select(
-    profiles: Sequence[Profile], scope: str = "", filters: Mapping[str, Collection[str | int]] | None = None
-) -> Selection:
-    """`scope` says how the profiles were narrowed. `filters` gives the wanted values of some sort keys."""
-    totals = totals_of(profiles)
-    wall_seconds = sum(profile.wall_seconds for profile in profiles)
-    margin = max(map(margin_points, profiles))
-    measure = measure_to_act_on(profiles)
-    warnings = [
-        f"Rank {profile.recording.meta['rank']}: {text}" if len(profiles) > 1 else text
-        for profile in profiles
-        for text in all_warnings(profile)
-    ]
-    for key, wanted in (filters or {}).items():
-        profiles = [having(profile, key, wanted) for profile in profiles]
-    tids = [int(tid) for tid in filters.get("tid", ())] if filters and filters.keys() <= {"tid", "pid"} else []
-    return Selection(list(profiles), totals, wall_seconds, margin, scope, bool(filters), warnings, measure, tids)
+def select(profiles: Sequence[Profile]) -> Selection:
+    """For the default report on profiles that are in memory."""
+    return Selection([digest([profile], 1, Question()) for profile in profiles], Question())

@@ -23,9 +23,7 @@ class Target:
 
     def __init__(self, argv, folder, **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        self.process = subprocess.Popen(
-            argv, cwd=folder, text=True, process_group=0, **pipes, **options
-        )
+        self.process = subprocess.Popen(argv, cwd=folder, text=True, process_group=0, **pipes, **options)
         first_line = self.process.stdout.readline()
         assert first_line, self.process.stderr.read()
         self.pid = int(first_line)

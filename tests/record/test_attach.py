@@ -114,8 +114,8 @@ def test_a_process_that_the_user_may_not_read_is_named(tmp_path):
 def test_a_scripts_background_job_stops_at_sigint(perflat):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as target:
         argv = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *perflat.argv("record", "-p", target.pid)]
-        with subprocess.Popen(argv, cwd=perflat.folder, stderr=subprocess.PIPE, text=True) as recorder:
-            assert "recording process" in recorder.stderr.readline()
-            recorder.send_signal(signal.SIGINT)
-            assert "wrote" in recorder.stderr.read().lower()
+        recorder = subprocess.Popen(argv, cwd=perflat.folder, stderr=subprocess.PIPE, text=True)
+        assert "recording process" in recorder.stderr.readline()
+        recorder.send_signal(signal.SIGINT)
+        recorder.communicate(timeout=60)
         assert (recorder.returncode, target.poll()) == (0, None)

@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 
+from perflat.analysis.spin.verdict import SpinningStacks
 from perflat.recording import tables
 from perflat.recording.file import Recording
 from perflat.recording.tables import ModuleType, NodeType
@@ -73,3 +74,7 @@ def names_of(recording):
 
 def names_at(path, addresses, **options):
     return names_of(recording_of(path, to_offsets(path, addresses), **options))
+
+
+def spinning_samples(recording, rules=()):
+    return SpinningStacks(recording, rules).of_samples(recording.table(tables.SAMPLES))

@@ -25,7 +25,7 @@ _RUSAGE_SLACK_SHARE, _RUSAGE_SLACK_SECONDS = 0.05, 0.02
 
 def caveats(profile: Profile) -> list[str]:
     found = [*dict.fromkeys(_interpreters(profile)), *_late_reads(profile), *polling_caveats(profile)]
-    if not profile.recording.meta.get("complete") and profile.end_ns == profile.whole.end_ns:
+    if not profile.recording.meta.get("complete") and profile.end_ns == profile.dependencies.window.end_ns:
         found.append(
             "The recording was interrupted, so it lacks the end of the run. "
             "To end one early, press Ctrl-C or give --duration."

@@ -11,10 +11,15 @@ SMALLEST_NOTABLE_SHARE = 0.02  # A long run has a tiny margin, but nobody acts o
 
 
 def margin_points(profile: Profile) -> float:
-    """The most that sampling is likely (95%) to have moved any row's share of the wall clock.
+    """The most that sampling is likely (95%) to have moved any row's share of the wall clock."""
+    return _points(profile, sampling_variance(profile))
+
+
+def sampling_variance(profile: Profile) -> float:
+    """The sum of each instant's squared weight, in seconds. That of a run is the sum of its windows'.
 
     A sample may move all the time that took its stack. Samples taken at the same time on several CPUs share one
-    instant, so they count as one. The row that is least sure has half of all that time.
+    instant, so they count as one.
     """
     charges, samples = profile.charges, profile.samples
     period_seconds, lent_seconds = _period_seconds(profile), _lent_seconds(profile.whole)
@@ -24,7 +29,7 @@ def margin_points(profile: Profile) -> float:
     variance = charges.latency_seconds @ np.maximum(by_sample, period_seconds * (charges.cpu_seconds > 0))
     seconds = sum_by(charges.sample + 1, charges.latency_seconds * (charges.cpu_seconds == 0), len(samples) + 1)[1:]
     variance += np.minimum(seconds, lent_seconds)[is_read] @ lent_seconds[is_read]
-    return _points(profile, float(variance))
+    return float(variance)
 
 
 def _period_seconds(profile: Profile) -> Floats:
@@ -32,13 +37,16 @@ def _period_seconds(profile: Profile) -> Floats:
 
 
 def _points(profile: Profile, variance: float) -> float:
-    """`variance` is the sum of each instant's squared weight, in seconds. There is at least one instant."""
-    total_seconds = profile.charges.latency_seconds.sum()
+    return points_of(variance, profile.charges.latency_seconds.sum(), profile.period_range_ns[0], profile.capabilities)
+
+
+def points_of(variance: float, total_seconds: float, period_ns: int, capabilities: Capability) -> float:
+    """The row that is least sure has half of all the time. There is at least one instant."""
     if not total_seconds > 0:
         return 100
-    if Capability.EXACT_STACKS in profile.capabilities:
+    if Capability.EXACT_STACKS in capabilities:
         return 0
-    return min(float(98 * max(np.sqrt(variance), profile.period_range_ns[0] / 1e9) / total_seconds), 100)
+    return min(float(98 * max(np.sqrt(variance), period_ns / 1e9) / total_seconds), 100)
 
 
 def _lent_seconds(profile: Profile) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from perflat.analysis.advice.places import Places
 from perflat.analysis.advice.reading import WORTH_SAYING, Finding, Reading
 from perflat.analysis.core.columns import Mask, lookup, sum_by
-from perflat.analysis.core.intervals import Coverage
+from perflat.analysis.core.intervals import Coverage, differs_from_previous
 from perflat.analysis.core.profile import Frame, Kind, State
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.core.waits import SLIGHT_SHARE, Link
@@ -40,13 +40,13 @@ def waiting_loops(reading: Reading) -> Iterator[Finding]:
     timeline = profile.timeline  # Unlike the waits, it is narrowed with the profile.
     blocked = timeline.take(timeline.state == State.BLOCKED)
     wait = profile.dependencies.window.latest(waits.thread, waits.start_ns, blocked.thread, blocked.start_ns)
-    turns = blocked.take(lookup(is_turn, wait, False))
+    turns, turn = blocked.take(lookup(is_turn, wait, False)), wait[lookup(is_turn, wait, False)]
     own = tree.innermost(places.is_own)
     line = np.where(own != ROOT, own, places.blamed)[turns.stack]
     turn_seconds = (turns.end_ns - turns.start_ns) / 1e9
     on_path = places.by_frame(np.arange(len(tree)), reading.inclusive(reading.seconds))
     promise = np.minimum(places.by_frame(line, turn_seconds), on_path)
-    promise *= places.by_frame(line, np.ones(len(line))) >= _FEWEST_TURNS
+    promise *= places.by_frame(line, differs_from_previous(turn).astype(float)) >= _FEWEST_TURNS
 
     for frame in np.argsort(-promise, kind="stable")[:_LINES_LOOKED_AT].tolist():
         if promise[frame] < WORTH_SAYING * reading.total_seconds:
@@ -57,7 +57,7 @@ def waiting_loops(reading: Reading) -> Iterator[Finding]:
         at_line = tree.innermost(tree.frame == frame)
         rows = (at_line != ROOT)[charges.stack] & (charges.owner != waiter) & (reading.seconds > 0)
         rows &= ~np.isin(charges.owner, turns.thread[here])
-        if len(loop) < _FEWEST_TURNS or reading.share(rows) < WORTH_SAYING:
+        if len(np.unique(turn[here & (turns.thread == waiter)])) < _FEWEST_TURNS or reading.share(rows) < WORTH_SAYING:
             continue
         alive = timeline.take(timeline.thread == waiter)
         loop_ns = Coverage(alive.start_ns, alive.end_ns).within(loop.start_ns[:1], loop.end_ns[-1:])[0]

@@ -122,7 +122,7 @@ class PathTrust:
 
     @property
     def _serves_requests(self) -> bool:
-        return len(self._profile.probes.requests) > 0
+        return self._profile.probes.has_requests
 
     def _is_parked(self, rows: Mask | slice) -> bool:
         seconds = self._off_seconds[rows].sum()

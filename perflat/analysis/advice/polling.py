@@ -49,8 +49,9 @@ def polling_caveats(profile: Profile) -> Iterator[str]:
         commonest = int(sum_by(cause, charges.cpu_seconds[is_polled], 1).argmax())
         why = dict[int, str](_CAUSES.items()).get(commonest, "it could not be sampled safely")
         yield (
-            f"{charges.cpu_seconds[is_polled].sum():.2f} s of CPU time was polled, because {why}. It has no native "
-            "functions, and its spin is an estimate. `perflat doctor` says how to get the perf backend."
+            f"{charges.cpu_seconds[is_polled].sum() / charges.cpu_seconds.sum():.0%} of the CPU time was polled, "
+            f"because {why}. It has no native functions, and its spin is an estimate. `perflat doctor` says how to "
+            "get the perf backend."
         )
     if (share := charges.latency_seconds[may_be_spin(profile, charges)].sum() / total_seconds) > notable_share(profile):
         yield (

@@ -54,6 +54,7 @@ def _lost_seconds(profile: Profile) -> float:
 def _cause(profile: Profile) -> tuple[str, str]:
     """Who had the CPUs at the profile's starved moments. The host's totals and the other threads are the run's."""
     whole, meta = profile.whole, profile.recording.meta
+    ns_per_second = 1e9 * min(whole.wall_seconds * 1e9 / whole.dependencies.window.stride, 1)  # Of the run's totals.
 
     def occupancy(timeline: Spans, *states: State) -> Occupancy:
         rows = np.isin(timeline.state, states)
@@ -61,7 +62,7 @@ def _cause(profile: Profile) -> tuple[str, str]:
 
     ever_ready = occupancy(whole.timeline, State.RUNNABLE)
     all_starved_ns = np.diff(ever_ready.edges_ns)[ever_ready.level > 0].sum()
-    if meta.get("cpu_quota") and (meta.get("throttled_seconds") or 0) * 1e9 > all_starved_ns / 4:
+    if meta.get("cpu_quota") and (meta.get("throttled_seconds") or 0) * ns_per_second > all_starved_ns / 4:
         cause = f"the cgroup's quota of {meta['cpu_quota']:g} CPUs throttled them"
         return cause, "Raise the quota, or use fewer threads"
     ready = occupancy(profile.timeline, State.RUNNABLE) if profile.scope else ever_ready
@@ -73,7 +74,7 @@ def _cause(profile: Profile) -> tuple[str, str]:
     cpus = _cpus_in_use(whole.timeline) or int(meta.get("usable_cpus") or running.level.max())
     # Or another program may have crowded it on to them. Only the host's totals tell the two apart.
     on_cpu_ns = float((np.diff(running.edges_ns) * running.level).sum()) - whole.stolen_seconds * 1e9
-    by_others_ns = meta.get("host_busy_seconds", 0) * 1e9 - on_cpu_ns
+    by_others_ns = meta.get("host_busy_seconds", 0) * ns_per_second - on_cpu_ns
     is_crowded = cpus < meta.get("usable_cpus", 0) and by_others_ns > all_starved_ns / 2
     # What it stole while no thread of ours was on a CPU kept them from getting on to one.
     if (whole.host_stolen_seconds - whole.stolen_seconds) * 1e9 > all_starved_ns / 2:

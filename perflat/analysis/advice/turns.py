@@ -74,7 +74,7 @@ def pool_callbacks(reading: Reading) -> Iterator[Finding]:
 def blocked_event_loop(reading: Reading) -> Iterator[Finding]:
     charges, counts = reading.charges, reading.threads_that_count()
     # A server's loop is its clients' critical path, even where its thread is not on the run's.
-    serves = len(reading.profile.probes.requests) > 0 or not reading.follows_path
+    serves = reading.profile.probes.has_requests or not reading.follows_path
     for loop in [loop for loop in blocked_loops(reading.profile) if serves or counts[loop.thread]][:1]:
         spans = loop.spans
         seconds = sum_by(loop.frame, spans.end_ns - spans.start_ns, 0) / 1e9

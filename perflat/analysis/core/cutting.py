@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from perflat.analysis.core.columns import Ints
-from perflat.analysis.core.intervals import Window, expand
+from perflat.analysis.core.intervals import Window, expand, overlaps
 from perflat.analysis.core.profile import Charges, Kind, Profile, Spans
 
 Rows = TypeVar("Rows", Charges, Spans)
@@ -22,6 +22,12 @@ def pieces_of(table: Rows, rows: Ints, start_ns: Ints, end_ns: Ints) -> Rows:
     else:
         pieces.stolen_seconds = pieces.stolen_seconds * portion
     return pieces
+
+
+def clipped(table: Rows, start_ns: Ints, end_ns: Ints) -> Rows:
+    """What lies within these ranges, which are sorted and do not overlap."""
+    rows, _, piece_start_ns, piece_end_ns = overlaps(table.start_ns, table.end_ns, start_ns, end_ns)
+    return pieces_of(table, rows, piece_start_ns, piece_end_ns)
 
 
 def cut_at(profile: Profile, thread: Ints, time_ns: Ints) -> Profile:

@@ -3,17 +3,30 @@
 from functools import cached_property
 
 from perflat.recording.events import EVENTS, OPERATORS, read_texts
-from perflat.recording.file import Recording
-from perflat.recording.origins import probe_table
+from perflat.recording.file import Recording, Records
 from perflat.recording.request_events import REQUEST_EVENTS
 
 
 class ProbeRecords:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self.regions = probe_table(recording, EVENTS)
-        self.operators = probe_table(recording, OPERATORS)
-        self.requests = probe_table(recording, REQUEST_EVENTS)
+
+    @property
+    def regions(self) -> Records:
+        return self._recording.table(EVENTS)
+
+    @property
+    def operators(self) -> Records:
+        return self._recording.table(OPERATORS)
+
+    @property
+    def requests(self) -> Records:
+        return self._recording.table(REQUEST_EVENTS)
+
+    @property
+    def has_requests(self) -> bool:
+        """Anywhere in the recording."""
+        return self._recording.row_count(REQUEST_EVENTS) > 0
 
     @cached_property
     def texts(self) -> dict[int, str]:

@@ -1,7 +1,7 @@
 """The one model that every report, page and export reads."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perflat.analysis.core import adapters
-from perflat.analysis.core.columns import Columns, Floats, Ints, Mask
+from perflat.analysis.core.columns import Columns, Floats, Ints, Labels, Mask
 from perflat.analysis.core.gpu import GpuActivity
 from perflat.analysis.core.probe_records import ProbeRecords
 from perflat.analysis.core.rates import Rates
 from perflat.analysis.core.tree import StackTree
-from perflat.analysis.core.waits import Dependencies, Legs, TeamSpans
+from perflat.analysis.core.waits import Dependencies, Legs, TeamSpans, Waits
 from perflat.recording.capabilities import Capability
 from perflat.recording.file import Recording
 from perflat.recording.tables import Reason
@@ -148,6 +148,13 @@ class Charges(Columns):
 
 
 @dataclass
+class SummedCharges(Charges):
+    """Sums over time. Of the other columns, only the stack, the kind, the reason and the measures hold anything."""
+
+    group: Ints  # A row of Profile.group_labels.
+
+
+@dataclass
 class ThreadNames(Columns):
     """Every name that a thread had, sorted by thread and then time."""
 
@@ -181,7 +188,7 @@ class Scope(NamedTuple):
 class Profile:
     recording: Recording  # For its name and metadata. Stages after the weights read none of its tables.
     capabilities: Capability
-    start_ns: int
+    start_ns: int  # Of its window, if the recording has several. `dependencies.window` is the whole run.
     end_ns: int
     frames: list[Frame]
     tree: StackTree
@@ -207,6 +214,7 @@ class Profile:
     find_caveats: Callable[["Profile"], list[str]]  # Gives the others. It is of a later stage.
     gpu: GpuActivity = field(default_factory=GpuActivity)  # The whole recording's, however a profile is narrowed.
     scope: Scope | None = None
+    group_labels: dict[str, Labels] = field(default_factory=dict)  # For SummedCharges, by sort key.
     source_lines: list[str] = field(default_factory=list)  # Per location, where they were asked for.
 
     @property
@@ -254,6 +262,20 @@ class Profile:
         if not seconds.any():
             return self.rates.first_period_ns
         return round(float(np.average(self.rates.period_ns(self.charges.instant_ns), weights=seconds)))
+
+    def without_rows(self) -> "Profile":
+        """It holds on to nothing that grows with the recording's length."""
+        return replace(
+            self,
+            timeline=Spans.empty(),
+            charges=Charges.empty(),
+            dependencies=replace(self.dependencies, waits=Waits.empty()),
+            path=Legs.empty(),
+            teams=TeamSpans.empty(),
+            samples=Samples.empty(),
+            probes=ProbeRecords(self.recording),
+            scope=None,
+        )
 
     def stack_frames(self, stack: int) -> list[Frame]:
         """A stack's frames, outermost first."""

@@ -117,6 +117,14 @@ class StackTree:
         """The nodes that are part of any of these stacks."""
         return self.subtree_sums(sum_by(stacks, np.ones(len(stacks)), len(self))) > 0
 
+    def restricted(self, stacks: Ints) -> tuple["StackTree", Ints, Ints]:
+        """A tree of these stacks alone, each old stack's node in it, and the old number of each of its frames."""
+        kept = np.flatnonzero(self.reached(np.append(stacks, ROOT)))
+        node_of = np.zeros(len(self), np.int32)
+        node_of[kept] = np.arange(len(kept))
+        frames, frame = np.unique(self.frame[kept], return_inverse=True)
+        return StackTree(node_of[self.parent[kept]], frame.astype(np.int32) - 1), node_of, frames[1:]
+
     def extended(self, stacks: Ints, frames: Ints) -> tuple["StackTree", Ints]:
         """Add one frame to each stack. Existing nodes keep their numbers."""
         groups, example = group_rows(stacks.astype(np.int64) << 32 | frames)

@@ -37,7 +37,7 @@ def link_polling_loops(observed: Observed, timeline: Spans, waits: Waits) -> Non
     first, last = np.flatnonzero(differs_from_previous(loop)), np.flatnonzero(differs_from_next(loop))
 
     awaited, done_ns = turns.awaited[last], turns.woken_ns[last]
-    sleeping = np.flatnonzero((last > first) & (turns.evidence[last] == WakerEvidence.TIMED_OUT))
+    sleeping = np.flatnonzero((last > first) & (turns.evidence[last] == WakerEvidence.TIMED_OUT) & (awaited < 0))
     # A loop looks when it gets a CPU, and a process takes a while from its last record to being seen to end.
     ending = turns.take(last[sleeping])
     resumed = np.searchsorted(ran_from, woke[last[sleeping]])

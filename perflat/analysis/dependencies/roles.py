@@ -49,7 +49,8 @@ class Roles:
         is_leader = threads.pid == threads.tid
         family = np.where(is_leader, lookup(threads.process, threads.creator, -1), threads.process)
         family = np.where(family < 0, -1 - np.arange(len(threads)), family)
-        self.peer_group = group_rows(family, is_leader, _names(observed), lookup(functions, entry_frame, -1))[0]
+        group, member = group_rows(family, is_leader, _names(observed), lookup(functions, entry_frame, -1))
+        self.peer_group = member[group]  # A member's row, so that windows agree on it.
 
     def is_own_wait(self, thread: Ints, stack: Ints) -> Mask:
         is_own: Mask = self._has_own_code[stack] | self._is_program[thread]

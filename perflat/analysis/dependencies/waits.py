@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from perflat.analysis.core.columns import Ints, group_rows
+from perflat.analysis.core.columns import Ints, group_rows, lookup
 from perflat.analysis.core.intervals import differs_from_next, differs_from_previous
 from perflat.analysis.core.profile import Spans, State
 from perflat.analysis.core.tree import ROOT
@@ -39,12 +39,14 @@ def blank_waits(thread: Ints, start_ns: Ints, end_ns: Ints) -> Waits:
     )
 
 
-def find_dependencies(observed: Observed, timeline: Spans) -> Dependencies:
+def find_dependencies(observed: Observed, timeline: Spans, later: Waits) -> Dependencies:
+    """`later` are waits as the next window saw them, with what ended them."""
     roles = Roles(observed, timeline)
     waits = _blocks(observed, timeline, roles)
     name_wakers(observed, timeline, waits)
     waits.awaited[:] = np.where(waits.reason == Reason.GIL, -1, waits.waker)
     _continue_unfinished(observed, waits)
+    _take_later_word(observed, waits, later)
     link_polling_loops(observed, timeline, waits)
     waits.link[(waits.evidence == WakerEvidence.UNKNOWN) & np.isin(waits.reason, _ENDED_BY_A_THREAD)] = Link.IN_DOUBT
     waits.link[waits.awaited >= 0] = Link.HANDED_OVER
@@ -55,9 +57,9 @@ def find_dependencies(observed: Observed, timeline: Spans) -> Dependencies:
     waits.extend([_births(observed), _outliving_main(observed), _idle_spins(observed, timeline, waits)])
     waits.reorder(np.lexsort((waits.start_ns, waits.thread)))
     return Dependencies(
-        window=observed.window,
+        window=observed.run_window,
         waits=waits,
-        main_thread=_main_thread(observed),
+        main_thread=observed.main_thread,
         peer_group=roles.peer_group,
         is_pool_thread=observed.may_serve_python,
         takes_jobs=roles.takes_jobs,
@@ -65,17 +67,14 @@ def find_dependencies(observed: Observed, timeline: Spans) -> Dependencies:
     )
 
 
-def _main_thread(observed: Observed) -> int:
-    threads = observed.threads
-    root_pid = observed.recording.meta.get("root_pid", threads.pid[0])
-    mains = np.flatnonzero((threads.pid == root_pid) & (threads.tid == root_pid))
-    return int(mains[-1]) if len(mains) else 0
-
-
 def _blocks(observed: Observed, timeline: Spans, roles: Roles) -> Waits:
     rows = np.flatnonzero(timeline.state == State.BLOCKED)
     waits = blank_waits(timeline.thread[rows], timeline.start_ns[rows], timeline.end_ns[rows])
     waits.reason, waits.sample, waits.stack = timeline.reason[rows], timeline.sample[rows], timeline.stack[rows]
+    if observed.begins_midway:  # A wait that began before the window did so just before it was read.
+        read_ns = np.maximum(lookup(observed.samples.time_ns, waits.sample, 1 << 62), observed.run_window.start_ns)
+        is_older = (waits.start_ns == observed.window.start_ns) & (read_ns < waits.start_ns)
+        waits.start_ns[is_older] = read_ns[is_older]
     waits.is_own = roles.is_own_wait(waits.thread, waits.stack)
     python = observed.stacks.python_part(waits.stack)
     place = np.where(python != ROOT, python, waits.stack)
@@ -93,12 +92,35 @@ def _continue_unfinished(observed: Observed, waits: Waits) -> None:
     waits.awaited[rows] = np.where(observed.threads.end_ns[awaited] >= observed.window.end_ns, awaited, -1)
 
 
+def _take_later_word(observed: Observed, waits: Waits, later: Waits) -> None:
+    """For the waits that outlast the window, and the turns of a polling loop that does."""
+    if not len(later):
+        return
+    is_open = waits.end_ns >= observed.window.end_ns
+    rows = np.flatnonzero(is_open | (waits.evidence == WakerEvidence.TIMED_OUT))
+    match = observed.run_window.latest(later.thread, later.start_ns, waits.thread[rows], waits.end_ns[rows] - 1)
+    is_known = lookup(later.end_ns, match, 0) >= waits.end_ns[rows]
+    rows, same = rows[is_known], later.take(match[is_known])
+    waits.end_ns[rows] = np.where(is_open[rows], same.end_ns, waits.end_ns[rows])
+    latest_ns = np.where(is_open[rows], same.woken_ns, np.minimum(same.woken_ns, waits.end_ns[rows]))
+    waits.woken_ns[rows] = np.maximum(latest_ns, waits.start_ns[rows])
+    waits.waker[rows], waits.evidence[rows] = same.waker, same.evidence
+    waits.awaited[rows] = np.where(waits.reason[rows] == Reason.GIL, -1, same.awaited)
+
+
+def waits_to_pass_back(waits: Waits, last_ns: int, period_ns: int) -> Waits:
+    """What the window before needs to know of these, if it sees up to `last_ns`."""
+    matters = (waits.end_ns >= last_ns) | (waits.end_ns - waits.start_ns >= period_ns)
+    return waits.take(matters & (waits.start_ns < last_ns) & (waits.site >= 0))
+
+
 def _births(observed: Observed) -> Waits:
-    threads, main = observed.threads, _main_thread(observed)
+    threads, main = observed.threads, observed.main_thread
     # A thread that execs takes over from the leader. Any other that comes from nowhere is put down to the main one.
     creator = np.where(threads.creator >= 0, threads.creator, main)
     creator[main] = threads.process[main]
-    born = np.flatnonzero((threads.start_ns > observed.window.start_ns) & (creator != np.arange(len(threads))))
+    is_within = (threads.start_ns > observed.window.start_ns) & (threads.start_ns <= observed.window.end_ns)
+    born = np.flatnonzero(is_within & (creator != np.arange(len(threads))))
     births = blank_waits(born, threads.start_ns[born] - 1, threads.start_ns[born])
     births.waker[:] = births.awaited[:] = creator[born]
     births.link[:], births.evidence[:] = Link.BIRTH, WakerEvidence.RECORDED
@@ -107,7 +129,7 @@ def _births(observed: Observed) -> Waits:
 
 def _outliving_main(observed: Observed) -> Waits:
     """Once the main thread has gone, the run waits for the last of the others."""
-    threads, window, main = observed.threads, observed.window, _main_thread(observed)
+    threads, window, main = observed.threads, observed.run_window, observed.main_thread
     gone_ns = threads.end_ns[main]
     # An orphan that lingers while the kernel frees the command's memory holds nothing up.
     is_awaited = (threads.pid == threads.pid[main]) | (window.end_ns - gone_ns > SLIGHT_SHARE * window.stride)

@@ -8,13 +8,14 @@ that party are more than a slight share of the time. A near tie goes to the wait
 
 from array import array
 from bisect import bisect_left
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from perflat.analysis.core.columns import Ints
 from perflat.analysis.core.intervals import differs_from_previous
-from perflat.analysis.core.waits import SLIGHT_SHARE, Dependencies, Legs, Link, Waits
+from perflat.analysis.core.waits import SLIGHT_SHARE, Legs, Link, Waits
 from perflat.recording.tables import Reason
 
 _STOPS = [Link.IN_DOUBT, Link.HANDED_OVER, Link.BIRTH, Link.GIL_PASSING, Link.CERTAIN, Link.UNPROMPTED]
@@ -31,18 +32,26 @@ class _Waiter(NamedTuple):
     first_to_give_up: int  # Of this waiter and those that wait for it, the place of the one with the latest horizon.
 
 
-def path_of_run(dependencies: Dependencies) -> Legs:
-    window = dependencies.window
-    ends = np.array([[dependencies.main_thread], [window.start_ns], [window.end_ns]])
-    return walk(dependencies.waits, *ends)
+class Position(NamedTuple):
+    """Where a walk stands."""
+
+    thread: int
+    now_ns: int
+    waiting_rows: Sequence[int] = ()  # The stops by which it came here.
+    is_past_wait: bool = False  # It has dealt with the wait that its thread is in, and stays.
+
+
+def stops_of(waits: Waits) -> Waits:
+    """The waits at which a path may change its thread."""
+    # A thread that waits for the GIL gets it back now and then, which matters once the path has left it for the holder.
+    left_for_holder = waits.thread[(waits.link == Link.HANDED_OVER) & (waits.reason == Reason.GIL)]
+    may_return = (waits.link == Link.GIL_LASTING) & np.isin(waits.awaited, np.unique(left_for_holder))
+    return waits.take(np.isin(waits.link, _STOPS) | may_return)
 
 
 def walk(waits: Waits, thread: Ints, start_ns: Ints, end_ns: Ints) -> Legs:
     """A path for each stretch of time that ends in the given thread."""
-    # A thread that waits for the GIL gets it back now and then, which matters once the path has left it for the holder.
-    left_for_holder = waits.thread[(waits.link == Link.HANDED_OVER) & (waits.reason == Reason.GIL)]
-    may_return = (waits.link == Link.GIL_LASTING) & np.isin(waits.awaited, np.unique(left_for_holder))
-    stops = waits.take(np.isin(waits.link, _STOPS) | may_return)
+    stops = stops_of(waits)
     legs = Legs(np.arange(len(thread)), thread.astype(np.int64), start_ns, end_ns)
     if not len(stops) or not len(legs):
         return legs
@@ -54,9 +63,9 @@ def walk(waits: Waits, thread: Ints, start_ns: Ints, end_ns: Ints) -> Legs:
     has_stop = (last >= 0) & (stops.thread[last] == thread) & (stops.woken_ns[last] > start_ns)
     if not has_stop.any():
         return legs
-    walker, found = _Walker(stops), array("q")
+    walker, found = Walker(stops), array("q")
     for path in np.flatnonzero(has_stop).tolist():
-        walker.follow(found, path, int(thread[path]), int(start_ns[path]), int(end_ns[path]))
+        walker.follow(found, path, Position(int(thread[path]), int(end_ns[path])), int(start_ns[path]))
     return Legs.concatenate([legs.take(~has_stop), Legs(*np.frombuffer(found, np.int64).reshape(-1, 4).T)])
 
 
@@ -94,31 +103,46 @@ def _limits(stops: Waits) -> tuple[Ints, Ints]:
     return horizon_ns, slack_from_ns
 
 
-class _Walker:
+class Walker:
     """The columns are memory views, which Python indexes quickly and which copy nothing."""
 
-    def __init__(self, stops: Waits) -> None:
-        count = int(max(stops.thread.max(), stops.awaited.max())) + 1
+    def __init__(self, stops: Waits, thread_count: int = 0) -> None:
+        count = max(int(stops.thread.max(initial=0)) + 1, int(stops.awaited.max(initial=0)) + 1, thread_count)
         self._first = np.searchsorted(stops.thread, np.arange(count + 1)).tolist()
-        self._start, self._woken = stops.start_ns.data, stops.woken_ns.data
+        self._thread, self._start, self._woken = stops.thread.data, stops.start_ns.data, stops.woken_ns.data
         self._awaited, self._link, self._is_own = stops.awaited.data, stops.link.data, stops.is_own.data
-        self._horizon, self._slack_from = (column.data for column in _limits(stops))
+        self.horizon_ns, self.slack_from_ns = _limits(stops)
+        self._horizon, self._slack_from = self.horizon_ns.data, self.slack_from_ns.data
 
     def _last_before(self, thread: int, time_ns: int) -> int:
         return bisect_left(self._start, time_ns, self._first[thread], self._first[thread + 1]) - 1
 
-    def follow(self, legs: "array[int]", path: int, thread: int, begin_ns: int, now_ns: int) -> None:
-        """Appends (path, thread, start, end) for each leg, the latest first."""
+    def follow(self, legs: "array[int]", path: int, position: Position, begin_ns: int) -> Position:
+        """Appends (path, thread, start, end) for each leg, the latest first.
+
+        It ends at `begin_ns`, or later than it began if a waiter takes back time that earlier walks have given out.
+        """
         start, woken, horizon, first = self._start, self._woken, self._horizon, self._first
+        thread, now_ns = position.thread, position.now_ns
         waiters: list[_Waiter] = []
         places: dict[int, int] = {}
         row, stalled, visits_left = self._last_before(thread, now_ns), 0, _MOST_VISITS_PER_WAIT * len(start)
+        row -= position.is_past_wait and row >= first[thread] and woken[row] >= now_ns
 
-        def go_back_to(time_ns: int) -> None:
+        def go_back_to(time_ns: int) -> bool:
+            """False if the walk ends before it gets there."""
             nonlocal now_ns, stalled
-            if time_ns < now_ns:
-                legs.extend((path, thread, time_ns, now_ns))
-                now_ns, stalled = time_ns, 0
+            if time_ns < now_ns and begin_ns < now_ns:
+                until_ns, now_ns, stalled = now_ns, max(time_ns, begin_ns), 0
+                legs.extend((path, thread, now_ns, until_ns))
+            return time_ns >= begin_ns
+
+        def wait_in(row: int) -> None:
+            place = waiters[-1].first_to_give_up if waiters else 0
+            if not waiters or horizon[row] > horizon[waiters[place].row]:
+                place = len(waiters)
+            places[self._thread[row]] = len(waiters)
+            waiters.append(_Waiter(self._thread[row], row, place))
 
         def return_to(place: int) -> None:
             nonlocal thread, row
@@ -127,11 +151,15 @@ class _Walker:
             while len(waiters) > place:
                 del places[waiters.pop().thread]
 
+        for waiting_row in position.waiting_rows:
+            wait_in(waiting_row)
         while now_ns > begin_ns:
             visits_left -= 1
             stop_ns = max(woken[row], begin_ns) if row >= first[thread] else begin_ns
             if waiters and horizon[waiters[place := waiters[-1].first_to_give_up].row] > stop_ns:
-                back_ns = max(self._slack_from[waiters[place].row], begin_ns)
+                back_ns = self._slack_from[waiters[place].row]
+                if back_ns > position.now_ns:
+                    return Position(waiters[place].thread, back_ns, [waiter.row for waiter in waiters[:place]])
                 go_back_to(back_ns)
                 while back_ns > now_ns and visits_left > 0 and legs and legs[-4] == path:
                     now_ns = legs[-2] = min(back_ns, legs[-1])
@@ -153,33 +181,29 @@ class _Walker:
             if stalled > _MOST_HOPS_AT_ONE_INSTANT or (link == _GIL_LASTING and known is None):
                 row -= 1
             elif link == _GIL_LASTING and known is not None:
-                if start[waiters[known].row] > start[row]:
-                    go_back_to(max(start[waiters[known].row], begin_ns))
-                    return_to(known)
-                else:
+                if start[waiters[known].row] <= start[row]:
                     row -= 1
+                elif go_back_to(start[waiters[known].row]):
+                    return_to(known)
             elif link == _IN_DOUBT or is_waiting_itself:
                 if (time_ns := self._time_to_give_back(waiters, row, now_ns)) is None:
                     row -= 1
-                else:
-                    go_back_to(max(time_ns, begin_ns))
+                elif go_back_to(time_ns):
                     return_to(len(waiters) - 1)
             elif link == _GIL_PASSING or (
                 link == _HANDED_OVER and known is not None and self._is_slight(row, waiters[known].row)
             ):
                 waiter, thread = thread, awaited
-                go_back_to(max(start[row], begin_ns))
-                thread, row = waiter, row - 1
+                row -= go_back_to(start[row])
+                thread = waiter
             elif known is not None:
                 return_to(known)
             else:
                 if link != _BIRTH:
-                    place = waiters[-1].first_to_give_up if waiters else 0
-                    if not waiters or horizon[row] > horizon[waiters[place].row]:
-                        place = len(waiters)
-                    places[thread] = len(waiters)
-                    waiters.append(_Waiter(thread, row, place))
+                    wait_in(row)
                 thread, row = awaited, self._last_before(awaited, now_ns)
+        is_past_wait = row < self._last_before(thread, now_ns)
+        return Position(thread, now_ns, [waiter.row for waiter in waiters], is_past_wait)
 
     def _is_slight(self, row: int, other: int) -> bool:
         """Whether all that a thread has lately waited for another is slight beside that one's wait for it."""

@@ -29,16 +29,30 @@ _MISREAD_SHARE = 0.005  # A collection can end between a sample and the reading 
 _MAIN_PART_SHARE = 0.2
 
 
+class CollectionCounts:
+    """By node id, the samples that held the GIL during a collection, and at other times."""
+
+    def __init__(self, node_count: int) -> None:
+        self.during, self.outside = np.zeros((2, node_count))
+
+    def add(self, samples: Records) -> None:
+        flags = np.where(samples["source"] == Source.TIMER, samples["flags"], 0)
+        is_sure = flags & (SampleFlag.HOLDS_GIL | SampleFlag.LATE) == SampleFlag.HOLDS_GIL
+        stack, is_collecting = samples["stack"][is_sure], flags[is_sure] & SampleFlag.COLLECTING != 0
+        np.add.at(self.during, stack[is_collecting], 1.0)
+        np.add.at(self.outside, stack[~is_collecting], 1.0)
+
+
 class Causes:
     """Indexed by the recording's node ids."""
 
-    def __init__(self, nodes: RecordedNodes, table: FrameTable, samples: Records) -> None:
+    def __init__(self, nodes: RecordedNodes, table: FrameTable, counts: CollectionCounts) -> None:
         self._nodes, self._frames = nodes, table.frames
         tree, role = nodes.tree, nodes.role
         is_python, in_kernel = np.isin(role, PYTHON_ROLES), role == Role.KERNEL
         in_interpreter = role == Role.INTERPRETER
         collects = in_interpreter & self._named(_COLLECTS.fullmatch)
-        collects |= self._unnamed_collectors(in_interpreter & (tree.innermost(is_python) != ROOT), samples)
+        collects |= self._unnamed_collectors(in_interpreter & (tree.innermost(is_python) != ROOT), counts)
         in_chore = collects | (in_interpreter & self._named(_HANDS_OVER_GIL.fullmatch))
         faults = in_kernel & self._named(_HANDLES_FAULT.fullmatch)
 
@@ -56,22 +70,19 @@ class Causes:
     def _named(self, matches: Callable[[str], object]) -> Mask:
         return self._nodes.tree.per_node(np.array([bool(matches(frame.symbol)) for frame in self._frames], bool))
 
-    def _unnamed_collectors(self, candidates: Mask, samples: Records) -> Mask:
+    def _unnamed_collectors(self, candidates: Mask, counts: CollectionCounts) -> Mask:
         """In a stripped interpreter: the functions that run in many collections, and at no other time.
 
         The flag alone would also take the threads that run while a finalizer or a callback has dropped the GIL.
         """
         tree = self._nodes.tree
         candidates = candidates & self._named(_UNNAMED.fullmatch)
-        is_sure = samples["flags"] & (SampleFlag.HOLDS_GIL | SampleFlag.LATE) == SampleFlag.HOLDS_GIL
-        is_sure &= (samples["source"] == Source.TIMER) & (samples["stack"] < len(tree))
-        stack, is_collecting = samples["stack"][is_sure], samples["flags"][is_sure] & SampleFlag.COLLECTING != 0
-        if not candidates.any() or not is_collecting.any():
+        if not candidates.any() or not counts.during.any():
             return np.zeros(len(tree), bool)
         counted = candidates & tree.first_occurrences(tree.frame + 1)
         during, outside = (
-            sum_by(tree.frame[counted], tree.subtree_sums(sum_by(stack, rows, len(tree)))[counted], len(self._frames))
-            for rows in (is_collecting * 1.0, ~is_collecting * 1.0)
+            sum_by(tree.frame[counted], tree.subtree_sums(own)[counted], len(self._frames))
+            for own in (counts.during, counts.outside)
         )
         during[outside > _MISREAD_SHARE * during] = 0
         found: Mask = candidates & tree.per_node(during > _MAIN_PART_SHARE * during.max())

@@ -1,17 +1,15 @@
-"""A recording's observations, checked and put in the terms that the model's steps share."""
+"""The observations of one window of a recording, put in the terms that the model's steps share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from perflat.analysis.core.columns import Ints, Mask
 from perflat.analysis.core.intervals import Window
-from perflat.analysis.core.profile import Kind, Samples
-from perflat.analysis.core.rates import read_rates
+from perflat.analysis.core.profile import Kind, Samples, Threads
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.ingest.frames import marker
-from perflat.analysis.ingest.stacks import Stacks
-from perflat.analysis.ingest.threads import ThreadFinder, read_threads
+from perflat.analysis.ingest.whole_run import WholeRun
 from perflat.recording import tables
 from perflat.recording.file import Recording
 from perflat.recording.tables import NO_CPU, Reason, SampleFlag, Source
@@ -29,14 +27,13 @@ class ObservedSamples(Samples):
 
 
 class Observed:
-    def __init__(self, recording: Recording, interpreter_frames: bool) -> None:
-        self.recording = recording
-        self.capabilities = recording.capabilities
-        self.window = _window(recording)
-        self.rates = read_rates(recording)
-        self.threads, self.thread_names, self.comms = read_threads(recording, self.window)
-        self.thread_at = ThreadFinder(self.threads, self.window).rows
-        self.stacks = Stacks(recording, interpreter_frames)
+    def __init__(self, run: WholeRun, recording: Recording, window: Window) -> None:
+        """`recording` has the rows of that time."""
+        self.recording, self.capabilities, self.rates = recording, recording.capabilities, run.rates
+        self.window, self.run_window = window, run.window
+        self.threads, self.thread_names, self.comms = run.threads, run.thread_names, run.comms
+        self.thread_at, self.main_thread = run.thread_at, run.main_thread
+        self.stacks = run.stacks.only(recording.table(tables.SAMPLES)["stack"])
         self.samples = self._read_samples()
         known, count = self.samples.thread >= 0, len(self.threads)
         has_python = known & (self.stacks.python_part(self.samples.stack) != ROOT)
@@ -53,10 +50,25 @@ class Observed:
         # The functions that a main thread without Python runs together with its pool, once they are known.
         self.team_frames: Ints = np.zeros(0, np.int32)
 
+    @property
+    def lives(self) -> Threads:
+        """The threads, with their times cut to the window."""
+        threads, window = self.threads, self.window
+        return replace(threads, start_ns=window.clip(threads.start_ns), end_ns=window.clip(threads.end_ns))
+
+    @property
+    def begins_midway(self) -> bool:
+        return self.window.start_ns > self.run_window.start_ns
+
+    @property
+    def ends_midway(self) -> bool:
+        return self.window.end_ns < self.run_window.end_ns
+
     def rows_from(self, *sources: Source) -> Ints:
         """The samples of these sources within the window, sorted by thread and then time."""
         samples, window = self.samples, self.window
-        wanted = np.isin(samples.source, sources) & (samples.time_ns <= window.end_ns) & (samples.thread >= 0)
+        wanted = np.isin(samples.source, sources) & (samples.thread >= 0)
+        wanted &= samples.time_ns <= window.end_ns - self.ends_midway
         # One read serves a whole wait, which may have begun before the window.
         wanted &= (samples.time_ns >= window.start_ns) | np.isin(samples.source, [Source.BLOCKED, Source.AWAITING])
         rows = np.flatnonzero(wanted).astype(np.int32)
@@ -81,12 +93,11 @@ class Observed:
 
     def count_of(self, *sources: Source) -> int:
         time_ns = self.samples.time_ns[np.isin(self.samples.source, sources)]
-        return int(np.count_nonzero((time_ns >= self.window.start_ns) & (time_ns <= self.window.end_ns)))
+        is_within = (time_ns >= self.window.start_ns) & (time_ns <= self.window.end_ns - self.ends_midway)
+        return int(np.count_nonzero(is_within))
 
     def _read_samples(self) -> ObservedSamples:
         records = self.recording.table(tables.SAMPLES)
-        if records["stack"].max(initial=0) >= len(self.stacks.shown):
-            raise self.recording.damaged("a sample refers to a stack that it does not have")
         time_ns = records["time_ns"].view(np.int64)
         stack, kind = self.stacks.shown[records["stack"]], self.stacks.kind[records["stack"]]
         is_blocked = records["source"] == Source.BLOCKED
@@ -112,15 +123,3 @@ class Observed:
             delay_us=records["delay_us"],
             location=self.stacks.location[records["stack"]],
         )
-
-
-def _window(recording: Recording) -> Window:
-    times = [recording.table(table)["time_ns"] for table in (tables.SAMPLES, tables.SWITCHES, tables.TASKS)]
-    times = [column for column in times if len(column)]
-    if not times and "start_ns" not in recording.meta:
-        raise recording.damaged("it ends before the first sample")
-    last_ns = max((int(column.max()) for column in times), default=0)
-    if last_ns >= 1 << 62:
-        raise recording.damaged("it holds an impossible time")
-    start_ns = recording.meta.get("start_ns", min((int(column.min()) for column in times), default=0))
-    return Window(start_ns, max(start_ns, recording.meta.get("end_ns", last_ns)))

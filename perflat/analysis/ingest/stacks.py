@@ -1,16 +1,17 @@
 """Turns recorded stacks into the ones that users see, and lets the model add frames to them."""
 
+import copy
+
 import numpy as np
 
 from perflat.analysis.core import adapters
 from perflat.analysis.core.columns import Ints, Mask
 from perflat.analysis.core.profile import Frame, Kind
 from perflat.analysis.core.tree import ROOT, StackTree
-from perflat.analysis.ingest.causes import GIL_HANDOVER, Causes
+from perflat.analysis.ingest.causes import GIL_HANDOVER, Causes, CollectionCounts
 from perflat.analysis.ingest.editing import StackEditor
 from perflat.analysis.ingest.frames import PYTHON_ROLES, FrameTable, RecordedNodes, Role, marker, name_nodes
 from perflat.analysis.ingest.ownership import with_library_frames_marked
-from perflat.recording import tables
 from perflat.recording.file import Recording
 
 RUNNABLE = marker("[runnable]", "[runnable]")
@@ -22,7 +23,7 @@ UNSAMPLED_KERNEL = marker("[kernel]", "[kernel]")
 class Stacks(StackEditor):
     """`shown`, `kind` and `location` are indexed by the recording's node ids."""
 
-    def __init__(self, recording: Recording, interpreter_frames: bool) -> None:
+    def __init__(self, recording: Recording, interpreter_frames: bool, collections: CollectionCounts) -> None:
         table = FrameTable()
         nodes = name_nodes(recording, table)
         nodes.tree = with_library_frames_marked(recording, nodes.tree, table)
@@ -30,13 +31,21 @@ class Stacks(StackEditor):
         self.kind = _kinds(nodes)
         # A recording of perf's keeps the rows that perf gives it.
         self.names_causes = not interpreter_frames and recording.meta.get("origin") != "perf.data"
-        causes = Causes(nodes, table, recording.table(tables.SAMPLES)) if self.names_causes else None
+        causes = Causes(nodes, table, collections) if self.names_causes else None
         if causes:
             self.kind[causes.in_collection] = Kind.PYTHON
         tree, self.shown = _simplified(nodes, table.frames, interpreter_frames, causes)
         super().__init__(tree, table.frames)
         # Only these say anything of which library a thread works for.
         self.library_frames = np.unique(nodes.tree.frame[nodes.role == Role.LIBRARY])
+
+    def only(self, node_ids: Ints) -> "Stacks":
+        """A copy with just these stacks, so that the work on a window does not grow with the whole run's tree."""
+        tree, node_of, frames = self.tree.restricted(self.shown[node_ids])
+        part = copy.copy(self)
+        StackEditor.__init__(part, tree, [self.frames[frame] for frame in frames.tolist()])
+        part.shown, part.library_frames = node_of[self.shown], np.flatnonzero(np.isin(frames, self.library_frames))
+        return part
 
     def as_blocked(self, stacks: Ints) -> Ints:
         """A thread that is blocked in taking the GIL waits for it, which is no cost of handing it over."""

@@ -1,5 +1,6 @@
 """Replays forks, execs and exits into one row per thread, with the names that each had."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -92,17 +93,18 @@ class ThreadFinder:
         return np.where(number < 0, -1, self._rows[np.maximum(latest, first)])
 
 
-def read_threads(recording: Recording, window: Window) -> tuple[Threads, ThreadNames, list[str]]:
+def read_threads(
+    recording: Recording, window: Window, seen_tids: Iterable[int]
+) -> tuple[Threads, ThreadNames, list[str]]:
     """The threads, the names that each had, and the texts of those names."""
     replay = _Replay(window)
     tasks = recording.table(tables.TASKS)
     for time_ns, pid, tid, parent_tid, event, name in tasks[np.argsort(tasks["time_ns"], kind="stable")].tolist():
         time_ns = min(max(time_ns, window.start_ns), window.end_ns)
         replay.apply(time_ns, pid, tid, parent_tid, event, decode_name(name.partition(b"\0")[0]))
-    for table in (tables.SAMPLES, tables.SWITCHES):
-        for tid in pd.unique(recording.table(table)["tid"]).tolist():
-            if tid and tid not in replay.by_tid:  # Its fork record was lost.
-                replay.begin(tid, tid, window.start_ns, "")
+    for tid in seen_tids:
+        if tid and tid not in replay.by_tid:  # Its fork record was lost.
+            replay.begin(tid, tid, window.start_ns, "")
     if not replay.threads:
         root_pid = int(recording.meta.get("root_pid", 0))
         replay.begin(root_pid, root_pid, window.start_ns, "")

@@ -48,7 +48,7 @@ def would_be_reported(observed: Observed, thread: Ints, blocked_ns: Ints, resume
     first_ns = np.full(len(threads) + 1, observed.window.end_ns)
     for column in ("tid", "waker"):
         np.minimum.at(first_ns, observed.thread_at(records[column], time_ns), time_ns)
-    is_covered = first_ns[thread] <= blocked_ns
+    is_covered = (first_ns[thread] <= blocked_ns) | (threads.start_ns[thread] < observed.window.start_ns)
     if not observed.recording.meta.get("complete"):
         is_covered &= resumed_ns <= time_ns.max()
     begins_ns, ends_ns = (

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from perflat.analysis.core.columns import Mask
+from perflat.analysis.core.columns import Ints, Mask
 from perflat.analysis.core.intervals import Window, without_overlap
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.keys import charge_labels
@@ -31,18 +31,21 @@ def having(profile: Profile, key: str, wanted: Collection[str | int]) -> Profile
 
 def during(profile: Profile, ranges: str) -> Profile:
     """The part of a profile that `--time` names."""
-    bounds = np.array(_time_ranges(ranges, profile), np.int64)
-    _, starts, ends = without_overlap(*Window(profile.start_ns, profile.end_ns).clip(bounds).T)
+    return narrow_to_times(profile, *time_ranges_ns(ranges, Window(profile.start_ns, profile.end_ns)))
+
+
+def time_ranges_ns(ranges: str, run: Window) -> tuple[Ints, Ints]:
+    """The starts and ends that `--time` names, sorted and apart."""
+    _, starts, ends = without_overlap(*run.clip(np.array(_time_ranges(ranges, run), np.int64)).T)
     if not len(starts):
-        raise PerflatError(
-            f"--time {ranges} is outside the recording, which is {profile.whole.wall_seconds:.3f} s long.", 2
-        )
-    return narrow_to_times(profile, starts, ends)
+        seconds = (run.end_ns - run.start_ns) / 1e9
+        raise PerflatError(f"--time {ranges} is outside the recording, which is {seconds:.3f} s long.", 2)
+    return starts, ends
 
 
-def _time_ranges(text: str, profile: Profile) -> list[tuple[int, int]]:
+def _time_ranges(text: str, run: Window) -> list[tuple[int, int]]:
     """perf's forms: `START,STOP` in seconds or with units, `10%/2` for the second tenth, and `0%-10%`."""
-    length_ns = profile.end_ns - profile.start_ns
+    length_ns = run.end_ns - run.start_ns
     ranges = []
     tidied = re.sub(r"\s+(?=[,a-zµ])|(?<=,)\s+(?=[^\s,]+(?:\s|$))", "", text.strip())
     for item in re.split(r"[,\s]+" if "%" in text else r"\s+", tidied):
@@ -57,7 +60,7 @@ def _time_ranges(text: str, profile: Profile) -> list[tuple[int, int]]:
             low = float(first or 0) * _SECONDS_PER_UNIT[first_unit or last_unit or "s"] * 1e9
             high = float(last or 0) * _SECONDS_PER_UNIT[last_unit or first_unit or "s"] * 1e9
             # As in perf, a timestamp. One too small for that counts from the recording's start.
-            origin_ns = profile.start_ns if max(low, high) > max(profile.start_ns, length_ns) else 0
+            origin_ns = run.start_ns if max(low, high) > max(run.start_ns, length_ns) else 0
             low = low - origin_ns if first else 0
             high = high - origin_ns if last else max(length_ns, low + 1)
         else:
@@ -68,7 +71,7 @@ def _time_ranges(text: str, profile: Profile) -> list[tuple[int, int]]:
                 "or shares (0%-10% or 10%/2).",
                 2,
             )
-        ranges.append((profile.start_ns + round(min(low, length_ns)), profile.start_ns + round(min(high, length_ns))))
+        ranges.append((run.start_ns + round(min(low, length_ns)), run.start_ns + round(min(high, length_ns))))
     return ranges
 
 

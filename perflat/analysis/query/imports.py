@@ -9,7 +9,6 @@ from perflat.analysis.core.tree import ROOT
 from perflat.analysis.ingest.causes import SHUTDOWN, START_UP, is_import
 from perflat.analysis.query.narrowing import narrow_to_times
 from perflat.analysis.query.stack_keys import deciding_nodes, marked_nodes, own_nodes
-from perflat.errors import PerflatError
 
 
 def in_library_import(profile: Profile) -> Mask:
@@ -19,8 +18,11 @@ def in_library_import(profile: Profile) -> Mask:
     return found
 
 
-def without_imports(profile: Profile) -> Profile:
-    """Leaves out the moments at which the run was held up by an import, or by an interpreter's start or end."""
+def without_imports(profile: Profile) -> Profile | None:
+    """Leaves out the moments at which the run was held up by an import, or by an interpreter's start or end.
+
+    None if that leaves nothing.
+    """
     charges = profile.charges
     marked = marked_nodes(profile, lambda frame: is_import(frame) or frame in (START_UP, SHUTDOWN))
     is_alone = (charges.latency_seconds > 0) & (charges.parallelism <= 1)
@@ -31,5 +33,5 @@ def without_imports(profile: Profile) -> Profile:
     _, left_out_from_ns, left_out_to_ns = without_overlap(charges.start_ns[rows], charges.end_ns[rows])
     start_ns, end_ns = np.append(profile.start_ns, left_out_to_ns), np.append(left_out_from_ns, profile.end_ns)
     if not (end_ns > start_ns).any():
-        raise PerflatError("The recording holds nothing but imports. Leave --no-imports out, or use --sort import.", 2)
+        return None
     return narrow_to_times(profile, start_ns[end_ns > start_ns], end_ns[end_ns > start_ns])

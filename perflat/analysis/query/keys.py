@@ -6,7 +6,7 @@ import numpy as np
 
 from perflat.analysis.core.columns import Ints, Labels
 from perflat.analysis.core.intervals import Window
-from perflat.analysis.core.profile import Kind, Profile
+from perflat.analysis.core.profile import Kind, Profile, SummedCharges
 from perflat.analysis.query.operators import operator_labels
 from perflat.analysis.query.regions import region_labels
 from perflat.analysis.query.stack_keys import STACK_KEYS, labels_of, shown_locations, stack_labels
@@ -66,7 +66,15 @@ _PERF_SPELLINGS = {"sym": "symbol", "tgid": "pid"}
 ORDER_KEYS = ("latency", "overhead", "critical")
 
 
+def depends_on_time(key: str) -> bool:
+    """Whether charges that agree in stack, kind and reason can differ in it."""
+    return key in _CHARGE_KEYS and key not in ("kind", "reason", "rank")
+
+
 def charge_labels(profile: Profile, key: str) -> Labels:
+    if isinstance(profile.charges, SummedCharges) and depends_on_time(key):
+        codes, values = profile.group_labels[key]
+        return Labels(codes[profile.charges.group], values)
     if key in _CHARGE_KEYS:
         return _CHARGE_KEYS[key](profile)
     codes, values = stack_labels(profile, key)

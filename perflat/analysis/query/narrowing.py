@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from perflat.analysis.core.columns import Ints, Mask, lookup, ratio, sum_by
-from perflat.analysis.core.cutting import Rows, pieces_of
+from perflat.analysis.core.cutting import clipped, pieces_of
 from perflat.analysis.core.intervals import Coverage, Window, differs_from_previous, overlaps, without_seams
 from perflat.analysis.core.profile import Charges, Kind, Profile, Scope, Spans, State
 from perflat.analysis.core.waits import Legs
@@ -36,11 +36,11 @@ def narrowed(profile: Profile, charges: Charges, timeline: Spans, of_requests: b
 
 def narrow_to_times(profile: Profile, start_ns: Ints, end_ns: Ints) -> Profile:
     """The ranges are sorted, and do not overlap."""
-    charges = _clipped(profile.charges, start_ns, end_ns)
+    charges = clipped(profile.charges, start_ns, end_ns)
     if profile.model == "wall" and not _is_of_requests(profile):
-        every = _clipped(profile.whole.charges, start_ns, end_ns) if profile.scope else charges
+        every = clipped(profile.whole.charges, start_ns, end_ns) if profile.scope else charges
         _balance(charges, every, start_ns, end_ns)
-    part = narrowed(profile, charges, _clipped(profile.timeline, start_ns, end_ns))
+    part = narrowed(profile, charges, clipped(profile.timeline, start_ns, end_ns))
     if profile.scope is None:  # Under perf's rule, latency falls short of it.
         part.scope = Scope(profile, float((end_ns - start_ns).sum() / 1e9))
     found = overlaps(profile.path.start_ns, profile.path.end_ns, start_ns, end_ns)
@@ -52,11 +52,6 @@ def narrow_to_times(profile: Profile, start_ns: Ints, end_ns: Ints) -> Profile:
 
 def _is_of_requests(profile: Profile) -> bool:
     return profile.scope is not None and profile.scope.of_requests
-
-
-def _clipped(table: Rows, start_ns: Ints, end_ns: Ints) -> Rows:
-    rows, _, piece_start_ns, piece_end_ns = overlaps(table.start_ns, table.end_ns, start_ns, end_ns)
-    return pieces_of(table, rows, piece_start_ns, piece_end_ns)
 
 
 def _balance(charges: Charges, every: Charges, start_ns: Ints, end_ns: Ints) -> None:

@@ -1,5 +1,7 @@
 """How each thread spent its life."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -52,3 +54,10 @@ def thread_rows(profile: Profile) -> pd.DataFrame:
     )
     is_listed = (np.bincount(timeline.thread, minlength=count) > 0) | (rows["critical_seconds"] > 0)
     return with_critical_last(rows[is_listed], profile)
+
+
+def summed_thread_rows(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Of several windows. A thread's title is the fullest that any gives it."""
+    rows = pd.concat([table for table in tables if len(table.columns)])
+    threads = rows.iloc[np.argsort(rows["comm"].map(len).to_numpy(), kind="stable")].groupby(level=0)
+    return threads.sum(numeric_only=True, min_count=1).assign(**threads[["pid", "tid", "comm"]].last())[rows.columns]

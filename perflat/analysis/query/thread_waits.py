@@ -1,6 +1,6 @@
 """Where chosen threads were blocked. A wait has no latency while others work, so the rows of a report may lack it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,3 +28,12 @@ def thread_waits(profile: Profile, tids: Collection[int]) -> list[ThreadWait]:
         for thread, stack, total in zip(spans.thread[example], spans.stack[example], seconds.tolist(), strict=True)
     ]
     return sorted(waits, key=lambda wait: -wait.waiting_seconds)
+
+
+def summed_waits(waits: Iterable[ThreadWait]) -> list[ThreadWait]:
+    """Of several windows."""
+    sums: dict[tuple[int, tuple[Frame, ...]], ThreadWait] = {}
+    for wait in waits:
+        known = sums.get(key := (wait.tid, tuple(wait.stack)), wait._replace(waiting_seconds=0))
+        sums[key] = known._replace(waiting_seconds=known.waiting_seconds + wait.waiting_seconds)
+    return sorted(sums.values(), key=lambda wait: -wait.waiting_seconds)

@@ -13,29 +13,32 @@ from perflat.analysis.core.intervals import Coverage, differs_from_previous, nea
 from perflat.analysis.core.profile import Kind, Spans
 from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.spin.stack_evidence import gather_evidence
-from perflat.recording.file import Recording
+from perflat.recording.file import Recording, Records
 from perflat.recording.tables import SAMPLES, SampleFlag, Source
 
 _RUNNING_SOURCES = (Source.TIMER, Source.MISSED, Source.POLLED)
 
 
-def spinning_samples(recording: Recording, rules: Sequence[str] = ()) -> tuple[Mask, Mask]:
-    """For each row of SAMPLES: whether it is spin, and whether that spin goes through sched_yield."""
-    evidence, samples = gather_evidence(recording, rules), recording.table(SAMPLES)
-    parent = evidence.parent
-    decider = _first_towards_root(parent, evidence.waits | ~evidence.is_quiet)
-    is_spin, is_yield = evidence.waits[decider], evidence.yields[decider]
-    if evidence.waits_with_callees.any():
-        is_spin |= _first_towards_root(parent, evidence.waits_with_callees) != 0
-    if evidence.is_gpu_copy.any():
-        copy, leaf = (_first_towards_root(parent, marked) for marked in (evidence.is_gpu_copy, ~evidence.is_kernel))
-        is_spin |= (copy != 0) & ~evidence.is_work_of_copy[copy] & ~evidence.is_work_of_copy[leaf]
-    if evidence.waits_in_python.any():
-        is_spin |= evidence.waits_in_python[_first_towards_root(parent, evidence.is_python)]
+class SpinningStacks:
+    def __init__(self, recording: Recording, rules: Sequence[str] = ()) -> None:
+        evidence = gather_evidence(recording, rules)
+        parent = evidence.parent
+        decider = _first_towards_root(parent, evidence.waits | ~evidence.is_quiet)
+        is_spin = evidence.waits[decider]
+        if evidence.waits_with_callees.any():
+            is_spin |= _first_towards_root(parent, evidence.waits_with_callees) != 0
+        if evidence.is_gpu_copy.any():
+            copy, leaf = (_first_towards_root(parent, marked) for marked in (evidence.is_gpu_copy, ~evidence.is_kernel))
+            is_spin |= (copy != 0) & ~evidence.is_work_of_copy[copy] & ~evidence.is_work_of_copy[leaf]
+        if evidence.waits_in_python.any():
+            is_spin |= evidence.waits_in_python[_first_towards_root(parent, evidence.is_python)]
+        self._is_spin, self._is_yield = is_spin, evidence.yields[decider]
 
-    is_running = np.isin(np.arange(256), _RUNNING_SOURCES)[samples["source"]]
-    stack = np.where(is_running & (samples["stack"] < len(parent)), samples["stack"], 0)
-    return is_spin[stack], is_yield[stack]
+    def of_samples(self, samples: Records) -> tuple[Mask, Mask]:
+        """For each row of SAMPLES: whether it is spin, and whether that spin goes through sched_yield."""
+        is_running = np.isin(np.arange(256), _RUNNING_SOURCES)[samples["source"]]
+        stack = np.where(is_running & (samples["stack"] < len(self._is_spin)), samples["stack"], 0)
+        return self._is_spin[stack], self._is_yield[stack]
 
 
 def _first_towards_root(parent: Ints, is_wanted: Mask) -> Ints:
@@ -48,9 +51,9 @@ def _first_towards_root(parent: Ints, is_wanted: Mask) -> Ints:
 
 
 class SpinVerdict:
-    def __init__(self, observed: Observed, rules: Sequence[str]) -> None:
+    def __init__(self, observed: Observed, stacks: SpinningStacks) -> None:
         self._observed = observed
-        self._is_spin, self._is_yield = spinning_samples(observed.recording, rules)
+        self._is_spin, self._is_yield = stacks.of_samples(observed.recording.table(SAMPLES))
 
     def kind_of(self, rows: Ints) -> Ints:
         """The Kind of these samples."""

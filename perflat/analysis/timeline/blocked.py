@@ -92,7 +92,7 @@ def wait_kind(reason: Ints) -> Ints:
 
 
 def _find_gaps(observed: Observed, axis: CpuAxis) -> _OffCpuIntervals:
-    intervals, threads = axis.intervals, observed.threads
+    intervals, threads = axis.intervals, observed.lives
     next_start_ns = np.where(
         differs_from_next(intervals.thread), threads.end_ns[intervals.thread], np.roll(intervals.start_ns, -1)
     )

@@ -17,6 +17,7 @@ from perflat.recording.tables import Reason, SampleFlag, Source, TaskEvent
 # A fault on a page of 4 KiB takes 0.3 to 3 µs, the more under a hypervisor. With fewer, the kernel did something else.
 _MOST_NS_PER_FAULT = 6000
 _PREPARES_INTERPRETER = re.compile(r"<frozen (?!runpy)|.*/python[\d.]+t?/(site|codecs|encodings/\w+)\.py$")
+_LONGEST_SHUTDOWN_NS = 10_000_000_000
 _LOADER = re.compile(r"ld-")
 
 
@@ -70,11 +71,13 @@ def _programs(observed: Observed, spans: Spans, rows: Ints) -> tuple[Ints, Mask]
     """Numbers these spans by the program that their thread ran, and says which programs began with an exec."""
     window, threads, tasks = observed.window, observed.threads, observed.recording.table(tables.TASKS)
     execs = tasks[tasks["event"] == TaskEvent.EXEC]
+    execs = execs[execs["time_ns"] <= window.end_ns]
     exec_ns = execs["time_ns"].astype(np.int64)
     births = window.key(np.arange(len(threads)), np.full(len(threads), window.start_ns))
     starts = np.concatenate([births, window.key(observed.thread_at(execs["tid"], exec_ns), exec_ns)])
     order = np.argsort(starts, kind="stable")
-    is_new = np.concatenate([~threads.is_forked | (threads.creator < 0), np.ones(len(execs), bool)])[order]
+    is_new = np.concatenate([~threads.is_forked | (threads.creator < 0), np.ones(len(execs), bool)])
+    is_new = (is_new & ~(observed.begins_midway & (np.append(threads.start_ns, exec_ns) < window.start_ns)))[order]
     middle = window.key(spans.thread[rows], (spans.start_ns[rows] + spans.end_ns[rows]) // 2)
     return np.searchsorted(starts[order], middle, "right") - 1, is_new
 
@@ -107,9 +110,10 @@ def _name_start_up_and_shutdown(observed: Observed, spans: Spans) -> None:
     fits &= np.isin(program, program[root != ROOT])
     fits &= (spans.state[rows] != State.BLOCKED) | (spans.reason[rows] == Reason.FILE)
     position = np.arange(len(rows))
+    goes_on = observed.ends_midway & (threads.end_ns > observed.window.end_ns + _LONGEST_SHUTDOWN_NS)
     for phase, is_within in (
         (START_UP, (position < first[program]) & is_new[program] & ((root == ROOT) | prepares[root])),
-        (SHUTDOWN, (position > last[program]) & (root == ROOT)),
+        (SHUTDOWN, (position > last[program]) & (root == ROOT) & ~goes_on[spans.thread[rows]]),
     ):
         within = rows[fits & is_within]
         if len(within):

@@ -63,7 +63,7 @@ def _spans(thread: Ints, start_ns: Ints, end_ns: Ints, sample: Ints, stack: Ints
 
 def _held_states(observed: Observed, is_polled: Mask) -> Spans:
     """A thread stays as it was found until it is found otherwise."""
-    samples, threads, window = observed.samples, observed.threads, observed.window
+    samples, threads, window = observed.samples, observed.lives, observed.window
     rows = observed.rows_from(Source.POLLED, Source.BLOCKED)
     awaiting = observed.rows_from(Source.AWAITING)
     replaced = window.latest(
@@ -145,7 +145,7 @@ def _take_turns(observed: Observed, spans: Spans, cpu_share: Floats) -> list[Spa
 
 
 def _never_polled(observed: Observed, spans: Spans, is_polled: Mask) -> Spans:
-    threads = observed.threads
+    threads = observed.lives
     unseen = (np.bincount(spans.thread, minlength=len(threads)) == 0) & (threads.end_ns > threads.start_ns)
     thread = np.flatnonzero(unseen & is_polled).astype(np.int32)
     stack = observed.stacks.with_frame(thread * 0, UNSAMPLED)

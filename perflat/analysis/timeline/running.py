@@ -85,7 +85,7 @@ def running_spans(observed: Observed, spin: SpinVerdict, axis: CpuAxis, rows: In
     placed = _place_samples(observed, axis, rows)
     placed, unexplained_ns, doubt = _without_false_alarms(observed, axis, placed)
     cells = _Cells.concatenate(
-        [*_cells(observed, spin, axis, placed, unexplained_ns, doubt), _never_sampled(observed, axis, placed)]
+        [*_cells(observed, spin, axis, placed, unexplained_ns, doubt), _never_sampled(observed, spin, axis, placed)]
     )
     del placed
     return _spans_of_cells(observed, axis, cells)
@@ -98,7 +98,7 @@ def ticked_spans(observed: Observed, spin: SpinVerdict, axis: CpuAxis, rows: Int
     in_kernel = (observed.samples.flags[placed.sample] & SampleFlag.IN_SYSTEM_CALL != 0) & (kind != Kind.SPIN)
     stack[in_kernel], kind[in_kernel] = observed.stacks.with_frame(stack[in_kernel], UNSAMPLED_KERNEL), Kind.KERNEL
     own = _Cells(*_stretches_since_last(observed, axis, placed), placed.sample, stack, kind, np.ones(len(placed), bool))
-    unsampled = _never_sampled(observed, axis, placed)
+    unsampled = _never_sampled(observed, spin, axis, placed)
     _lend_to_brief_threads(observed, axis, placed, own, unsampled)
     return _spans_of_cells(observed, axis, _Cells.concatenate([own.take(own.end > own.start), unsampled]))
 
@@ -113,7 +113,7 @@ def _lend_to_brief_threads(
     hits = np.flatnonzero(is_brief[placed.thread] & (creator[placed.thread] > 0))
     hits = hits[np.lexsort((placed.thread[hits], creator[placed.thread[hits]]))]
     first, end = (np.searchsorted(creator[placed.thread[hits]], creator[thread], side) for side in ("left", "right"))
-    rows = np.flatnonzero(is_brief[thread] & (end - first >= _FEWEST_LENDERS))
+    rows = np.flatnonzero(is_brief[thread] & (end - first >= _FEWEST_LENDERS) & (unsampled.sample < 0))
     lender = hits[first[rows] + (evenly_spread(len(rows)) * (end - first)[rows]).astype(np.int64)]
     unsampled.stack[rows], unsampled.kind[rows] = own.stack[lender], own.kind[lender]
 
@@ -312,8 +312,11 @@ def _cells(
     ]
 
 
-def _never_sampled(observed: Observed, axis: CpuAxis, placed: _PlacedSamples) -> _Cells:
-    """Threads too short for a sample. Where one was read while it waited, that is its best known stack."""
+def _never_sampled(observed: Observed, spin: SpinVerdict, axis: CpuAxis, placed: _PlacedSamples) -> _Cells:
+    """Threads too short for a sample. Where one was read while it waited, that is its best known stack.
+
+    One that has a sample from an earlier window goes on as it was then.
+    """
     samples = observed.samples
     is_sampled = np.bincount(placed.thread, minlength=len(observed.threads)) > 0
     thread = np.flatnonzero(~is_sampled & (axis.thread_end > axis.thread_start))
@@ -321,6 +324,10 @@ def _never_sampled(observed: Observed, axis: CpuAxis, placed: _PlacedSamples) ->
     read_thread = samples.thread[reads].astype(np.int64)
     read = lookup(reads, nearest_in_group(read_thread, read_thread, thread, thread), -1)
     stack = observed.stacks.with_frame(observed.stacks.python_part(lookup(samples.stack, read, ROOT)), UNSAMPLED)
-    none = np.full(len(thread), -1, np.int32)
-    kind = np.full(len(thread), Kind.UNKNOWN, np.int8)
-    return _Cells(axis.thread_start[thread], axis.thread_end[thread], none, stack, kind, none >= 0)
+    kind, sample = np.full(len(thread), Kind.UNKNOWN, np.int8), np.full(len(observed.threads) + 1, -1, np.int32)
+    if observed.begins_midway:
+        earlier = np.flatnonzero((samples.source == Source.TIMER) & (samples.time_ns < observed.window.start_ns))
+        sample[samples.thread[earlier]] = earlier
+    sample = sample[thread]
+    stack[sample >= 0], kind[sample >= 0] = samples.stack[sample[sample >= 0]], spin.kind_of(sample[sample >= 0])
+    return _Cells(axis.thread_start[thread], axis.thread_end[thread], sample, stack, kind, np.zeros(len(thread), bool))

@@ -87,7 +87,7 @@ def _from_switches(observed: Observed) -> OnCpuIntervals:
 
 def _tidied(observed: Observed, intervals: OnCpuIntervals) -> OnCpuIntervals:
     """Sorted, within each thread's life, and never overlapping for one thread."""
-    window, threads = observed.window, observed.threads
+    window, threads = observed.window, observed.lives
     intervals.start_ns = np.maximum(intervals.start_ns, threads.start_ns[intervals.thread])
     intervals.end_ns = np.minimum(intervals.end_ns, threads.end_ns[intervals.thread])
     intervals = intervals.take(intervals.end_ns > intervals.start_ns)

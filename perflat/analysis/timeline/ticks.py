@@ -74,7 +74,7 @@ def running_rows(observed: Observed) -> Ints:
 
 
 def _sightings(observed: Observed, clocks: CpuClocks, running: Ints, is_wanted: Mask) -> _Sightings:
-    samples, threads = observed.samples, observed.threads
+    samples, threads = observed.samples, observed.lives
 
     def plain(thread: Ints, time_ns: Ints, seen: _Seen, run_ns: Ints | int = _UNKNOWN) -> _Sightings:
         ones = np.ones(len(thread), np.int64)
@@ -101,7 +101,7 @@ def _sightings(observed: Observed, clocks: CpuClocks, running: Ints, is_wanted: 
     ]
     found = _Sightings.concatenate(parts)
     found.time_ns = np.clip(found.time_ns, threads.start_ns[found.thread], threads.end_ns[found.thread])
-    found = found.take(is_wanted[found.thread])
+    found = found.take((is_wanted & (threads.end_ns > threads.start_ns))[found.thread])
     return found.take(np.lexsort((found.time_ns, found.thread)))
 
 

@@ -1,5 +1,7 @@
 """Weighs a timeline: the wall-clock model."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from perflat.analysis.core.columns import Ints
@@ -11,15 +13,14 @@ from perflat.analysis.ingest.observed import Observed
 from perflat.analysis.weights.critical import weigh_path
 from perflat.analysis.weights.idle import idle_time
 from perflat.analysis.weights.teams import settle_teams
-from perflat.analysis.weights.unseen_cpu import context_switches, rest_of_rusage
 
 # Cutting spans wherever the level changes can multiply them by the number of CPUs. Past this many extra
 # rows, a span has the level of its middle. Its latency is exact either way.
 _MOST_CUTS = 1_000_000
 
 
-def weigh(observed: Observed, profile: Profile) -> None:
-    """Gives a profile that has its timeline and its path its charges."""
+def weigh(observed: Observed, profile: Profile, switching: Sequence[Charges]) -> None:
+    """Gives a profile that has its timeline and its path its charges, which include those of context switches."""
     timeline = profile.timeline
     useful = timeline.state == State.RUNNING
     occupancy = Occupancy(observed.window, timeline.start_ns[useful], timeline.end_ns[useful])
@@ -29,10 +30,8 @@ def weigh(observed: Observed, profile: Profile) -> None:
     if (work.owner != work.thread).any():
         unearned, profile.teams = settle_teams(observed, timeline, occupancy, work, idle)
         parts.append(unearned)
-    work.extend([*parts, weigh_path(observed.stacks, profile), *context_switches(observed, timeline)])
+    work.extend([*parts, weigh_path(observed.stacks, profile), *switching])
     put_beneath_waiters(observed.stacks, profile.dependencies, profile.threads, work)
-    if rest := rest_of_rusage(observed, work.cpu_seconds.sum()):
-        work.extend(rest)
 
 
 def _cut_at_levels(timeline: Spans, occupancy: Occupancy) -> tuple[Ints, Ints, Ints]:

@@ -8,10 +8,11 @@ import numpy as np
 
 from perflat.analysis.compare.diff import PREFIXES, Comparison, Run
 from perflat.analysis.core.columns import sum_by
+from perflat.analysis.core.common_tree import common_tree
 from perflat.analysis.core.profile import Frame
 from perflat.analysis.query.rows import Measure
 from perflat.report.page.packing import whole_numbers
-from perflat.report.page.stacks import MAX_NODES, common_tree, fold_rare_stacks, tree_data
+from perflat.report.page.stacks import MAX_NODES, fold_rare_stacks, tree_data
 from perflat.text import printable
 
 _MAX_ROWS = 20_000

@@ -11,6 +11,7 @@ import numpy as np
 from perflat.analysis.advice.findings import findings
 from perflat.analysis.advice.path_trust import all_warnings
 from perflat.analysis.core.columns import Columns, Floats, Ints, Labels, ratio, sum_by
+from perflat.analysis.core.common_tree import common_tree
 from perflat.analysis.core.profile import Charges, Profile
 from perflat.analysis.core.waits import Legs
 from perflat.analysis.marks.call_samples import calls_of_charges, cut_at_edges
@@ -21,7 +22,6 @@ from perflat.analysis.query.regions import narrow_to_region
 from perflat.analysis.requests.latency import RequestProfile, Shares, charges_of, profile_of
 from perflat.analysis.requests.legs import Leg
 from perflat.report.page.names import fewer_names, name_tree
-from perflat.report.page.stacks import common_tree
 from perflat.text import printable
 
 # A part with findings and a critical path of its own costs a pass over all charges.
@@ -62,7 +62,7 @@ class Parts:
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
         self.regions, self.operators = read_regions(profile), read_operators(profile)
-        self.followed = RequestProfile(profile) if len(profile.probes.requests) else None
+        self.followed = RequestProfile(profile) if profile.probes.has_requests else None
         self.named: list[dict[str, Any]] = []
         self.omissions: list[str] = []
         self._most_analysed = int(
@@ -81,7 +81,7 @@ class Parts:
             self._add_requests(self.followed)
 
         profiles = list({id(part.tree): part for part, _ in self._charges}.values())
-        self.tree, self.frames, nodes = common_tree(profiles, lambda frame: frame)
+        self.tree, self.frames, nodes = common_tree(profiles)
         node_of = {id(part.tree): node for part, node in zip(profiles, nodes, strict=True)}
         self.charges = PartCharges.concatenate(
             [replace(rows, stack=node_of[id(part.tree)][rows.stack]) for part, rows in self._charges]

@@ -1,6 +1,5 @@
 """The call tree as the page holds it, with its rare stacks folded where it is too large."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,26 +36,6 @@ class FoldedTree:
         if self.leafless_share:
             text += f", and {self.leafless_share:.1%} of the time has lost its innermost function too"
         return [text + ". `perflat report` and `perflat export` keep them all."]
-
-
-def common_tree(
-    profiles: Sequence[Profile], matched_by: Callable[[Frame], Frame]
-) -> tuple[StackTree, list[Frame], list[Ints]]:
-    """One tree for all the profiles, and each profile's stacks in it."""
-    numbers: dict[Frame, int] = {}
-    parents: list[Ints] = [np.array([ROOT])]
-    frames: list[Ints] = [np.array([-1])]
-    nodes = []
-    for profile in profiles:
-        matched = [numbers.setdefault(matched_by(frame), len(numbers)) for frame in profile.frames]
-        node = np.arange(len(profile.tree)) + sum(map(len, parents)) - 1
-        node[ROOT] = ROOT
-        parents.append(node[profile.tree.parent[1:]])
-        frames.append(np.array(matched, int)[profile.tree.frame[1:]])
-        nodes.append(node)
-    forest = StackTree(np.concatenate(parents), np.concatenate(frames))
-    tree, merged = forest.rebuilt(np.ones(len(forest), bool))
-    return tree, list(numbers), [merged[node] for node in nodes]
 
 
 def fold_rare_stacks(tree: StackTree, frames: list[Frame], weights: Floats, max_nodes: int) -> FoldedTree:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from rich.console import Console
 
@@ -73,7 +74,7 @@ def print_header(console: Console, selection: Selection) -> None:
     if summary["stolen_seconds"] > _SHOWN_STOLEN_SHARE * totals.cpu_seconds:
         times["Stolen"] = summary["stolen_seconds"]
     print_text(console, "   ".join(f"{name} {format_duration(seconds)}" for name, seconds in times.items()))
-    rates = " to ".join(dict.fromkeys(f"{1e9 / period_ns:.0f}" for period_ns in first.period_range_ns))
+    rates = " to ".join(dict.fromkeys(f"{1e9 / period_ns:.0f}" for period_ns in selection.digests[0].period_range_ns))
     lost = summary["lost_samples"] + summary["lost_switches"]
     where = " in the whole run" if lost and selection.scope else ""  # A lost sample has no time.
     is_traced = Capability.EXACT_STACKS in first.capabilities
@@ -85,6 +86,10 @@ def print_header(console: Console, selection: Selection) -> None:
         f"error {selection.margin_points:.1f} points, {lost:,} lost{where}",
         "dim",
     )
+    if selection.excerpt_share < 1:
+        share = np.format_float_positional(100 * selection.excerpt_share, 2, fractional=False, trim="-")
+        text = f"Findings and warnings go by an evenly spread {share}% of the time. The tables count all of it."
+        print_text(console, text, "dim")
     if first.model == "perf":
         print_text(
             console, "By perf's rule: spinning counts as work, idle time is left out, and there is no critical time."

@@ -1,6 +1,6 @@
 """Chooses the view that a report's flags ask for, and writes it as text, JSON or CSV."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -12,7 +12,7 @@ from perflat.analysis.query.folding import with_libraries_folded
 from perflat.analysis.query.keys import DEFAULT_KEYS
 from perflat.analysis.query.rows import Measure, has_critical_time, sorted_rows, tabulate
 from perflat.analysis.query.stack_keys import LAYER_KEYS
-from perflat.analysis.query.thread_times import thread_rows
+from perflat.report.digest import Question
 from perflat.report.selection import Selection
 from perflat.report.terminal.call_tree import print_call_tree
 from perflat.report.terminal.layers import layer_levels, print_layer_tree
@@ -43,17 +43,21 @@ class View:
     def sort_keys(self) -> Sequence[str]:
         return self.keys or DEFAULT_KEYS
 
+    def question(self, filters: Mapping[str, Collection[str | int]], output_format: str, is_one: bool) -> Question:
+        """`is_one` says that the report is of one recording."""
+        is_overview = self.is_overview and output_format == "text"
+        keys = [] if self.tree or self.inverted or self.threads else self.sort_keys
+        keys = Question().keys if is_overview and is_one else [] if is_overview else keys
+        return Question(keys, filters, is_one and (is_overview or output_format == "json"), self.threads)
+
 
 def report_rows(selection: Selection, view: View) -> pd.DataFrame:
     profiles = selection.profiles
     if view.threads:
-        tables = []
-        for profile in profiles:
-            rows = thread_rows(profile)
-            is_matched = rows.index.isin(profile.charges.thread) | rows["tid"].isin(list(selection.tids))
-            rows = rows[is_matched] if selection.is_filtered else rows
-            tables.append(rows.assign(rank=profile.recording.meta["rank"]) if len(profiles) > 1 else rows)
-        rows = pd.concat(tables)
+        rows = pd.concat(
+            each.threads.assign(rank=each.sums.recording.meta["rank"]) if len(profiles) > 1 else each.threads
+            for each in selection.digests
+        )
     elif view.tree or view.inverted:
         rows = call_tree(profiles, view.inverted)
     else:
@@ -67,7 +71,7 @@ def write_data(selection: Selection, view: View, output_format: str) -> None:
     if output_format == "csv":
         write_csv(list(rows.columns), records)
         return
-    waits = {"waits": list(map(wait_record, selection.waits()))} if selection.tids else {}
+    waits = {"waits": list(map(wait_record, selection.waits()))} if selection.question.tids else {}
     write_json(selection.summary() | waits | {"findings": selection.findings(), "rows": records})
 
 
@@ -77,7 +81,7 @@ def print_report(console: Console, selection: Selection, view: View) -> None:
     print_header(console, selection)
     if not any(len(profile.charges) for profile in profiles) and not (waits and view.threads):
         console.line()
-        nothing = "Nothing in the recording matches." if selection.is_filtered else "Nothing was recorded."
+        nothing = "Nothing in the recording matches." if selection.question.filters else "Nothing was recorded."
         print_text(console, "It only waited, which took no share of the wall clock." if waits else nothing)
     elif view.is_overview and len(profiles) > 1:
         from perflat.report.terminal.ranks import print_comparison
@@ -107,7 +111,8 @@ def _layout(selection: Selection, view: View, tables: Sequence[pd.DataFrame]) ->
 def _print_folded(console: Console, selection: Selection, view: View) -> None:
     profiles = selection.profiles
     if view.tree or view.inverted:
-        _print_rows(console, replace(selection, profiles=list(map(with_libraries_folded, profiles))), view)
+        folded = [replace(each, sums=with_libraries_folded(each.sums)) for each in selection.digests]
+        _print_rows(console, replace(selection, digests=folded), view)
         if any(frame.type == FrameType.PYTHON for profile in profiles for frame in profile.frames):
             print_text(console, "Calls within libraries are folded (--unfold shows them).", "dim")
         return

@@ -113,7 +113,7 @@ def test_a_thread_that_cannot_be_sampled_is_polled_and_the_report_says_why():
         run.sample(pool, time, [], Source.POLLED, subject=PollCause.BLOCKS_SIGNAL)
     profile = run.profile()
     assert milliseconds(profile, "function,symbol") == exactly({"forward,gemm": 200, "forward,[native code]": 200})
-    assert "0.40 s of CPU time was polled, because its threads block SIGURG" in profile.warnings[0]
+    assert "50% of the CPU time was polled, because its threads block SIGURG" in profile.warnings[0]
     assert "cannot tell whether those work or spin" in profile.warnings[1]
 
 

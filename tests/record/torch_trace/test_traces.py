@@ -38,10 +38,10 @@ REFUSED = {
 def test_any_way_of_saving_gives_the_same(tmp_path, how):
     (tmp_path / "trace").write_bytes(SAVED[how])
     steps = []
-    profile = load_profile(tmp_path / "trace", step_done=lambda: steps.append(1))
+    profile = load_profile(tmp_path / "trace", step_done=lambda count=1: steps.append(count))
     assert (profile.wall_seconds, profile.warnings) == (1e-3, [])
     assert GpuTables(profile).devices["busy_seconds"][0] == 370e-6
-    assert len(steps) == READ_STEPS + STEP_COUNT
+    assert sum(steps) == READ_STEPS + STEP_COUNT
 
 
 @pytest.mark.parametrize("cause", REFUSED)

@@ -7,13 +7,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from perflat.analysis.spin.verdict import spinning_samples
 from perflat.recording import tables
 from perflat.recording.file import read_recording
 from perflat.recording.tables import Source
 from perflat.symbols.naming import add_names
 from tests.harness import WORKLOADS, heavy
-from tests.symbols.recordings import functions_of, output, recording_of, to_offsets
+from tests.symbols.recordings import functions_of, output, recording_of, spinning_samples, to_offsets
 
 LOOPS = re.findall(r"LOOP\(((?:wait|work|pool)_\w+)\)", (WORKLOADS / "loops.c").read_text())
 

@@ -4,9 +4,8 @@ import re
 
 import pytest
 
-from perflat.analysis.spin.verdict import spinning_samples
 from perflat.symbols.naming import add_names
-from tests.symbols.recordings import build, output, recording_of, to_offsets
+from tests.symbols.recordings import build, output, recording_of, spinning_samples, to_offsets
 
 FUNCTION = ".skip 16\n.type main, @function\nmain:\n{}\n.size main, .-main\njob: incq (%rdi)\nret\n"
 LOCK = """

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from perflat.analysis.spin.verdict import spinning_samples
 from perflat.errors import PerflatError
 from perflat.recording import tables
 from perflat.recording.tables import Marker, Source, SpinEvidence
+from tests.symbols.recordings import spinning_samples
 from tests.synthetic import MAIN, Synthetic
 
 EVIDENCE = {"idle": SpinEvidence.IDLE_LOOP, "quiet": SpinEvidence.QUIET, "syscall_24": SpinEvidence.AT_YIELD}

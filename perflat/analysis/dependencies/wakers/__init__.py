@@ -24,7 +24,7 @@ def name_wakers(observed: Observed, timeline: Spans, waits: Waits) -> None:
     resumed_ns = runs.resumption(waits.thread, waits.end_ns)
     objects = read_objects(observed, waits, resumed_ns, runs.resolution_ns(resumed_ns))
     # A span without a reason is one whose switch records were lost.
-    is_open = (waits.reason != Reason.NONE) & (waits.end_ns < observed.threads.end_ns[waits.thread])
+    is_open = (waits.reason != Reason.NONE) & (waits.end_ns < observed.lives.end_ns[waits.thread])
     interrupted = _take_the_kernels_word(observed, waits, resumed_ns, objects, is_open)
 
     for evidence, holds in (

@@ -70,6 +70,8 @@ def read_objects(observed: Observed, waits: Waits, resumed_ns: Ints, resolution_
     timeout_ns -= waits.start_ns[lender] * has(WaitFlag.UNTIL_DEADLINE)
     # A deadline of its own is exact. A duration counts from a start that is known less well.
     early_ns = np.where(is_read & has(WaitFlag.UNTIL_DEADLINE), 0, _ARMING_NS + resolution_ns * 3 // 2)
+    if observed.begins_midway:
+        early_ns += observed.rates.surely_read_ns(read_ns) * (waits.start_ns <= observed.window.start_ns)
     has_timed_out = has(WaitFlag.FOR_DURATION | WaitFlag.UNTIL_DEADLINE) & (length_ns >= timeout_ns - early_ns)
     # A sleep's deadline may be unknown, or differ from the last one's.
     has_timed_out |= (waits.reason == Reason.SLEEP) & is_alike & ~(is_read & is_known)
