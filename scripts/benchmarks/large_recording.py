@@ -13,24 +13,24 @@ from perflat.recording.tables import NodeType, Source, SpinEvidence, Switch, Tab
 PERIOD_NS = 1_618_034
 START_NS = 1_000_000_000
 ROOT_PID = 100
-_FUNCTIONS = 2_000
-_PYTHON_NODES = 20_000
-_NATIVE_NODES = 200_000
+FUNCTIONS = 2_000
+PYTHON_NODES = 20_000
+NATIVE_NODES = 200_000
 _TICKS_PER_PHASE = 25
 _TICKS_PER_RUN = 10
 _KERNELS_PER_CALL = 20
 
 
-def _records(table: Table, count: int, **columns: Any) -> Records:
+def records_of(table: Table, count: int, **columns: Any) -> Records:
     records = np.zeros(count, table.dtype)
     for name, column in columns.items():
         records[name] = column
     return records
 
 
-def _stack_tables(rng: np.random.Generator) -> dict[Table, Records]:
+def stack_tables(rng: np.random.Generator) -> dict[Table, Records]:
     """Python nodes, native ones beneath them, native ones of the pool, and last the pool's spin."""
-    python, native = _PYTHON_NODES, _NATIVE_NODES // 2
+    python, native = PYTHON_NODES, NATIVE_NODES // 2
     python_parent = (np.arange(python) * rng.uniform(0.4, 1, python)).astype(int)
     call_parent = np.where(
         rng.random(native) < 0.3,
@@ -39,25 +39,25 @@ def _stack_tables(rng: np.random.Generator) -> dict[Table, Records]:
     )
     pool_parent = (np.arange(native) * rng.uniform(0.1, 1, native)).astype(int)
     pool_parent[pool_parent > 0] += python + native
-    address = np.append(rng.integers(1, 20 * _FUNCTIONS, 2 * native), 0)
-    nodes = _records(
+    address = np.append(rng.integers(1, 20 * FUNCTIONS, 2 * native), 0)
+    nodes = records_of(
         tables.NODES,
         python + 2 * native + 1,
         parent=np.concatenate([python_parent, call_parent, pool_parent, [0]]),
         type=np.repeat([NodeType.PYTHON, NodeType.NATIVE], [python, 2 * native + 1]),
-        owner=np.append(rng.integers(1, _FUNCTIONS + 1, python), np.ones(2 * native + 1, int)),
+        owner=np.append(rng.integers(1, FUNCTIONS + 1, python), np.ones(2 * native + 1, int)),
         address=np.append(rng.integers(1, 5, python), address),
     )
     sites = np.unique(address)
-    text = b"/lib/libmodel.so/src/model.py" + b"".join(b"fn_%05d" % number for number in range(_FUNCTIONS))
-    codes = _records(tables.CODES, _FUNCTIONS, file=(16, 13), name=[(29 + 8 * n, 8) for n in range(_FUNCTIONS)])
+    text = b"/lib/libmodel.so/src/model.py" + b"".join(b"fn_%05d" % number for number in range(FUNCTIONS))
+    codes = records_of(tables.CODES, FUNCTIONS, file=(16, 13), name=[(29 + 8 * n, 8) for n in range(FUNCTIONS)])
     evidence = SpinEvidence.AT_PAUSE * (sites == 0)
     return {
         tables.TEXT: np.frombuffer(text, tables.TEXT.dtype),
-        tables.MODULES: _records(tables.MODULES, 1, path=(0, 16)),
+        tables.MODULES: records_of(tables.MODULES, 1, path=(0, 16)),
         tables.CODES: codes,
         tables.NODES: nodes,
-        tables.LOCATIONS: _records(
+        tables.LOCATIONS: records_of(
             tables.LOCATIONS, len(sites), address=sites, owner=1, name=sites // 20, evidence=evidence
         ),
     }
@@ -69,24 +69,24 @@ def _thread_tables(rng: np.random.Generator, cpu: int, caller_stack: Records) ->
     tick = np.arange(count)
     time_ns = START_NS + tick * PERIOD_NS + int(rng.integers(PERIOD_NS // 4, PERIOD_NS // 2))
     is_parallel = tick // _TICKS_PER_PHASE % 2 == 1
-    pool_first, spin = _PYTHON_NODES + _NATIVE_NODES // 2 + 1, _PYTHON_NODES + _NATIVE_NODES + 1
+    pool_first, spin = PYTHON_NODES + NATIVE_NODES // 2 + 1, PYTHON_NODES + NATIVE_NODES + 1
     # Each call has some kernels of its own.
     kernel = pool_first + (caller_stack * 7 + rng.integers(_KERNELS_PER_CALL, size=count)) % (spin - pool_first)
     stack = np.where(is_parallel, kernel, spin) if cpu else caller_stack
     on_ns = START_NS + tick[::_TICKS_PER_RUN] * PERIOD_NS
     off_ns = on_ns + _TICKS_PER_RUN * PERIOD_NS - rng.integers(20_000, 200_000, len(on_ns))
     parts = [
-        (tables.SAMPLES, _records(tables.SAMPLES, count, time_ns=time_ns, tid=tid, stack=stack, cpu=cpu)),
+        (tables.SAMPLES, records_of(tables.SAMPLES, count, time_ns=time_ns, tid=tid, stack=stack, cpu=cpu)),
         (
             tables.DISPLACEMENTS,
-            _records(tables.DISPLACEMENTS, count, time_ns=time_ns + 5000, tid=tid, duration_ns=15_000),
+            records_of(tables.DISPLACEMENTS, count, time_ns=time_ns + 5000, tid=tid, duration_ns=15_000),
         ),
     ]
     for event, edge_ns in ((Switch.IN, on_ns), (Switch.OUT_BLOCKED, off_ns)):
         parts.append(
             (
                 tables.SWITCHES,
-                _records(tables.SWITCHES, len(on_ns), time_ns=edge_ns, tid=tid, cpu=cpu, event=event),
+                records_of(tables.SWITCHES, len(on_ns), time_ns=edge_ns, tid=tid, cpu=cpu, event=event),
             )
         )
     if cpu:
@@ -94,7 +94,7 @@ def _thread_tables(rng: np.random.Generator, cpu: int, caller_stack: Records) ->
         parts.append(
             (
                 tables.SAMPLES,
-                _records(tables.SAMPLES, int(is_parallel.sum()), tid=ROOT_PID, subject=tid, **read),
+                records_of(tables.SAMPLES, int(is_parallel.sum()), tid=ROOT_PID, subject=tid, **read),
             )
         )
     return parts
@@ -104,22 +104,22 @@ def write_large_recording(path: Path, sample_count: int, cpus: int) -> None:
     rng = np.random.default_rng(0)
     ticks = sample_count // cpus
     is_parallel = np.arange(ticks) // _TICKS_PER_PHASE % 2 == 1
-    in_native = rng.integers(_PYTHON_NODES + 1, _PYTHON_NODES + _NATIVE_NODES // 2, ticks // _TICKS_PER_PHASE + 1)
+    in_native = rng.integers(PYTHON_NODES + 1, PYTHON_NODES + NATIVE_NODES // 2, ticks // _TICKS_PER_PHASE + 1)
     caller_stack = np.where(
-        is_parallel, in_native[np.arange(ticks) // _TICKS_PER_PHASE], rng.integers(1, _PYTHON_NODES, ticks)
+        is_parallel, in_native[np.arange(ticks) // _TICKS_PER_PHASE], rng.integers(1, PYTHON_NODES, ticks)
     )
     tids = ROOT_PID + np.arange(cpus)
-    tasks = _records(
+    tasks = records_of(
         tables.TASKS, cpus, time_ns=START_NS, pid=ROOT_PID, tid=tids, event=TaskEvent.PRESENT, name=b"python"
     )
     meta = {"backend": "perf", "period_ns": PERIOD_NS, "root_pid": ROOT_PID, "cpus": cpus, "complete": True}
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     os.write(fd, chunks.FILE_HEADER)
     chunks.append_document(fd, chunks.META_TAG, meta | {"start_ns": START_NS, "end_ns": START_NS + ticks * PERIOD_NS})
-    chunks.append_document(fd, tables.NAMES_TAG, [f"kernel_{number}" for number in range(_FUNCTIONS)])
+    chunks.append_document(fd, tables.NAMES_TAG, [f"kernel_{number}" for number in range(FUNCTIONS)])
     for cpu in range(-1, cpus):
         parts = (
-            _thread_tables(rng, cpu, caller_stack) if cpu >= 0 else [*_stack_tables(rng).items(), (tables.TASKS, tasks)]
+            _thread_tables(rng, cpu, caller_stack) if cpu >= 0 else [*stack_tables(rng).items(), (tables.TASKS, tasks)]
         )
         for table, records in parts:
             chunks.append_records(fd, table.tag, table.dtype.itemsize, records.tobytes())

@@ -1,9 +1,7 @@
 """Compact chunks, the index of their times, and what `record` reads back."""
 
 import io
-import struct
 import subprocess
-import sys
 import tracemalloc
 from pathlib import Path
 
@@ -15,25 +13,18 @@ from perflat.recording import chunks, events, request_events, tables
 from perflat.recording.deltas import decode_deltas
 from perflat.recording.file import parse_recording, read_recording
 from perflat.recording.skim import SkimmedRecording
+from tests.recording.writer import HELPERS_TABLES, build_writer, writers_input
 
-ROOT = Path(__file__).parents[2]
 VERSIONS = [Path(__file__).with_name(f"version-{number}.data") for number in range(1, chunks.FORMAT_VERSION + 1)]
-HELPERS_TABLES = [table for table in vars(tables).values() if isinstance(table, tables.Table)]
 
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     """Gives rows to the helper's writer, and returns the file."""
-    folder, native = tmp_path_factory.mktemp("writer"), ROOT / "native"
-    with (folder / "tables.h").open("w") as header:
-        subprocess.run([sys.executable, "-I", "-S", ROOT / "scripts/c_layouts.py"], stdout=header, check=True)
-    sources = [native / name for name in ("output/writer.c", "output/deltas.c", "base/support.c")]
-    flags = ["-D_GNU_SOURCE", "-pthread", f"-I{native}", f"-I{folder}", "-o", folder / "write"]
-    subprocess.run(["cc", *flags, Path(__file__).with_name("write_rows.c"), *sources], check=True)
+    program = build_writer(tmp_path_factory.mktemp("writer"))
 
     def write(given):
-        parts = (struct.pack("<3Q", HELPERS_TABLES.index(t), len(r), r.nbytes) + r.tobytes() for t, r in given.items())
-        result = subprocess.run([folder / "write"], input=b"".join(parts), capture_output=True, check=True)
+        result = subprocess.run([program], input=writers_input(given.items()), capture_output=True, check=True)
         return chunks.FILE_HEADER + result.stdout
 
     return write
