@@ -31,7 +31,8 @@ from perflat.recording.file import Recording
 from perflat.recording.gpu_events import GPU_WORK
 from perflat.recording.origins import with_own_ids_and_times
 from perflat.recording.tables import Source, Table
-from perflat.recording.windows import HELPERS_TABLES, Planner, TimeWindow, WindowReader
+from perflat.recording.window_reader import WindowReader
+from perflat.recording.windows import HELPERS_TABLES, Planner, TimeWindow
 
 STEP_COUNT = 3
 _LONGEST_CHAIN_AHEAD = 4

@@ -23,7 +23,8 @@ from perflat.analysis.timeline.causes import name_causes
 from perflat.analysis.timeline.lock_on import lock_on_warnings
 from perflat.recording.capabilities import Capability
 from perflat.recording.gpu_events import GPU_WORK
-from perflat.recording.windows import TimeWindow, WindowReader
+from perflat.recording.window_reader import WindowReader
+from perflat.recording.windows import TimeWindow
 
 
 @dataclass

@@ -62,8 +62,8 @@ def _fail(message: str, exit_status: int) -> None:
 
 
 _OUT_OF_MEMORY = (
-    "ran out of memory. It grows with a recording's context switches, samples, regions and requests. Read fewer "
-    "recordings at once, copy the file to a larger machine, or record a part of the run (--delay, --duration)."
+    "ran out of memory. A recording takes up to 1 GB to read, and a page or another tool's file may take more. "
+    "Free some memory, read a part with --time, or copy the file to a larger machine."
 )
 
 

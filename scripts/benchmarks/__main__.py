@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from scripts.benchmarks import footprint, live_cost, overhead, report_cost, storm_cost, turns
+from scripts.benchmarks import footprint, live_cost, overhead, report_cost, scale_cost, storm_cost, turns
 from scripts.benchmarks.rounds import TABLE_HEADER, Figure
 
 # Each benchmark, with its number of rounds.
@@ -26,6 +26,9 @@ BENCHMARKS: dict[str, tuple[Callable[[int], Iterator[Figure]], int]] = {
     "dump": (live_cost.dump_time, 15),
     "top": (live_cost.top_footprint, 1),
     "storm": (storm_cost.switch_storm, 3),
+    "minutes": (scale_cost.minutes, 1),
+    "hour": (scale_cost.hour, 1),
+    "ranks": (scale_cost.many_ranks, 1),
     "help": (footprint.help_time, 30),
 }
 # `costs` is the main table alone, with as many rounds as fit in about five minutes.

@@ -117,10 +117,11 @@ def write_large_recording(path: Path, sample_count: int, cpus: int) -> None:
     os.write(fd, chunks.FILE_HEADER)
     chunks.append_document(fd, chunks.META_TAG, meta | {"start_ns": START_NS, "end_ns": START_NS + ticks * PERIOD_NS})
     chunks.append_document(fd, tables.NAMES_TAG, [f"kernel_{number}" for number in range(FUNCTIONS)])
-    for cpu in range(-1, cpus):
-        parts = (
-            _thread_tables(rng, cpu, caller_stack) if cpu >= 0 else [*stack_tables(rng).items(), (tables.TASKS, tasks)]
-        )
-        for table, records in parts:
-            chunks.append_records(fd, table.tag, table.dtype.itemsize, records.tobytes())
+    parts = [part for cpu in range(cpus) for part in _thread_tables(rng, cpu, caller_stack)]
+    timed = {}
+    for table in dict(parts):
+        records = np.concatenate([records for of_table, records in parts if of_table is table])
+        timed[table] = records.take(np.argsort(records["time_ns"], kind="stable"))
+    for table, records in (stack_tables(rng) | {tables.TASKS: tasks} | timed).items():
+        chunks.append_records(fd, table.tag, table.dtype.itemsize, records.tobytes())
     os.close(fd)

@@ -1,24 +1,24 @@
-"""What half a million context switches cost after the run: on disk, to finish, to report and to export."""
+"""What a storm of context switches costs after the run: on disk, to finish, to report and to export."""
 
 import os
-import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from perflat.recording import chunks, tables
 from perflat.recording.skim import SkimmedRecording
+from scripts.benchmarks.capped import Cost, run_capped
 from scripts.benchmarks.profilers import PERFLAT
-from scripts.benchmarks.report_cost import timed_seconds
-from scripts.benchmarks.rounds import Figure, Series
+from scripts.benchmarks.rounds import Figure
 
 _RECORDING = "storm.data"
+_FINISHING_MB, _REPORT_MB = 150, 700
 _PING_PONG = """
-import os
+import os, sys
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 there, back = os.pipe(), os.pipe()
 is_parent = os.fork()
-for _ in range(250_000):
+for _ in range(int(sys.argv[1]) // 2):
     os.write((there if is_parent else back)[1], b"x")
     os.read((back if is_parent else there)[0], 1)
 """
@@ -34,24 +34,27 @@ def _bytes_per_record(table: tables.Table) -> float:
     return sum(stored for stored, _ in own) / sum(raw for _, raw in own) * table.dtype.itemsize
 
 
-def _seconds_to_finish() -> float:
-    subprocess.run([PERFLAT, "record", "-q", "-o", _RECORDING, "--", sys.executable, "-c", _PING_PONG], check=True)
-    exited_ns = time.monotonic_ns()
+def _finishing(switch_count: int) -> Cost:
+    """From the command's end to perflat's. The memory is that of `record`, its helper and the command."""
+    words = ["record", "-q", "-o", _RECORDING, "--", sys.executable, "-c", _PING_PONG, str(switch_count)]
+    cost, exited_ns = run_capped([PERFLAT, *words], _FINISHING_MB), time.monotonic_ns()
     with open(_RECORDING, "rb") as file:
-        return float(exited_ns - SkimmedRecording(file, _RECORDING).meta["end_ns"]) / 1e9
+        return cost._replace(seconds=(exited_ns - SkimmedRecording(file, _RECORDING).meta["end_ns"]) / 1e9)
+
+
+def _figures(
+    label: str, costs: Sequence[Cost], limit_seconds: float | None, limit_mb: float | None
+) -> Iterator[Figure]:
+    yield Figure(label, [cost.seconds for cost in costs], "s", limit_seconds)
+    yield Figure("Its peak memory", [cost.peak_mb for cost in costs], "MB", limit_mb)
 
 
 def switch_storm(rounds: int) -> Iterator[Figure]:
-    yield Figure(
-        "Finishing the recording of 250,000 round trips", [_seconds_to_finish() for _ in range(rounds)], "s", 2
-    )
+    for count in (5_000_000, 500_000):
+        yield from _figures(f"Finishing the recording of {count:,} switches", [_finishing(count)], 2, _FINISHING_MB)
+        reports = [run_capped([PERFLAT, "report", "-i", _RECORDING], _REPORT_MB) for _ in range(rounds)]
+        yield from _figures("Its report", reports, None, _REPORT_MB)
     yield Figure("A switch record on disk", [_bytes_per_record(tables.SWITCHES)], "bytes", 8)
-    for label, words, limit_seconds, limit_mb in (
-        ("Its report", ["report"], None, 700),
-        ("Its export to Perfetto", ["export", "--format", "perfetto", "-o", "storm.pftrace"], 5, None),
-    ):
-        peaks_mb: Series = []
-        seconds = [timed_seconds([PERFLAT, *words, "-i", _RECORDING], peaks_mb) for _ in range(rounds)]
-        yield Figure(label, seconds, "s", limit_seconds)
-        yield Figure("Its peak memory", peaks_mb, "MB", limit_mb)
+    words = ["export", "--format", "perfetto", "-o", "storm.pftrace", "-i", _RECORDING]
+    yield from _figures("Its export to Perfetto", [run_capped([PERFLAT, *words], 1000) for _ in range(rounds)], 5, None)
     yield Figure("The trace's size", [os.path.getsize("storm.pftrace") / 1e6], "MB")

@@ -27,7 +27,9 @@ class Window:
 
     def key(self, group: Ints, time_ns: Ints) -> Ints:
         """Sorts by group, then time."""
-        key: Ints = group.astype(np.int64) * self.stride + (self.clip(time_ns) - self.start_ns)
+        key: Ints = np.multiply(group, self.stride, dtype=np.int64)
+        key -= self.start_ns
+        key += self.clip(time_ns)
         return key
 
     def latest(self, groups: Ints, times_ns: Ints, group: Ints, time_ns: Ints) -> Ints:

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
-from perflat.analysis.core.columns import Columns, Ints, Mask, group_rows, lookup
+from perflat.analysis.core.columns import Columns, Ints, Mask, group_rows, lookup, sum_by
 from perflat.analysis.core.intervals import Window, differs_from_next, overlaps
 from perflat.analysis.core.profile import Threads
 from perflat.analysis.core.waits import SLIGHT_SHARE, Dependencies, Link
@@ -82,6 +83,8 @@ class Awaited:
         stretches = replace(stretches, wait=np.full(len(stretches), -1))
         done, rest = [stretches.take(~is_open)], stretches.take(is_open)
         for rule in self._rules:
+            if not len(rest):
+                break
             claimed, rest = self._split(rule, rest)
             fits = self._waits.thread[claimed.wait] != claimed.thread
             if rule.applies:
@@ -107,14 +110,20 @@ class Awaited:
         window, claims = self._window, rule.claims
         claim_start, claim_end = _keys(window, claims.party, claims.start_ns, claims.end_ns)
         start, end = _keys(window, rule.party_of_thread[stretches.thread], stretches.start_ns, stretches.end_ns)
+        inside = overlaps(start, end, claim_start, claim_end)
+        # Most stretches are claimed whole, or not at all.
+        claimed_ns = sum_by(inside.query, inside.end - inside.start, len(start))
+        cut = np.flatnonzero((claimed_ns > 0) & (claimed_ns < end - start))
         holes = np.append(np.iinfo(np.int64).min, claim_end), np.append(claim_start, np.iinfo(np.int64).max)
+        outside = overlaps(start[cut], end[cut], *holes)
         parts = []
-        for found in (inside := overlaps(start, end, claim_start, claim_end), overlaps(start, end, *holes)):
-            part = stretches.take(found.query)
-            part.start_ns = part.start_ns + (found.start - start[found.query])
+        for rows, found in ((inside.query, inside), (cut[outside.query], outside)):
+            part = stretches.take(rows)
+            part.start_ns = part.start_ns + (found.start - start[rows])
             part.end_ns = part.start_ns + (found.end - found.start)
             parts.append(part)
         parts[0].wait = claims.wait[inside.target]
+        parts[1].extend([stretches.take((claimed_ns == 0) & (end > start))])
         return parts[0], parts[1]
 
     def _leads_down(self, rows: Ints) -> Mask:
@@ -171,7 +180,7 @@ class Awaited:
         """A peer is awaited if that site awaits it at other times, or if its job ends while the site still waits."""
         waits, threads = self._waits, self._threads
         direct = direct.take(waits.reason[direct.wait] != Reason.GIL)
-        pairs = np.unique(direct.party.astype(np.int64) << 32 | waits.site[direct.wait])
+        pairs = pd.unique(direct.party.astype(np.int64) << 32 | waits.site[direct.wait])
         site_end_ns = np.zeros(len(waits), np.int64)
         np.maximum.at(site_end_ns, waits.site[direct.wait], waits.end_ns[direct.wait])
         jobs = BusyPeriods(self._window, threads, waits, is_waiting_for_work(waits))
@@ -190,7 +199,7 @@ class Awaited:
     def _joined(self, direct: _Claims) -> _Rule:
         """A thread is awaited by its creator's waits if it ends before they do: they join one thread after another."""
         waits, threads = self._waits, self._threads
-        rows = np.unique(direct.wait)
+        rows = np.flatnonzero(np.bincount(direct.wait))
         # A thread lets its joiner go a moment before it exits.
         late_ns = threads.end_ns[waits.awaited[rows]] - waits.end_ns[rows]
         rows = rows[late_ns <= SLIGHT_SHARE * (waits.end_ns[rows] - waits.start_ns[rows])]

@@ -76,6 +76,7 @@ def _walk_on(dependencies: Dependencies, progress: _Progress, begin_ns: int) -> 
     stops, rows = _with_waiters(stops_of(dependencies.waits), progress.slacks)
     walker, carried = Walker(stops, len(dependencies.peer_group)), dict(zip(rows, progress.slacks, strict=True))
     for row, slack in carried.items():
+        walker.find_limits(slack.key[0])
         walker.horizon_ns[row], walker.slack_from_ns[row] = _limits(stops, row, slack)
     found = array("q")
     position = walker.follow(found, 0, progress.position._replace(waiting_rows=rows), begin_ns)

@@ -55,7 +55,7 @@ def find_dependencies(observed: Observed, timeline: Spans, later: Waits) -> Depe
     party = np.where(process[waits.awaited] == process[waits.thread], waits.awaited, process[waits.awaited])
     waits.counterpart[:] = group_rows(waits.thread, roles.peer_group[party])[0]
     waits.extend([_births(observed), _outliving_main(observed), _idle_spins(observed, timeline, waits)])
-    waits.reorder(np.lexsort((waits.start_ns, waits.thread)))
+    waits.reorder(np.argsort(observed.run_window.key(waits.thread, waits.start_ns), kind="stable"))
     return Dependencies(
         window=observed.run_window,
         waits=waits,

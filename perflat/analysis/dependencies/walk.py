@@ -69,38 +69,33 @@ def walk(waits: Waits, thread: Ints, start_ns: Ints, end_ns: Ints) -> Legs:
     return Legs.concatenate([legs.take(~has_stop), Legs(*np.frombuffer(found, np.int64).reshape(-1, 4).T)])
 
 
-def _limits(stops: Waits) -> tuple[Ints, Ints]:
-    """For each wait: how far back the waiter's slack supports a path elsewhere, and where that slack begins.
+def _limits(start_ns: Ints, woken_ns: Ints) -> tuple[Ints, Ints]:
+    """For each wait for one party: how far back the waiter's slack supports a path elsewhere, and where it begins.
 
-    The surplus is the waiter's time in waits for one party, less a slight share of all time. Going back from a
-    wait, the horizon is where it turns negative, and the slack begins where it was largest.
+    The surplus is the waiter's time in those waits, less a slight share of all time. Going back from a wait, the
+    horizon is where it turns negative, and the slack begins where it was largest.
     """
-    horizon_ns, slack_from_ns = stops.start_ns.copy(), stops.start_ns.copy()
-    horizon_ns[stops.link == Link.CERTAIN] = np.iinfo(np.int64).min
-    rows = np.flatnonzero(stops.link == Link.HANDED_OVER)
-    rows = rows[np.argsort(stops.counterpart[rows], kind="stable")]
-    start_ns, length_ns = stops.start_ns[rows], np.maximum(stops.woken_ns[rows] - stops.start_ns[rows], 0)
-    at_start = np.cumsum(length_ns) - length_ns - SLIGHT_SHARE * (start_ns - start_ns[:1].sum())
+    length_ns = np.maximum(woken_ns - start_ns, 0)
+    at_start = np.cumsum(length_ns) - length_ns - SLIGHT_SHARE * (start_ns - start_ns[0])
     at_end = at_start + length_ns * (1 - SLIGHT_SHARE)
-    earliest, lowest = array("q"), array("q")
+    # Where a surplus never runs out, as in most busy threads, it reaches back to the first wait.
+    is_lasting, rows = at_end >= np.maximum.accumulate(at_end), np.arange(len(at_end))
+    is_lowest = at_start <= np.minimum.accumulate(at_start)
+    earliest, lowest = np.zeros(len(rows), np.int64), np.maximum.accumulate(rows * is_lowest)
     peaks: list[int] = []
-    starts, ends = memoryview(at_start), memoryview(at_end)
-    for row, is_first in enumerate(differs_from_previous(stops.counterpart[rows]).tolist()):
-        if is_first:
+    starts, ends, firsts, lows = at_start.data, at_end.data, earliest.data, lowest.data
+    for row in np.flatnonzero(~is_lasting).tolist():
+        if peaks and peaks[-1] != row - 1:
             peaks.clear()
         first = low = row
         while peaks and ends[peaks[-1]] <= ends[row]:
             peak = peaks.pop()
-            first = earliest[peak]
-            if starts[lowest[peak]] < starts[low]:
-                low = lowest[peak]
+            first = firsts[peak]
+            if starts[lows[peak]] < starts[low]:
+                low = lows[peak]
         peaks.append(row)
-        earliest.append(first)
-        lowest.append(low)
-    first_rows = np.array(earliest, np.int64)
-    horizon_ns[rows] = start_ns[first_rows] - ((at_end - at_start[first_rows]) / SLIGHT_SHARE).astype(np.int64)
-    slack_from_ns[rows] = start_ns[np.array(lowest, np.int64)]
-    return horizon_ns, slack_from_ns
+        firsts[row], lows[row] = first, low
+    return start_ns[earliest] - ((at_end - at_start[earliest]) / SLIGHT_SHARE).astype(np.int64), start_ns[lowest]
 
 
 class Walker:
@@ -111,8 +106,20 @@ class Walker:
         self._first = np.searchsorted(stops.thread, np.arange(count + 1)).tolist()
         self._thread, self._start, self._woken = stops.thread.data, stops.start_ns.data, stops.woken_ns.data
         self._awaited, self._link, self._is_own = stops.awaited.data, stops.link.data, stops.is_own.data
-        self.horizon_ns, self.slack_from_ns = _limits(stops)
+        self._stops, self._has_limits = stops, [False] * count
+        self.horizon_ns = np.where(stops.link == Link.CERTAIN, np.iinfo(np.int64).min, stops.start_ns)
+        self.slack_from_ns = stops.start_ns.copy()
         self._horizon, self._slack_from = self.horizon_ns.data, self.slack_from_ns.data
+
+    def find_limits(self, thread: int) -> None:
+        """Those of its waits. Most threads are on no path, and never need them."""
+        if self._has_limits[thread]:
+            return
+        self._has_limits[thread], stops, first = True, self._stops, self._first[thread]
+        rows = first + np.flatnonzero(stops.link[first : self._first[thread + 1]] == Link.HANDED_OVER)
+        rows = rows[np.argsort(stops.counterpart[rows], kind="stable")]
+        for own in np.split(rows, np.flatnonzero(differs_from_previous(stops.counterpart[rows])))[1:]:
+            self.horizon_ns[own], self.slack_from_ns[own] = _limits(stops.start_ns[own], stops.woken_ns[own])
 
     def _last_before(self, thread: int, time_ns: int) -> int:
         return bisect_left(self._start, time_ns, self._first[thread], self._first[thread + 1]) - 1
@@ -138,6 +145,7 @@ class Walker:
             return time_ns >= begin_ns
 
         def wait_in(row: int) -> None:
+            self.find_limits(self._thread[row])
             place = waiters[-1].first_to_give_up if waiters else 0
             if not waiters or horizon[row] > horizon[waiters[place].row]:
                 place = len(waiters)
@@ -207,6 +215,7 @@ class Walker:
 
     def _is_slight(self, row: int, other: int) -> bool:
         """Whether all that a thread has lately waited for another is slight beside that one's wait for it."""
+        self.find_limits(self._thread[row])
         return self._woken[row] - self._horizon[row] < self._woken[other] - self._start[other]
 
     def _time_to_give_back(self, waiters: list[_Waiter], row: int, now_ns: int) -> int | None:

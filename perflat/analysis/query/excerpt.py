@@ -4,7 +4,7 @@ Time is cut into equal stretches, and each has a number that says from which sha
 fall as windows come, and what stays is still evenly spread.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -21,7 +21,6 @@ from perflat.recording.tables import Source
 from perflat.recording.windows import most_rows
 
 _FEWEST_STRETCHES, _MOST_STRETCHES = 24, 256  # That are kept.
-_WINDOWS_WORTH_KEPT = 0.4
 _PERIODS_PER_STRETCH = 8  # A loop's step is called long from half of that.
 _ROLES = ("peer_group", "is_pool_thread", "takes_jobs", "runs_python")
 _Table = TypeVar("_Table", Charges, Spans, Waits)
@@ -99,15 +98,16 @@ class Excerpt:
         self._host_stolen_seconds += whole.host_stolen_seconds
         self._analysed_ns += whole.end_ns - whole.start_ns
 
-        start_ns, end_ns = self._edges_ns[:-1], self._edges_ns[1:]
-        touched = np.flatnonzero(Coverage(profile.charges.start_ns, profile.charges.end_ns).within(start_ns, end_ns))
+        touched = np.flatnonzero((self._edges_ns[1:] > profile.start_ns) & (self._edges_ns[:-1] < profile.end_ns))
+        if profile.scope:
+            charged = Coverage(profile.charges.start_ns, profile.charges.end_ns)
+            touched = touched[charged.within(self._edges_ns[touched], self._edges_ns[touched + 1]) > 0]
         pieces = _piece_of(profile), _piece_of(whole) if profile.scope else None
         self._kept.append(_Kept(Window(whole.start_ns, whole.end_ns), touched, *pieces))
         if (count := sum(map(len, self._kept[:-1])) + len(self._kept[-1]) * self.share) > most_rows():
             self.share *= 0.8 * most_rows() / count
-            self._kept[:-1] = map(self._thinned, self._kept[:-1])
-        self._kept[-1] = self._thinned(self._kept[-1])
-        self._kept = [kept for kept in self._kept if len(kept.stretches)]
+            self._kept[:-1] = self._thinned(self._kept[:-1])
+        self._kept[-1:] = self._thinned(self._kept[-1:])
 
     def profile(self) -> Profile:
         """It is narrowed to the kept time, and has no path."""
@@ -128,7 +128,7 @@ class Excerpt:
         self._first, run = whole.without_rows(), whole.dependencies.window
         for role in _ROLES:
             setattr(self._first.dependencies, role, getattr(whole.dependencies, role).copy())
-        kept_ns = _WINDOWS_WORTH_KEPT * run.stride / self._window_count
+        kept_ns = run.stride / self._window_count  # About a window's worth is kept.
         wanted_ns = _PERIODS_PER_STRETCH * whole.rates.periods_ns.max()
         length_ns = int(np.clip(wanted_ns, kept_ns / _MOST_STRETCHES, kept_ns / _FEWEST_STRETCHES)) + 1
         self._edges_ns = np.arange(run.start_ns, run.end_ns + length_ns, length_ns)
@@ -144,10 +144,14 @@ class Excerpt:
         found = overlaps(*without_seams(self._edges_ns[kept.stretches], self._edges_ns[kept.stretches + 1]), *bounds)
         return found.start, found.end
 
-    def _thinned(self, kept: _Kept) -> _Kept:
-        kept = replace(kept, stretches=kept.stretches[self._kept_from[kept.stretches] < self.share])
-        ranges_ns = self._ranges_ns(kept)
-        return replace(kept, part=kept.part.during(*ranges_ns), whole=kept.whole and kept.whole.during(*ranges_ns))
+    def _thinned(self, every: Iterable[_Kept]) -> Iterator[_Kept]:
+        for kept in every:
+            kept = replace(kept, stretches=kept.stretches[self._kept_from[kept.stretches] < self.share])
+            if len(kept.stretches):
+                ranges_ns = self._ranges_ns(kept)
+                yield replace(
+                    kept, part=kept.part.during(*ranges_ns), whole=kept.whole and kept.whole.during(*ranges_ns)
+                )
 
     def _joined(self, pieces: Sequence[_Piece], start_ns: Ints, end_ns: Ints) -> Profile:
         """The pieces are the latest first."""

@@ -52,7 +52,10 @@ def _from_switches(observed: Observed) -> OnCpuIntervals:
     records = observed.recording.table(tables.SWITCHES)
     # perf.data may not name the CPU. Then each thread is followed on its own.
     lane = np.where(records["cpu"] == tables.NO_CPU, tables.NO_CPU + records["tid"], records["cpu"])
-    order = np.lexsort((records["time_ns"], lane))
+    # Each CPU's rows are in order already, except in a damaged file or in one of perf's.
+    order = np.argsort(lane.astype(np.min_scalar_type(lane.max(initial=0))), kind="stable")
+    if ((np.diff(records["time_ns"][order].view(np.int64)) < 0) & ~differs_from_previous(lane[order])[1:]).any():
+        order = np.lexsort((records["time_ns"], lane))
     time_ns = records["time_ns"][order].astype(np.int64)
     cpu, event = records["cpu"][order].astype(np.int16), records["event"][order].astype(np.int8)
     thread = observed.thread_at(records["tid"][order], time_ns).astype(np.int32)

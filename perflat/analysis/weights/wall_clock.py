@@ -37,8 +37,7 @@ def weigh(observed: Observed, profile: Profile, switching: Sequence[Charges]) ->
 def _cut_at_levels(timeline: Spans, occupancy: Occupancy) -> tuple[Ints, Ints, Ints]:
     rows = np.flatnonzero(timeline.state <= State.SPINNING).astype(np.int32)
     start_ns, end_ns, edges_ns = timeline.start_ns[rows], timeline.end_ns[rows], occupancy.edges_ns
-    cuts = np.searchsorted(edges_ns, end_ns).sum() - np.searchsorted(edges_ns, start_ns, "right").sum()
-    if cuts > _MOST_CUTS:
+    if occupancy.step_at(end_ns - 1).sum() - occupancy.step_at(start_ns).sum() > _MOST_CUTS:
         return rows, start_ns, end_ns
     pieces = overlaps(start_ns, end_ns, edges_ns[:-1], edges_ns[1:])
     return rows[pieces.query], pieces.start, pieces.end
