@@ -24,10 +24,11 @@ def command(
     waiting. Mark requests with `with perflat.request("name"):`, perflat.ASGIMiddleware or
     perflat.WSGIMiddleware.
     """
-    from perflat.loading import load_profile
-    from perflat.report.terminal.requests import write_requests
+    from perflat.loading import open_analysis
+    from perflat.report.terminal.requests import gather_requests, write_requests
     from perflat.report.writing.progress import analysis_progress
 
     with analysis_progress([path]) as step_done:
-        profile = load_profile(path, spin_rules=spin, step_done=step_done)
-    write_requests(profile, name, request_id, tail, output_format)
+        analysis = open_analysis(path, spin_rules=spin, step_done=step_done)
+        gathered = gather_requests(analysis, name, request_id, tail, output_format, step_done)
+    write_requests(gathered, output_format)

@@ -36,7 +36,9 @@ def _digest_of(
 ) -> Digest:
     keys = [*question.keys, *question.filters]
     windows = NarrowedWindows(open_path(path, step_done=step_done), narrowing, keys, step_done)
-    return digest(windows, len(windows.plan), question)
+    found = digest(windows, len(windows.plan), question)
+    found.warnings += windows.warnings
+    return found
 
 
 def _in_parallel(read: Callable[[str], Digest], paths: Sequence[str], step_done: StepDone) -> Iterator[Digest]:

@@ -17,6 +17,7 @@ from perflat.analysis.query.regions import cut_at_regions, narrow_to_region
 from perflat.errors import PerflatError
 from perflat.loading import add_source_lines
 from perflat.progress import StepDone
+from perflat.report.request_windows import ChosenRequests
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,19 @@ class NarrowedWindows:
         self._ranges_ns: tuple[Ints, Ints] | None = None
         if narrowing.time_ranges is not None:
             self._ranges_ns = time_ranges_ns(narrowing.time_ranges, analysis.run.window)
-        has_marks = narrowing.is_of_requests or narrowing.region is not None or "region" in keys or "op" in keys
+        has_marks = narrowing.region is not None or "region" in keys or "op" in keys
         ranges_ns = self._ranges_ns and list(map(tuple, np.column_stack(self._ranges_ns).tolist()))
-        self.plan = [analysis.whole] if has_marks else analysis.plan(ranges_ns)
+        self._requests: ChosenRequests | None = None
+        if narrowing.is_of_requests:
+            filters = narrowing.request_name, narrowing.request_id, narrowing.tail
+            self._requests = ChosenRequests(analysis, *filters, self._ranges_ns)
+        plan = self._requests.plan() if self._requests else analysis.plan(ranges_ns)
+        self.plan = [analysis.whole] if has_marks else plan
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those whose counts are sums over the windows."""
+        return self._requests.warnings if self._requests else []
 
     def __iter__(self) -> Iterator[Profile]:
         count = 0
@@ -73,10 +84,10 @@ class NarrowedWindows:
         narrowing = self._narrowing
         if "srcline" in self._keys:
             add_source_lines(profile)
-        if narrowing.is_of_requests:
-            from perflat.analysis.requests.latency import narrow_to_requests
-
-            profile = narrow_to_requests(profile, narrowing.request_name, narrowing.request_id, narrowing.tail)
+        if self._requests:
+            if (part := self._requests.narrowed(profile)) is None:
+                return None
+            profile = part
         if "op" in self._keys:
             profile = cut_at_operators(profile)
         if narrowing.region is not None:

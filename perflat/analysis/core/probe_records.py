@@ -20,10 +20,6 @@ class ProbeRecords:
         return self._recording.table(OPERATORS)
 
     @property
-    def requests(self) -> Records:
-        return self._recording.table(REQUEST_EVENTS)
-
-    @property
     def has_requests(self) -> bool:
         """Anywhere in the recording."""
         return self._recording.row_count(REQUEST_EVENTS) > 0

@@ -17,6 +17,7 @@ from perflat.analysis.query.stack_keys import frame_functions, marked_nodes, pyt
 from perflat.recording.tables import Source
 
 LONG_STEP_NS = 10_000_000
+FEWEST_BLOCKS = 2  # A loop that never turned between its blocks is only a script's wrapper.
 _FEWEST_PERIODS = 4  # Fewer samples in a row may well be of separate steps.
 _RUNS_A_LOOP = re.compile(r"/(asyncio/(base_events|runners)\.py|trio/_core/_run\.py|uvloop/loop\.[^/]*so)$")
 _HUB = re.compile(r"/gevent/hub\.py$")
@@ -28,6 +29,7 @@ class BlockedLoop(NamedTuple):
     loop_seconds: float  # For how long the thread ran a loop.
     spans: Spans  # The thread's timeline while that was blocked.
     frame: Ints  # Per span, the frame to blame: the step's innermost one in the user's code, or else in Python.
+    block_count: int  # Of the steps that blocked it.
 
     @property
     def blocked_seconds(self) -> float:
@@ -35,7 +37,13 @@ class BlockedLoop(NamedTuple):
 
 
 def blocked_loops(profile: Profile) -> list[BlockedLoop]:
-    """The longest blocked first. A loop that never turned between its blocks is only a script's wrapper."""
+    """The longest blocked first."""
+    loops = [loop for loop in event_loops(profile) if loop.block_count >= FEWEST_BLOCKS]
+    return sorted(loops, key=lambda loop: -loop.blocked_seconds)
+
+
+def event_loops(profile: Profile) -> list[BlockedLoop]:
+    """Each thread that ran one, though it was never blocked."""
     tree, timeline = profile.tree, profile.timeline
     runners = marked_nodes(profile, lambda frame: _RUNS_A_LOOP.search(frame.file))
     hubs = marked_nodes(profile, lambda frame: _HUB.search(frame.file))
@@ -66,11 +74,12 @@ def blocked_loops(profile: Profile) -> list[BlockedLoop]:
 
     loop_seconds, loops = sum_by(spans.thread, length_ns, 0) / 1e9, []
     blocked = np.flatnonzero(is_blocked)
-    for rows in np.split(blocked, np.flatnonzero(differs_from_previous(spans.thread[blocked])))[1:]:
-        if step[rows[0]] != step[rows[-1]]:
-            thread, frame = int(spans.thread[rows[0]]), tree.frame[blamed[spans.stack[rows]]]
-            loops.append(BlockedLoop(thread, float(loop_seconds[thread]), spans.take(rows), frame))
-    return sorted(loops, key=lambda loop: -loop.blocked_seconds)
+    firsts = np.searchsorted(spans.thread[blocked], np.arange(len(loop_seconds) + 1))
+    for thread in np.flatnonzero(loop_seconds).tolist():
+        rows = blocked[firsts[thread] : firsts[thread + 1]]
+        frame, count = tree.frame[blamed[spans.stack[rows]]], int(differs_from_previous(step[rows]).sum())
+        loops.append(BlockedLoop(thread, float(loop_seconds[thread]), spans.take(rows), frame, count))
+    return loops
 
 
 def _in_loop(profile: Profile, under_runner: Mask, in_hub: Mask) -> Mask:

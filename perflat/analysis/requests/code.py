@@ -1,11 +1,14 @@
 """Picks out the program's own functions from the stacks of a server, which are mostly its framework's."""
 
+from functools import cached_property
+
 import numpy as np
 
 from perflat.analysis.core.columns import Floats, Ints, Mask, sum_by
-from perflat.analysis.core.profile import Frame, FrameType, Profile
+from perflat.analysis.core.common_tree import HasStacks
+from perflat.analysis.core.profile import Frame, FrameType
 from perflat.analysis.core.sources import is_own_code
-from perflat.analysis.core.tree import ROOT
+from perflat.analysis.core.tree import ROOT, StackTree
 
 _OWN, _THIRD_PARTY, _STANDARD_LIBRARY, _NOT_PYTHON = range(4)
 _SERVER_FILES = ("/asyncio/runners.py", "/asyncio/base_events.py", "/socketserver.py")
@@ -30,7 +33,7 @@ def _origin(frame: Frame) -> int:
 class OwnCode:
     """A stack without the program's own code falls back on installed packages, and then on any Python."""
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: HasStacks) -> None:
         self._frames, self._tree = profile.frames, profile.tree
         tree = profile.tree
         self._origin = tree.per_node(np.array([_origin(frame) for frame in profile.frames], int), _NOT_PYTHON)
@@ -44,8 +47,19 @@ class OwnCode:
         functions = [numbers.setdefault(frame._replace(line=0), len(numbers)) for frame in profile.frames]
         self.function_count = len(numbers) + 1
         self.function = tree.per_node(np.array(functions, int), len(numbers))  # Per node.
-        self._is_first_call = tree.first_occurrences(self.function)
         self._outlines: dict[int, tuple[str, ...]] = {}
+
+    @cached_property
+    def stand_in(self) -> Ints:
+        """Per stack: one that has the same functions down to the one that names it, and stands for all such."""
+        _, merged = StackTree(self._tree.parent, self.function).rebuilt(np.ones(len(self._tree), bool))
+        example = np.zeros(len(merged), np.int64)
+        example[merged] = np.arange(len(merged))
+        return example[merged[self.innermost]]
+
+    @cached_property
+    def _is_first_call(self) -> Mask:
+        return self._tree.first_occurrences(self.function)
 
     def frame(self, node: int) -> Frame:
         if node == ROOT:

@@ -1,6 +1,6 @@
 """Each request's latency along its critical path, and the stacks beneath any set of requests."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,13 +13,7 @@ from perflat.analysis.requests.intervals import ThreadIntervals
 from perflat.analysis.requests.paths import read_paths
 from perflat.analysis.requests.pieces import Part, cut_legs
 from perflat.analysis.requests.stacks import attach_stacks
-from perflat.errors import PerflatError
-
-_NAMES_LISTED = 10
-HOW_TO_MARK = (
-    'Mark them with `with perflat.request("name"):`, perflat.ASGIMiddleware or perflat.WSGIMiddleware, '
-    "and start the program under `perflat record`."
-)
+from perflat.analysis.requests.whole_run import RunRequests, by_name
 
 
 @dataclass
@@ -31,14 +25,17 @@ class Shares(Columns):
 
 
 class RequestProfile:
-    def __init__(self, profile: Profile) -> None:
-        self.paths = read_paths(profile)
-        self.requests, spans = self.paths.requests, profile.timeline
+    """The requests that touch a profile's window. All but `requests` and their latency is of that window's time."""
+
+    def __init__(self, profile: Profile, run: RunRequests | None = None) -> None:
+        self.run = run or RunRequests(profile.recording, profile.threads, profile.dependencies.window)
         self.window = Window(profile.start_ns, profile.end_ns)
+        self.paths = read_paths(self.run, self.window)
+        self.rows, self.requests, spans = self.paths.rows, self.paths.requests, profile.timeline
         self.timeline = ThreadIntervals(self.window, spans.thread, spans.start_ns, spans.end_ns)
         self.pieces = cut_legs(profile, self.timeline, self.paths)
         self.profile, self.stacks = attach_stacks(profile, self.paths, self.pieces)
-        self.latency_seconds: Floats = (self.requests.end_ns - self.requests.start_ns) / 1e9
+        self.latency_seconds = self.requests.latency_seconds
         request = self.paths.legs.request[self.pieces.leg]
         cells = sum_by(request * len(Part) + self.pieces.part, self.pieces.length_ns, len(self.requests) * len(Part))
         self.part_seconds = cells.reshape(-1, len(Part)) / 1e9  # By request, then Part.
@@ -46,18 +43,12 @@ class RequestProfile:
         self.pool = self.requests.name[request] * len(Part) + self.pieces.part  # Whose samples a piece borrows.
         self._donors = np.flatnonzero(self.stacks.pool_weight > 0)
 
-    def by_name(self, rows: Ints) -> dict[str, Ints]:
-        """These requests by their name, the name with the most time first."""
-        order = rows[np.argsort(self.requests.name[rows], kind="stable")]
-        names, firsts = np.unique(self.requests.name[order], return_index=True)
-        groups = zip(names.tolist(), np.split(order, firsts[1:]), strict=False)
-        ranked = sorted(groups, key=lambda group: -self.latency_seconds[group[1]].sum())
-        return {self.paths.texts[name]: rows for name, rows in ranked}
+    def local(self, run_rows: Ints) -> Ints:
+        """The rows here of those of the whole run's that touch this window."""
+        return np.flatnonzero(np.isin(self.rows, run_rows))
 
-    def tail(self, rows: Ints, percentile: float) -> Ints:
-        """Those of the requests that are at least as slow as that percentile of them."""
-        latency = self.latency_seconds[rows]
-        return rows[latency >= np.percentile(latency, percentile)]
+    def by_name(self, rows: Ints) -> dict[str, Ints]:
+        return by_name(self.requests, self.run.texts, rows)
 
     def pieces_of(self, rows: Ints) -> Ints:
         request, offset = expand(self._first_piece[rows + 1] - self._first_piece[rows])
@@ -72,7 +63,7 @@ class RequestProfile:
         """
         pieces, weight = self.pieces_of(rows), self.stacks.pool_weight
         seconds = self.pieces.length_ns[pieces] / 1e9
-        count = len(self.paths.texts) * len(Part)
+        count = len(self.run.texts) * len(Part)
         unsampled = self.stacks.needs_pool[pieces]
         wanted = sum_by(self.pool[pieces], seconds * unsampled, count)
         donors = pieces[weight[pieces] > 0] if len(rows) > 1 else pieces[:0]
@@ -83,41 +74,10 @@ class RequestProfile:
         own = Shares(pieces, seconds).take(~unsampled | (offered[self.pool[pieces]] == 0))
         return Shares.concatenate([own, lent.take(lent.seconds > 0)])
 
-    def select(self, name: str | None, request_id: int | None, tail: float | None) -> Ints:
-        """The rows that the filters leave. The tail is taken within each name."""
-        recording = self.profile.recording.name
-        if not len(self.requests):
-            raise PerflatError(f"{recording} holds no requests. {HOW_TO_MARK}")
-        groups = self.by_name(np.arange(len(self.requests)))
-        if name is not None and name not in groups:
-            listed = ", ".join(map(repr, list(groups)[:_NAMES_LISTED]))
-            more = f" and {len(groups) - _NAMES_LISTED} more" if len(groups) > _NAMES_LISTED else ""
-            raise PerflatError(f"{recording} has no request named {name!r}. Choose from {listed}{more}.")
-        if request_id is not None and not 1 <= request_id <= len(self.requests):
-            raise PerflatError(
-                f"{recording} has no request {request_id}: its ids run from 1 to {len(self.requests)}. "
-                "`perflat requests` shows them."
-            )
-        chosen = list(groups.values()) if name is None else [groups[name]]
-        rows = np.sort(np.concatenate([rows if tail is None else self.tail(rows, tail) for rows in chosen]))
-        if request_id is None:
-            return rows
-        if request_id - 1 not in rows:
-            raise PerflatError(f"Request {request_id} does not pass the other request filters. Leave them out.")
-        return np.array([request_id - 1])
-
-
-def narrow_to_requests(
-    profile: Profile, name: str | None = None, request_id: int | None = None, tail: float | None = None
-) -> Profile:
-    """A profile whose charges are these requests' critical paths. They add up to the requests' latency."""
-    followed = RequestProfile(profile)
-    return profile_of(followed, followed.select(name, request_id, tail))
-
 
 def profile_of(followed: RequestProfile, rows: Ints) -> Profile:
-    part = narrowed(followed.profile, charges_of(followed, followed.shares(rows)), _spans(followed, rows), True)
-    return replace(part, notes=[*part.notes, *followed.paths.warnings])
+    """A profile whose charges are these requests' critical paths. They add up to the requests' latency."""
+    return narrowed(followed.profile, charges_of(followed, followed.shares(rows)), _spans(followed, rows), True)
 
 
 def _spans(followed: RequestProfile, rows: Ints) -> Spans:

@@ -48,12 +48,12 @@ def cut_legs(profile: Profile, timeline: ThreadIntervals, paths: Paths) -> Piece
     part = np.where(legs.leg[off_thread] >= Leg.POOL, Part.QUEUED, Part.WAITING)
     between, is_blocked = _whole(legs, off_thread, part), legs.leg[off_thread] == Leg.BLOCKED
     on_thread = _whole(legs, np.flatnonzero(legs.leg <= Leg.WAKING), Part.RUNNING)
-    found = _cut_by_timeline(profile, timeline, legs, on_thread)
+    found = _cut_by_timeline(profile, timeline, paths, on_thread)
     _explain_unread_blocks(profile, paths, found)
     is_served = _is_served(profile, legs, found)
     pieces = Pieces.concatenate(
         [
-            *_without_timer_rounding(profile, timeline, legs, between.take(~is_blocked)),
+            *_without_timer_rounding(profile, timeline, paths, between.take(~is_blocked)),
             *_with_native_pools(profile, legs, found.take(is_served)),
             *_with_awaited_work(profile, timeline, paths, found.take(~is_served)),
             *_with_awaited_work(profile, timeline, paths, between.take(is_blocked)),
@@ -74,9 +74,21 @@ def _remainder(wholes: Pieces, whole_of_cut: Ints, cuts: Pieces) -> Pieces:
     return rest
 
 
-def _cut_by_timeline(profile: Profile, timeline: ThreadIntervals, legs: Legs, wholes: Pieces) -> Pieces:
+def _uncut(profile: Profile, span: Ints) -> tuple[Ints, Ints]:
+    """When these spans began and ended. The table of waits knows that of the blocks that a window's edge has cut."""
+    spans, waits = profile.timeline, profile.dependencies.waits
+    start_ns, end_ns = spans.start_ns[span], spans.end_ns[span]
+    is_at_edge = (start_ns == profile.start_ns) | (end_ns == profile.end_ns)
+    cut = np.flatnonzero(is_at_edge & (spans.state[span] == State.BLOCKED))
+    wait = profile.dependencies.window.latest(waits.thread, waits.start_ns, spans.thread[span[cut]], start_ns[cut])
+    is_same = lookup(waits.end_ns, wait, 0) >= end_ns[cut]
+    start_ns[cut[is_same]], end_ns[cut[is_same]] = waits.start_ns[wait[is_same]], waits.end_ns[wait[is_same]]
+    return start_ns, end_ns
+
+
+def _cut_by_timeline(profile: Profile, timeline: ThreadIntervals, paths: Paths, wholes: Pieces) -> Pieces:
     """What the timeline does not cover, such as a thread that was never polled, stays `running`."""
-    spans = profile.timeline
+    spans, legs = profile.timeline, paths.legs
     whole, span, start_ns, end_ns = timeline.meet(legs.thread[wholes.leg], wholes.start_ns, wholes.end_ns)
     leg, state = wholes.leg[whole], spans.state[span]
     part = np.select(
@@ -86,7 +98,8 @@ def _cut_by_timeline(profile: Profile, timeline: ThreadIntervals, legs: Legs, wh
     )
     # The probes saw the wake-up, which the kernel does not report. After it only a CPU or the GIL can lack.
     woken = (legs.leg[leg] == Leg.WAKING) & (part == Part.WAITING)
-    part[woken] = np.where(spans.start_ns[span] <= legs.start_ns[leg], Part.RUNNABLE, Part.GIL)[woken]
+    was_blocked = _uncut(profile, span[woken])[0] <= paths.uncut_start_ns[leg[woken]]
+    part[woken] = np.where(was_blocked, Part.RUNNABLE, Part.GIL)
     cuts = Pieces(leg, start_ns, end_ns, part.astype(np.int8), span, wholes.work[whole])
     return Pieces.concatenate([cuts, _remainder(wholes, whole, cuts)])
 
@@ -103,7 +116,8 @@ def _explain_unread_blocks(profile: Profile, paths: Paths, pieces: Pieces) -> No
     span = pieces.span[rows]
     after = np.minimum(span + 1, len(spans) - 1)
     queued_after = (spans.state[after] == State.RUNNABLE) & (spans.thread[after] == spans.thread[span])
-    start_ns, end_ns = spans.start_ns[span], spans.end_ns[np.where(queued_after, after, span)]
+    start_ns, end_ns = _uncut(profile, span)
+    end_ns = np.where(queued_after, spans.end_ns[after], end_ns)
     read_ns = lookup(profile.samples.time_ns, spans.sample[span], 0)
     is_read = (start_ns <= read_ns) & (read_ns <= end_ns)
     name, length_ns = paths.requests.name[legs.request[pieces.leg[rows]]], end_ns - start_ns
@@ -142,14 +156,15 @@ def _with_awaited_work(profile: Profile, timeline: ThreadIntervals, paths: Paths
     return [pieces.take(~is_wait), explained, _remainder(waits, wait, explained)]
 
 
-def _without_timer_rounding(profile: Profile, timeline: ThreadIntervals, legs: Legs, pieces: Pieces) -> list[Pieces]:
+def _without_timer_rounding(profile: Profile, timeline: ThreadIntervals, paths: Paths, pieces: Pieces) -> list[Pieces]:
     """A timer that is late only because the idle loop overslept has not been queued behind anything."""
-    timers = np.flatnonzero(legs.leg[pieces.leg] == Leg.TIMER)
+    timers = np.flatnonzero(paths.legs.leg[pieces.leg] == Leg.TIMER)
+    span = timeline.row_at(paths.legs.thread[pieces.leg[timers]], pieces.start_ns[timers])
+    is_asleep = lookup(profile.timeline.kind, span, Kind.UNKNOWN) == Kind.WAIT
+    timers, (asleep_ns, woken_ns) = timers[is_asleep], _uncut(profile, span[is_asleep])
     late = pieces.take(timers)
-    span = timeline.row_at(legs.thread[late.leg], late.start_ns)
-    woken_ns = lookup(profile.timeline.end_ns, span, 0)
-    overslept = lookup(profile.timeline.kind, span, Kind.UNKNOWN) == Kind.WAIT
-    overslept &= woken_ns - late.start_ns <= _TIMER_ROUNDING_NS
+    due_ns = paths.uncut_start_ns[late.leg]
+    overslept = (asleep_ns <= due_ns) & (woken_ns - due_ns <= _TIMER_ROUNDING_NS)
     late.end_ns = pieces.start_ns[timers] = np.where(overslept, np.minimum(woken_ns, late.end_ns), late.start_ns)
     late.part[:] = Part.WAITING
     return [pieces, late]

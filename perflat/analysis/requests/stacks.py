@@ -11,7 +11,7 @@ from perflat.analysis.core.tree import ROOT, StackTree
 from perflat.analysis.ingest.editing import renumber_stacks, wait_marker
 from perflat.analysis.ingest.frames import FrameTable, marker
 from perflat.analysis.ingest.stacks import RUNNABLE, UNSAMPLED
-from perflat.analysis.requests.legs import Leg, Legs
+from perflat.analysis.requests.legs import Leg
 from perflat.analysis.requests.paths import Paths
 from perflat.analysis.requests.pieces import Part, Pieces
 from perflat.recording.request_events import SITE_FIELDS
@@ -45,7 +45,7 @@ def attach_stacks(profile: Profile, paths: Paths, pieces: Pieces) -> tuple[Profi
     """Also returns the profile with the stacks that only requests have added to its tree."""
     legs, spans = paths.legs, profile.timeline
     on_thread = legs.leg[pieces.leg] == Leg.ON_THREAD
-    is_own = on_thread & _read_for_this_leg(profile, legs, pieces)
+    is_own = on_thread & _read_for_this_leg(profile, paths, pieces)
     group = pieces.leg * len(Part) + pieces.part
     source = _nearest_own(group, is_own)
     span = lookup(pieces.span, source, -1)
@@ -66,20 +66,20 @@ def attach_stacks(profile: Profile, paths: Paths, pieces: Pieces) -> tuple[Profi
     extended = renumber_stacks(replace(profile, frames=frames.frames, tree=tree), renumbered)
     span[has_work], unread = pieces.work[has_work], unread & ~has_work
     kind = np.where(unread, _KIND_OF_PART[pieces.part], lookup(spans.kind, span, 0))
-    weight = _pool_weights(profile, pieces, group, is_own) * ~has_work
+    weight = _pool_weights(profile, paths, pieces, group, is_own) * ~has_work
     return extended, PieceStacks(renumbered[stack], kind, span, needs_pool, weight)
 
 
-def _read_for_this_leg(profile: Profile, legs: Legs, pieces: Pieces) -> Mask:
+def _read_for_this_leg(profile: Profile, paths: Paths, pieces: Pieces) -> Mask:
     """A span takes the nearest sample's stack, which on a shared thread may be another request's."""
     spans, span = profile.timeline, pieces.span
     sample = lookup(spans.sample, span, -1)
     samples = profile.samples
     taken_ns = lookup(samples.time_ns, sample, 0)
     late_us = lookup(samples.delay_us * (samples.flags & SampleFlag.LATE != 0), sample, 0)
-    start_ns, end_ns = legs.start_ns[pieces.leg], legs.end_ns[pieces.leg]
+    start_ns, end_ns = paths.uncut_start_ns[pieces.leg], paths.uncut_end_ns[pieces.leg]
     in_leg = (start_ns <= taken_ns) & (taken_ns + 1000 * late_us.astype(np.int64) <= end_ns)
-    is_helper = lookup(spans.thread, span, -1) != legs.thread[pieces.leg]
+    is_helper = lookup(spans.thread, span, -1) != paths.legs.thread[pieces.leg]
     # Time in the kernel has no sample. In a long leg, the samples that lend it their stack are the leg's own.
     is_long = end_ns - start_ns >= 2 * profile.rates.period_ns(start_ns)
     is_kernel = (sample < 0) & (pieces.part == Part.RUNNING) & is_long
@@ -99,13 +99,14 @@ def _nearest_own(group: Ints, is_own: Mask) -> Ints:
     return source
 
 
-def _pool_weights(profile: Profile, pieces: Pieces, group: Ints, is_own: Mask) -> Floats:
+def _pool_weights(profile: Profile, paths: Paths, pieces: Pieces, group: Ints, is_own: Mask) -> Floats:
     """A leg of length d is sampled with a chance of d / period, so each that was stands for period - d more.
 
     Long legs get no weight. They are always sampled, and would lend a rare slow path to the quick requests.
     """
     number, example = group_rows(group)
     length_ns = sum_by(number, pieces.length_ns, len(example))[number]
+    length_ns += (paths.uncut_end_ns - paths.legs.end_ns + paths.legs.start_ns - paths.uncut_start_ns)[pieces.leg]
     own_ns = sum_by(number, pieces.length_ns * is_own, len(example))[number]
     rates, time_ns = profile.rates, pieces.start_ns
     period_ns = np.where(pieces.part == Part.RUNNING, rates.period_ns(time_ns), rates.surely_read_ns(time_ns))

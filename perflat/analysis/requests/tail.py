@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perflat.analysis.core.columns import Columns, Floats, Ints, Mask, lookup, sum_by
+from perflat.analysis.core.columns import Columns, Floats, Ints, Mask, sum_by
 from perflat.analysis.core.profile import Frame, FrameType
 from perflat.analysis.core.tree import ROOT
 from perflat.analysis.requests.code import OwnCode
-from perflat.analysis.requests.contention import Contention
-from perflat.analysis.requests.latency import RequestProfile
 from perflat.analysis.requests.pieces import Part
+from perflat.analysis.requests.times import Role, Times
+from perflat.analysis.requests.whole_run import RunRequests
 
 FEWEST_REQUESTS = 10
 NOTHING_RAN = "[nothing seen running]"
@@ -36,10 +36,10 @@ class Extra:
 
 
 @dataclass
-class TailComparison:
+class Comparison:
     tail: Ints
     median: Ints
-    extras: list[Extra]  # The largest first.
+    p50_seconds: float
 
 
 @dataclass
@@ -50,46 +50,37 @@ class _Blame(Columns):
     seconds: Floats
 
 
-def compare_tail(
-    followed: RequestProfile, code: OwnCode, contention: Contention, rows: Ints, percentile: float
-) -> TailComparison | None:
+def compared_requests(run: RunRequests, rows: Ints, percentile: float) -> Comparison | None:
     """None if the requests are too few or too alike to have a tail."""
-    latency = followed.latency_seconds[rows]
+    latency = run.latency_seconds[rows]
     low, high = np.percentile(latency, _MEDIAN_PERCENTILES, method="nearest")
-    tail = followed.tail(rows, percentile)
-    median = np.setdiff1d(rows[(low <= latency) & (latency <= high)], tail)
+    tail = run.tail(rows, percentile)
+    median = np.setdiff1d(rows[(low <= latency) & (latency <= high)], tail, assume_unique=True)
     if len(rows) < FEWEST_REQUESTS or not len(median):
         return None
-    shares = followed.shares(median)
-    usual_seconds = code.inclusive_seconds(followed.stacks.stack[shares.piece], shares.seconds)
-    shares = followed.shares(tail)
-    slow_seconds = code.inclusive_seconds(followed.stacks.stack[shares.piece], shares.seconds)
-    stray_seconds = _STRAY_SHARE * np.minimum(slow_seconds / len(tail), np.median(latency))
-    departure = code.outermost(usual_seconds / len(median) <= stray_seconds)
-
-    slow, usual = (_blame(followed, contention, departure, chosen) for chosen in (tail, median))
-    usual.seconds *= -1
-    named = np.where(departure != ROOT, departure, code.innermost)
-    return TailComparison(tail, median, _extras(code, named, _Blame.concatenate([slow, usual])))
+    return Comparison(tail, median, float(np.median(latency)))
 
 
-def _blame(followed: RequestProfile, contention: Contention, departure: Ints, rows: Ints) -> _Blame:
-    """Seconds per request."""
-    stack, part = followed.stacks.stack, followed.pieces.part
-    shares, pieces = followed.shares(rows), followed.pieces_of(rows)
-    shares = shares.take(~np.isin(part[shares.piece], [Part.QUEUED, Part.GIL]))
-    held_up = pieces[np.isin(part[pieces], [Part.QUEUED, Part.GIL])]
-    off_path = departure[stack[held_up]] != ROOT
-    own = np.concatenate([shares.piece, held_up[off_path]])
-    own_seconds = np.concatenate([shares.seconds, followed.pieces.take(held_up[off_path]).length_ns / 1e9])
-    held = contention.of(held_up[~off_path])
-    holder_stack = lookup(followed.profile.timeline.stack, held.span, ROOT)
-    return _Blame(
-        np.concatenate([stack[own], holder_stack]),
-        np.concatenate([part[own], held.part]),
-        np.repeat([False, True], [len(own), len(held)]),
-        np.concatenate([own_seconds, held.seconds]) / len(rows),
+def extras(code: OwnCode, compared: Comparison, slow: Times, usual: Times) -> list[Extra]:
+    """The largest first."""
+    groups = (slow, len(compared.tail)), (usual, len(compared.median))
+    slow_seconds, usual_seconds = (
+        code.inclusive_seconds(times.stack, times.seconds * (times.role == Role.SPENT)) / count
+        for times, count in groups
     )
+    departure = code.outermost(usual_seconds <= _STRAY_SHARE * np.minimum(slow_seconds, compared.p50_seconds))
+    more, less = (_blame(times, departure, count) for times, count in groups)
+    less.seconds *= -1
+    return _extras(code, np.where(departure != ROOT, departure, code.innermost), _Blame.concatenate([more, less]))
+
+
+def _blame(times: Times, departure: Ints, request_count: int) -> _Blame:
+    """Seconds per request."""
+    held_up_role = np.where(departure[times.stack] != ROOT, Role.HELD_UP, Role.INSTEAD)
+    times = times.take(times.role == np.where(np.isin(times.part, [Part.QUEUED, Part.GIL]), held_up_role, Role.SPENT))
+    is_instead = times.role == Role.INSTEAD
+    stack = np.where(is_instead, times.holder, times.stack)
+    return _Blame(stack, times.part, is_instead, times.seconds / request_count)
 
 
 def _extras(code: OwnCode, named: Ints, blame: _Blame) -> list[Extra]:
@@ -102,10 +93,10 @@ def _extras(code: OwnCode, named: Ints, blame: _Blame) -> list[Extra]:
     stacks = np.argsort(sum_by(blame.stack, in_top_part, len(named)), kind="stable")
     top_stack = np.zeros(count, np.int64)
     top_stack[code.function[named[stacks]]] = stacks  # The last one assigned stays.
-    extras = []
+    found = []
     for number in np.argsort(-extra, kind="stable")[: np.count_nonzero(extra > 1e-9)].tolist():
         stack = int(top_stack[number])
         frame = code.frame(named[stack]) if stack != ROOT else Frame(FrameType.MARKER, NOTHING_RAN)
         behind_others = float(np.clip(instead[number], 0, extra[number]))
-        extras.append(Extra(frame, Part(top_part[number]), stack, float(extra[number]), behind_others))
-    return extras
+        found.append(Extra(frame, Part(top_part[number]), stack, float(extra[number]), behind_others))
+    return found

@@ -2,16 +2,22 @@
 
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from rich.console import Console
 
+from perflat.analysis.build import Analysis
 from perflat.analysis.core.columns import Ints
-from perflat.analysis.core.profile import Profile
-from perflat.analysis.requests.blocked_loops import blocked_loop_rows
-from perflat.analysis.requests.latency import HOW_TO_MARK, RequestProfile
-from perflat.analysis.requests.summary import PARTS, STATUSES, Explainer, Row, name_row, request_rows
+from perflat.analysis.query.excerpt import Excerpt
+from perflat.analysis.requests.blocked_loops import LoopSums
+from perflat.analysis.requests.digest import RequestDigest
+from perflat.analysis.requests.summary import PARTS, STATUSES, Row
 from perflat.analysis.requests.tail import FEWEST_REQUESTS
+from perflat.analysis.requests.whole_run import HOW_TO_MARK, RunRequests
+from perflat.progress import StepDone, unwatched
+from perflat.recording.request_events import REQUEST_EVENTS
+from perflat.report.request_windows import plan_around, requests_of
 from perflat.report.writing import output
 from perflat.report.writing.output import format_duration, format_percent, print_heading, print_table, print_text
 
@@ -25,36 +31,60 @@ _PART_TITLES = ["GIL" if part == "gil" else part.capitalize() for part in PARTS]
 _CSV_COLUMNS = ["id", "name", "status", "error", "pid", "start_seconds", "latency_seconds"]
 
 
-def write_requests(profile: Profile, name: str | None, request_id: int | None, tail: float, output_format: str) -> None:
-    followed = RequestProfile(profile)
-    warnings = [*profile.warnings, *followed.paths.warnings]
-    if len(followed.requests) or name is not None or request_id is not None:
-        rows = followed.select(name, request_id, None)
-    else:
-        rows = np.zeros(0, np.int64)
-        warnings.append(f"The recording holds no requests. {HOW_TO_MARK}")
-    groups = followed.by_name(rows)
+class Gathered(NamedTuple):
+    run: RunRequests
+    rows: Ints  # The chosen ones.
+    digest: RequestDigest
+    loops: list[Row]
+    warnings: list[str]
+
+
+def gather_requests(
+    analysis: Analysis,
+    name: str | None,
+    request_id: int | None,
+    tail: float,
+    output_format: str,
+    step_done: StepDone = unwatched,
+) -> Gathered:
+    """As much as that format shows."""
+    run, is_csv = requests_of(analysis), output_format == "csv"
+    if not len(run.requests) and name is None and request_id is None:
+        rows: Ints = np.zeros(0, np.int64)
+        warning = f"The recording holds no requests. {HOW_TO_MARK}"
+        warnings = [*analysis.recording.warnings, *run.warnings(0), warning]
+        return Gathered(run, rows, RequestDigest(run, rows, tail), [], warnings)
+    rows = run.select(name, request_id, None)
+    if is_csv or request_id is not None:
+        plan = plan_around(analysis, run.requests.start_ns[rows], run.requests.end_ns[rows])
+    else:  # A loop that is blocked between requests delays those that arrive.
+        plan = analysis.plan(marks=[REQUEST_EVENTS])
+    digest = RequestDigest(run, rows, tail, {"csv": 0, "json": None}.get(output_format, _NAMES_EXPLAINED))
+    loops, excerpt = LoopSums(), Excerpt(len(plan))
+    for profile in analysis.profiles(plan, step_done):
+        digest.add(profile)
+        if not is_csv:
+            loops.add(profile)
+            excerpt.add(profile)
+        del profile
+    warnings = [] if is_csv else [*excerpt.profile().warnings, *digest.warnings]
+    return Gathered(run, rows, digest, loops.rows(run, rows), warnings)
+
+
+def write_requests(gathered: Gathered, output_format: str) -> None:
+    rows, loops = gathered.digest.request_rows(gathered.rows), gathered.loops
     if output_format == "csv":
-        flat = (
-            {**row, **{f"{part}_seconds": row["parts"][part] for part in PARTS}} for row in request_rows(followed, rows)
-        )
-        output.write_csv([*_CSV_COLUMNS, *(f"{part}_seconds" for part in PARTS)], flat)
+        columns = [f"{part}_seconds" for part in PARTS]
+        flat = (row | dict(zip(columns, row["parts"].values(), strict=True)) for row in rows)
+        output.write_csv([*_CSV_COLUMNS, *columns], flat)
         return
-    names = [name_row(followed, *group) for group in groups.items()]
-    explainer = Explainer(followed)
-    for summary in names if output_format == "json" else names[:_NAMES_EXPLAINED]:
-        members = groups[summary["name"]]
-        summary["tail"] = explainer.tail(members, tail)
-        summary["stacks"], summary["instead"] = explainer.stacks(members), explainer.instead(members)
-    loops = blocked_loop_rows(followed, rows)
+    names = gathered.digest.name_rows()
     notable = [loop for loop in loops if loop["blocked_seconds"] >= _SMALLEST_SHARE * loop["loop_seconds"]]
-    warnings += [_unknown_arrivals(loop) for loop in notable if loop["unknown_arrivals"]][:1]
+    warnings = gathered.warnings + [_unknown_arrivals(loop) for loop in notable if loop["unknown_arrivals"]][:1]
     if output_format == "json":
-        output.write_json(
-            {"warnings": warnings, "names": names, "blocked_loops": loops, "rows": request_rows(followed, rows)}
-        )
+        output.write_json_with_rows({"warnings": warnings, "names": names, "blocked_loops": loops}, rows)
     else:
-        _print_text(followed, rows, names, notable, warnings)
+        _print_text(gathered, names, notable, warnings)
 
 
 def _unknown_arrivals(loop: Row) -> str:
@@ -71,13 +101,13 @@ def _describe_loop(loop: Row) -> str:
     return f"The event loop of thread {loop['tid']} was blocked for {time}, {share} of its time"
 
 
-def _print_text(followed: RequestProfile, rows: Ints, names: list[Row], loops: list[Row], warnings: list[str]) -> None:
-    console = output.make_console()
-    wall = format_duration(followed.profile.wall_seconds)
+def _print_text(gathered: Gathered, names: list[Row], loops: list[Row], warnings: list[str]) -> None:
+    console, run, rows = output.make_console(), gathered.run, gathered.rows
+    wall = format_duration((run.window.end_ns - run.window.start_ns) / 1e9)
     print_text(
         console,
-        f"{len(rows):,} of {len(followed.requests):,} requests, recorded over {wall}"
-        if len(rows) < len(followed.requests)
+        f"{len(rows):,} of {len(run.requests):,} requests, recorded over {wall}"
+        if len(rows) < len(run.requests)
         else f"Requests: {len(rows):,}, recorded over {wall}",
         "bold",
     )
@@ -91,8 +121,8 @@ def _print_text(followed: RequestProfile, rows: Ints, names: list[Row], loops: l
     if len(rows) > 1:
         for summary in names[:_NAMES_EXPLAINED]:
             _print_tail(console, summary)
-    slowest = rows[np.argsort(-followed.latency_seconds[rows], kind="stable")[:_ROWS_SHOWN]]
-    _print_requests(console, request_rows(followed, slowest))
+    slowest = rows[np.argsort(-run.latency_seconds[rows], kind="stable")[:_ROWS_SHOWN]]
+    _print_requests(console, list(gathered.digest.request_rows(slowest)))
     for summary in names[:_NAMES_EXPLAINED]:
         _print_stacks(console, summary)
         _print_instead(console, summary)

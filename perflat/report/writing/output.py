@@ -7,6 +7,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any, TextIO
 
 from rich.cells import cell_len
@@ -20,6 +21,7 @@ from perflat.text import csv_cell, printable
 PIPE_COLUMNS = 80
 _GAP_COLUMNS = 2
 _NARROWEST_NAME = 8
+_JSON_BATCH_ROWS = 4096
 _GLUE = "\0"  # Printable text has none.
 
 
@@ -172,6 +174,8 @@ def format_percent(part: float, whole: float) -> str:
 
 def _plain(value: Any) -> Any:
     """JSON has no NaN, and knows nothing of numpy's scalars."""
+    if type(value) in (str, int, float):  # Most are, and the next test is slow.
+        return None if isinstance(value, float) and not math.isfinite(value) else value
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -183,6 +187,16 @@ def _plain(value: Any) -> Any:
 
 def write_json(document: Mapping[str, Any], file: TextIO | None = None) -> None:
     (file or sys.stdout).write(json.dumps(_plain(document)) + "\n")
+
+
+def write_json_with_rows(document: Mapping[str, Any], rows: Iterable[Mapping[str, Any]]) -> None:
+    """`rows` is its last field, and is written as it comes. Their values are Python's own, and finite."""
+    sys.stdout.write(json.dumps(_plain({**document, "rows": []})).removesuffix("]}"))
+    rows, separator = iter(rows), ""
+    while batch := list(islice(rows, _JSON_BATCH_ROWS)):
+        sys.stdout.write(separator + json.dumps(batch)[1:-1])
+        separator = ", "
+    sys.stdout.write("]}\n")
 
 
 def write_csv(columns: Sequence[str], rows: Iterable[Mapping[Any, Any]], file: TextIO | None = None) -> None:

@@ -1,14 +1,35 @@
 """Writes request events into a synthetic recording. Times are in milliseconds."""
 
+import contextlib
+import io
+import json
 from itertools import count
 
-from perflat.analysis.requests.latency import RequestProfile
+from perflat.analysis.build import Analysis
+from perflat.analysis.requests.latency import RequestProfile, profile_of
 from perflat.analysis.requests.summary import PARTS
 from perflat.recording.events import TEXT_PIECES
 from perflat.recording.request_events import REQUEST_EVENTS, Leaving, Outcome, Queue, RequestEvent
+from perflat.report.terminal.requests import gather_requests, write_requests
 from tests.synthetic import MAIN, Synthetic, ns
 
 POOL_ID = 77
+
+
+def narrow_to_requests(profile, name=None, request_id=None, tail=None):
+    followed = RequestProfile(profile)
+    return profile_of(followed, followed.run.select(name, request_id, tail))
+
+
+def document_of(analysis, name=None, request_id=None, tail=99):
+    """What `perflat requests --format json` prints."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        write_requests(gather_requests(analysis, name, request_id, tail, "json"), "json")
+    return json.loads(printed.getvalue())
+
+
+def explain(run, name=None):
+    return document_of(Analysis(run.recording()), name)
 
 
 class Scenario(Synthetic):

@@ -5,7 +5,6 @@ import random
 import numpy as np
 import pytest
 
-from perflat.analysis.requests.latency import narrow_to_requests
 from perflat.errors import PerflatError
 from perflat.recording.request_events import (
     AWAITED,
@@ -17,7 +16,7 @@ from perflat.recording.request_events import (
     RequestEvent,
 )
 from perflat.recording.tables import Reason, SampleFlag, Switch
-from tests.analysis.requests.scenario import Scenario
+from tests.analysis.requests.scenario import Scenario, narrow_to_requests
 from tests.synthetic import MAIN, ns
 
 
@@ -284,7 +283,7 @@ def test_a_request_is_queued_from_its_arrival(queue, marker):
 
 
 def test_requests_read_in_batches_keep_their_own_legs(monkeypatch):
-    monkeypatch.setattr("perflat.analysis.requests.paths._BATCH_EVENTS", 20)
+    monkeypatch.setattr("perflat.analysis.requests.following._BATCH_EVENTS", 20)
     run = Scenario(400)
     worker = run.thread(101)
     run.run(worker, 0, 400, ["job"], cpu=1)

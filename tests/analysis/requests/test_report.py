@@ -1,23 +1,14 @@
 """`perflat requests`, on recordings made by hand."""
 
-import contextlib
 import csv
 import io
-import json
 
 import pytest
 
 from perflat.recording.request_events import Leaving, Outcome, Queue
 from perflat.recording.tables import Reason, SampleFlag
-from perflat.report.terminal.requests import write_requests
-from tests.analysis.requests.scenario import Scenario
+from tests.analysis.requests.scenario import Scenario, explain
 from tests.synthetic import MAIN
-
-
-def explain(run, name=None):
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        write_requests(run.profile(), name, None, 99, "json")
-    return json.loads(printed.getvalue())
 
 
 def serial_server(slow_stack):

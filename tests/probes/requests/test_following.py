@@ -5,10 +5,9 @@ import sys
 
 import pytest
 
-from perflat.analysis.requests.latency import RequestProfile
-from perflat.analysis.requests.summary import Explainer, request_rows
-from perflat.loading import load_profile
+from perflat.loading import open_analysis
 from perflat.probes.requests.path_names import MAX_PATH_NAMES, PathNames
+from tests.analysis.requests.scenario import document_of
 from tests.harness import ROOT, WORKLOADS, tool
 
 NAP_SECONDS = 0.06
@@ -27,16 +26,12 @@ def record(perflat, *command, flags=()):
 
 def read_requests(perflat):
     """Each name's last request, with the stacks of the name and of what ran instead."""
-    followed = RequestProfile(load_profile(perflat.folder / "perflat.data"))
-    assert followed.paths.warnings == []
-    explainer = Explainer(followed)
+    document = document_of(open_analysis(perflat.folder / "perflat.data"))
+    assert not [warning for warning in document["warnings"] if "of the requests" in warning]
+    last = {row["name"]: row for row in document["rows"]}
     return {
-        name: {
-            **request_rows(followed, rows)[-1],
-            "stacks": explainer.stacks(rows),
-            "instead": explainer.instead(rows),
-        }
-        for name, rows in followed.by_name(followed.select(None, None, None)).items()
+        summary["name"]: {**last[summary["name"]], "stacks": summary["stacks"], "instead": summary["instead"]}
+        for summary in document["names"]
     }
 
 
