@@ -229,6 +229,27 @@ def test_polling_shows_a_relay_by_its_new_wait():
     assert [waker for tid in (MAIN, feeder) for waker, _ in run.wakers(tid)] == [feeder, worker]
 
 
+def polled_until_20(timeout_ns, birth):
+    """The main thread is found awake at 20 ms, and its child process is found at `birth`."""
+    run = Scene(30, backend="poll")
+    child = run.process(101, birth)
+    run.wait(MAIN, 0, flags=WaitFlag.UNTIL_DEADLINE, timeout_ns=timeout_ns)
+    for time in range(20, 30):
+        run.sample(MAIN, time, ["train"], Source.POLLED)
+    for time in np.arange(birth, 30):
+        run.sample(child, time, ["load"], Source.POLLED)
+    return run
+
+
+@pytest.mark.parametrize(("deadline", "expected"), [(21, (NOBODY, TIMED_OUT)), (25, (101, TIMING))])
+def test_a_scan_cannot_show_that_a_wait_ended_just_before_its_deadline(deadline, expected):
+    assert polled_until_20(ns(deadline), birth=19).wakers() == [expected]
+
+
+def test_a_thread_ends_no_wait_before_its_birth():
+    assert polled_until_20(ns(1000), birth=20.2).wakers() == [(NOBODY, UNKNOWN)]
+
+
 def test_a_relay_is_found_among_254_busy_threads():
     run = Scene(201)
     for tid in range(102, 356):

@@ -53,6 +53,8 @@ def name_wakers(observed: Observed, timeline: Spans, waits: Waits) -> None:
         infer_from_timing(runs, scopes, waits, resumed_ns, rows, np.ones(len(rows)))
     # A soft interrupt is the work of the thread that had the CPU, or of nobody.
     is_refuted = (interrupted >= 0) & (waits.waker >= 0) & (waits.waker != interrupted)
+    # Scans blur the edges of runs, but no path leads through a thread before its birth.
+    is_refuted |= (waits.waker >= 0) & (observed.threads.start_ns[waits.waker] > waits.woken_ns)
     waits.waker[is_refuted], waits.evidence[is_refuted] = -1, WakerEvidence.UNKNOWN
     waits.woken_ns[is_refuted] = waits.end_ns[is_refuted]
 

@@ -68,8 +68,8 @@ def read_objects(observed: Observed, waits: Waits, resumed_ns: Ints, resolution_
         return np.asarray(flags & flag != 0)
 
     timeout_ns -= waits.start_ns[lender] * has(WaitFlag.UNTIL_DEADLINE)
-    # A deadline of its own is exact. A duration counts from a start that is known less well.
-    early_ns = np.where(is_read & has(WaitFlag.UNTIL_DEADLINE), 0, _ARMING_NS + resolution_ns * 3 // 2)
+    # A deadline of its own is exact. A duration counts from a start that is known less well. Scans blur the end too.
+    early_ns = np.where(is_read & has(WaitFlag.UNTIL_DEADLINE), 0, _ARMING_NS) + resolution_ns * 3 // 2
     if observed.begins_midway:
         early_ns += observed.rates.surely_read_ns(read_ns) * (waits.start_ns <= observed.window.start_ns)
     has_timed_out = has(WaitFlag.FOR_DURATION | WaitFlag.UNTIL_DEADLINE) & (length_ns >= timeout_ns - early_ns)
