@@ -121,6 +121,7 @@ static void end_listing(bool is_whole) {
     tcp.gathered_since_ns = 0;
 }
 
+// Reads on past a small batch: the kernel has then walked most of its table, and the rest of the answer is cheap.
 static void list_tcp_batch(void) {
     static _Alignas(8) char batch[32768];
     if (!tcp.gathered_since_ns) {
@@ -129,13 +130,16 @@ static void list_tcp_batch(void) {
         struct inet_diag_req request = {.idiag_states = CONNECTED_STATES};
         send_request(&tcp_fd, TCPDIAG_GETSOCK, NLM_F_DUMP, &request, sizeof request);
     }
-    ssize_t size = recv(tcp_fd, batch, sizeof batch, 0);
-    if (size <= 0)
-        return end_listing(false);
-    for (struct nlmsghdr *header = (void *)batch; NLMSG_OK(header, size); header = NLMSG_NEXT(header, size)) {
-        if (header->nlmsg_type != TCPDIAG_GETSOCK)
-            return end_listing(header->nlmsg_type == NLMSG_DONE);
-        gather(NLMSG_DATA(header));
+    for (size_t total = 0; total < sizeof batch / 2;) {
+        ssize_t size = recv(tcp_fd, batch, sizeof batch, 0);
+        if (size <= 0)
+            return end_listing(false);
+        total += (size_t)size;
+        for (struct nlmsghdr *header = (void *)batch; NLMSG_OK(header, size); header = NLMSG_NEXT(header, size)) {
+            if (header->nlmsg_type != TCPDIAG_GETSOCK)
+                return end_listing(header->nlmsg_type == NLMSG_DONE);
+            gather(NLMSG_DATA(header));
+        }
     }
 }
 

@@ -11,17 +11,28 @@ import threading
 import time
 from pathlib import Path
 
-WAIT_SECONDS = 0.06
-peers = {}
+WAIT_SECONDS = 0.1
+peers, times_ns = {}, {}
+
+
+def rehearse(wait, *arguments):
+    wait(*arguments)
+
+
+def twice(wait, *arguments):
+    """One look may cost only so much, and on a slow machine the search for the peers then ends in the second wait."""
+    rehearse(wait, *arguments)
+    wait(*arguments)
 
 
 def child_answers(name, answer, unused=()):
-    """Forks a child that ends the wait, and lives until it is killed."""
+    """Forks a child that ends two waits, and lives until it is killed."""
     if not (pid := os.fork()):
-        while Path(f"/proc/{os.getppid()}/stat").read_text().rpartition(") ")[2][0] != "S":
-            time.sleep(0.001)
-        time.sleep(WAIT_SECONDS)
-        answer()
+        for _ in range(2):
+            while Path(f"/proc/{os.getppid()}/stat").read_text().rpartition(") ")[2][0] != "S":
+                time.sleep(0.001)
+            time.sleep(WAIT_SECONDS)
+            answer()
         time.sleep(60)
         os._exit(0)
     peers[name] = pid
@@ -32,20 +43,20 @@ def child_answers(name, answer, unused=()):
 def pipe():
     source, sink = os.pipe()
     child_answers("pipe", lambda: os.write(sink, b"x"), [lambda: os.close(sink)])
-    os.read(source, 1)
+    twice(os.read, source, 1)
 
 
 def fifo():
     os.mkfifo("fifo")
     source, sink = os.open("fifo", os.O_RDONLY | os.O_NONBLOCK), os.open("fifo", os.O_WRONLY)
     child_answers("fifo", lambda: os.write(sink, b"x"), [lambda: os.close(sink)])
-    select.select([source], [], [])
+    twice(lambda: (select.select([source], [], []), os.read(source, 1)))
 
 
 def eventfd():
     counter = os.eventfd(0)
     child_answers("eventfd", lambda: os.eventfd_write(counter, 1))
-    os.eventfd_read(counter)
+    twice(os.eventfd_read, counter)
 
 
 def unix():
@@ -53,25 +64,25 @@ def unix():
     child_answers("unix", lambda: theirs.send(b"x"), [theirs.close])
     watched = select.epoll()
     watched.register(ours, select.EPOLLIN)
-    watched.poll(30)
+    twice(lambda: (watched.poll(30), ours.recv(1)))
 
 
 def tcp():
     with socket.create_server(("127.0.0.1", 0)) as server:
         ours, (theirs, _) = socket.create_connection(server.getsockname()), server.accept()
     child_answers("tcp", lambda: theirs.send(b"x"), [theirs.close])
-    ours.recv(1)
+    twice(ours.recv, 1)
 
 
 def output():
-    child = subprocess.Popen(["sleep", str(3 * WAIT_SECONDS)], stdout=subprocess.PIPE)
+    code = f"import os, time\nfor _ in 1, 2: time.sleep({3 * WAIT_SECONDS}); os.write(1, b'x')\ntime.sleep(60)"
+    child = subprocess.Popen([sys.executable, "-S", "-c", code], stdout=subprocess.PIPE)
     peers["output"] = child.pid
-    child.stdout.read()
-    child.wait()
+    twice(child.stdout.read, 1)
 
 
 def outside():
-    select.select([sys.stdin], [], [], WAIT_SECONDS)
+    twice(select.select, [sys.stdin], [], [], WAIT_SECONDS)
 
 
 def private_lock():
@@ -87,8 +98,10 @@ def sleep():
 
 
 for wait in (pipe, fifo, eventfd, unix, tcp, output, outside, private_lock, shared_lock, sleep):
+    start_ns = time.monotonic_ns()
     wait()
-    if wait.__name__ in peers and wait is not output:
+    times_ns[wait.__name__] = start_ns, time.monotonic_ns()
+    if wait.__name__ in peers:
         os.kill(peers[wait.__name__], 9)
         os.waitpid(peers[wait.__name__], 0)
-print(json.dumps({"main": os.getpid(), **peers}))
+print(json.dumps([{"main": os.getpid(), **peers}, times_ns]))
