@@ -20,11 +20,14 @@ MODULES = """
 """.split()  # noqa: SIM905
 # These judge times or race by design, and fail on a busy machine with or without us.
 UNSTEADY = ["StressTest", "test_itimer_virtual", "test_itimer_prof", "ScalableSelectorMixIn", "test_above_fd_setsize"]
+# These need a hypervisor, a bus or a cluster, at fixed addresses that both runs would share. Without one they may hang.
+BEYOND_LOOPBACK = ["*VSOCK*", "*CANTest", "ISOTPTest", "J1939Test", "*RDSTest", "TIPC*", "*QIPCRTR*", "*Bluetooth*"]
 
 
 def outcomes(prefix, folder, name):
     command = [sys.executable, "-m", "test", "-j4", "--junit-xml", f"{name}.xml", "--tempdir", name]
-    command += [*(f"--ignore={pattern}" for pattern in UNSTEADY), *(f"test_{module}" for module in MODULES)]
+    command += ["--timeout=300", *(f"--ignore={pattern}" for pattern in UNSTEADY + BEYOND_LOOPBACK)]
+    command += [f"test_{module}" for module in MODULES]
     result = subprocess.run([*prefix, *command], cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert (folder / f"{name}.xml").exists(), result.stdout + result.stderr
     cases = ElementTree.parse(folder / f"{name}.xml").iter("testcase")
