@@ -47,7 +47,7 @@ def inline_html(profile: Profile, report: str, tables_by_title: Mapping[str, pd.
         if len(rows):
             table = rows.head(_SHOWN_ROWS).to_html(index=False, na_rep="", float_format="{:.4g}".format)
             parts.append(f"<h4>{title}</h4>{table}")
-    page = html.escape(profile_page(profile).decode())
+    page = html.escape(profile_page([profile]).decode())
     style = f"width: 100%; height: {_FRAME_HEIGHT_PIXELS}px; border: 0"
     parts.append(f'</details><iframe title="perflat" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>')
     return "".join(parts)

@@ -26,17 +26,19 @@ def command(path: str, output: str, force: bool, no_open: bool, no_source: bool,
     """
     from perflat.files.kinds import PAGE
     from perflat.files.writing import OutputFile
-    from perflat.loading import load_profile
+    from perflat.loading import open_analysis
+    from perflat.recording.windows import PROBES_TABLES
     from perflat.report.page import profile_page, show_page
     from perflat.report.writing.progress import analysis_progress
 
     page_file = OutputFile(output, PAGE, force)
     page_file.check()
     with analysis_progress([path]) as step_done:
-        profile = load_profile(
+        analysis = open_analysis(
             path, flags["model"], flags["spin"], flags["interpreter_frames"], step_done, flags["event"]
         )
-        page = profile_page(profile, with_source=not no_source)
+        plan = [analysis.whole] if any(map(analysis.recording.row_count, PROBES_TABLES)) else analysis.plan()
+        page = profile_page(analysis.profiles(plan, step_done), len(plan), with_source=not no_source)
     with page_file.open() as file:
         file.write(page)
     if not no_source:

@@ -72,9 +72,10 @@ class _Kept:
 
 
 class Excerpt:
-    def __init__(self, window_count: int) -> None:
+    def __init__(self, window_count: int, size: float = 1.0) -> None:
+        """At a `size` of 1 it holds as many rows as a window."""
         self.share = 1.0  # Of the time.
-        self._window_count = window_count
+        self._window_count, self._size = window_count, size
         self._kept: list[_Kept] = []
         self._notes: dict[str, str] = {}
         self._scope: Scope | None = None
@@ -104,8 +105,9 @@ class Excerpt:
             touched = touched[charged.within(self._edges_ns[touched], self._edges_ns[touched + 1]) > 0]
         pieces = _piece_of(profile), _piece_of(whole) if profile.scope else None
         self._kept.append(_Kept(Window(whole.start_ns, whole.end_ns), touched, *pieces))
-        if (count := sum(map(len, self._kept[:-1])) + len(self._kept[-1]) * self.share) > most_rows():
-            self.share *= 0.8 * most_rows() / count
+        room = self._size * most_rows()
+        if (count := sum(map(len, self._kept[:-1])) + len(self._kept[-1]) * self.share) > room:
+            self.share *= 0.8 * room / count
             self._kept[:-1] = self._thinned(self._kept[:-1])
         self._kept[-1:] = self._thinned(self._kept[-1:])
 
@@ -128,7 +130,7 @@ class Excerpt:
         self._first, run = whole.without_rows(), whole.dependencies.window
         for role in _ROLES:
             setattr(self._first.dependencies, role, getattr(whole.dependencies, role).copy())
-        kept_ns = run.stride / self._window_count  # About a window's worth is kept.
+        kept_ns = self._size * run.stride / self._window_count  # About that much is kept.
         wanted_ns = _PERIODS_PER_STRETCH * whole.rates.periods_ns.max()
         length_ns = int(np.clip(wanted_ns, kept_ns / _MOST_STRETCHES, kept_ns / _FEWEST_STRETCHES)) + 1
         self._edges_ns = np.arange(run.start_ns, run.end_ns + length_ns, length_ns)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import sys
 import webbrowser
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from perflat.report.page.diff_data import diff_data
 from perflat.report.page.document import render_within_limit
-from perflat.report.page.parts import Parts
+from perflat.report.page.gathering import gather
 from perflat.report.page.profile_data import profile_data
 from perflat.text import decode_argument, printable
 
@@ -19,9 +20,10 @@ if TYPE_CHECKING:
     from perflat.analysis.core.profile import Profile
 
 
-def profile_page(profile: Profile, with_source: bool = True) -> bytes:
-    parts = Parts(profile)
-    return render_within_limit(lambda detail: profile_data(parts, detail, with_source))
+def profile_page(windows: Iterable[Profile], window_count: int = 1, with_source: bool = True) -> bytes:
+    """`windows` are those of a whole recording, the latest first."""
+    gathered = gather(windows, window_count)
+    return render_within_limit(lambda detail: profile_data(gathered, detail, with_source))
 
 
 def diff_page(comparison: Comparison) -> bytes:

@@ -1,20 +1,23 @@
 """Each thread's states over time, as segments: exact where they are few, else as shares of equal stretches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from perflat.analysis.core.columns import Ints, sum_by
-from perflat.analysis.core.profile import Kind, Profile, Spans, State, runs_on_gpu
-from perflat.analysis.core.waits import Legs
-from perflat.report.page.slices import Grid, spread
+from perflat.analysis.core.columns import Ints, Mask, sum_by
+from perflat.analysis.core.profile import Kind, Profile, State, runs_on_gpu
+from perflat.report.page.bars import Bars, LongestBars
+from perflat.report.page.pile import Pile
+from perflat.report.page.slices import Cells, Grid, joined, spread
 from perflat.report.writing.output import format_duration
 from perflat.text import printable
 
 MAX_LANES = 384
+MAX_LEGS = 150_000
 _MAX_SEGMENTS = 150_000
-_MAX_LEGS = 150_000
+# Which threads get a lane is known only at the end, so until then all share this many times the lanes' room.
+_ROOM_FOR_ALL_THREADS = 4
 _FULL_SHARE = 250
 # The first four are in the order of State.
 _STATES = ("running", "spinning", "runnable", "waiting", "gil", "gpu")
@@ -27,96 +30,124 @@ class Lanes:
     omissions: list[str]
 
 
-def _choose_threads(profile: Profile) -> Ints:
-    """The main thread, then the others by what they weigh."""
-    charges, count = profile.charges, len(profile.threads)
-    weight = sum_by(charges.thread, charges.latency_seconds + charges.cpu_seconds + charges.critical_seconds, count)
-    work = profile.gpu.work
-    weight += sum_by(profile.gpu.streams.thread[work.stream], (work.end_ns - work.start_ns) / 1e9, count)
-    weight[profile.threads.tid == profile.recording.meta.get("root_pid")] = np.inf
-    return np.argsort(-weight, kind="stable")[:MAX_LANES]
+def path_data(
+    legs: LongestBars, is_shown: Mask, lane_of_thread: Ints, grid: Grid, detail: float
+) -> tuple[dict[str, Ints], list[str]]:
+    """The legs of each shown part's critical path, in order of time. A leg's name is its part."""
+    held = legs.held()
+    drawn, shortest = legs.drawn(held.take(is_shown[held.name]), lane_of_thread, detail)
+    drawn = drawn.take(np.lexsort((drawn.start_ns, drawn.name)))
+    start, end = grid.offsets_us(drawn.start_ns), grid.offsets_us(drawn.end_ns)
+    data = {"part": drawn.name, "lane": lane_of_thread[drawn.thread], "start": start, "length": end - start}
+    return data, [f"The lanes leave out legs of critical paths that are shorter than {shortest}."] * bool(shortest)
 
 
-def _exact_segments(spans: Spans, lane: Ints, state: Ints, first: Ints, grid: Grid) -> dict[str, Ints]:
-    start = grid.offsets_us(spans.start_ns[first])
-    end = grid.offsets_us(spans.end_ns[np.append(first[1:], len(spans))[: len(first)] - 1])
-    shares = {name: (state[first] == index) * _FULL_SHARE for index, name in enumerate(_STATES)}
-    return {"lane": lane[first], "start": start, "length": end - start, **shares}
+def _stretches(grid: Grid, lifetimes_ns: int, max_segments: int) -> Grid:
+    return Grid(grid.start_ns, grid.end_ns, 1000 * (lifetimes_ns // max_segments // 1000 + 1))
 
 
-def _blended_segments(spans: Spans, lane: Ints, state: Ints, grid: Grid) -> dict[str, Ints]:
-    lengths_ns = (spans.end_ns - spans.start_ns).astype(float)
-    times_ns = {name: lengths_ns * (state == index) for index, name in enumerate(_STATES)}
-    cells = spread(grid, spans.start_ns, spans.end_ns, lane, **times_ns)
-    start_ns = grid.start_ns + cells.slice * grid.slice_ns
+def _blended(runs: Bars, stretches: Grid) -> Cells:
+    """By thread and state."""
+    key = runs.thread.astype(np.int64) * len(_STATES) + runs.name
+    return spread(stretches, runs.start_ns, runs.end_ns, key, ns=(runs.end_ns - runs.start_ns).astype(float))
+
+
+def _exact_segments(runs: Bars, lane_of_thread: Ints, grid: Grid) -> dict[str, Ints]:
+    start, end = grid.offsets_us(runs.start_ns), grid.offsets_us(runs.end_ns)
+    shares = {name: (runs.name == index) * _FULL_SHARE for index, name in enumerate(_STATES)}
+    return {"lane": lane_of_thread[runs.thread], "start": start, "length": end - start, **shares}
+
+
+def _blended_segments(blended: Cells, lane_of_thread: Ints) -> dict[str, Ints]:
+    grid, (thread, state) = blended.grid, np.divmod(blended.key, len(_STATES))
+    times_ns = {name: blended.sums["ns"] * (state == index) for index, name in enumerate(_STATES)}
+    cells = Cells(grid, blended.slice, lane_of_thread[thread], times_ns).merged()
+    start_ns = grid.start_ns + cells.slice.astype(np.int64) * grid.slice_ns
     end_ns = np.minimum(start_ns + grid.slice_ns, grid.end_ns)
     shares = {name: np.rint(_FULL_SHARE * ns / (end_ns - start_ns)).astype(int) for name, ns in cells.sums.items()}
     start = grid.offsets_us(start_ns)
     return {"lane": cells.key, "start": start, "length": grid.offsets_us(end_ns) - start, **shares}
 
 
-def _describe(profile: Profile, rows: Ints, grid: Grid) -> list[dict[str, Any]]:
-    threads, titles = profile.threads, profile.thread_titles
-    start_us = grid.offsets_us(threads.start_ns)
-    return [
-        {
-            "tid": int(threads.tid[row]),
-            "name": printable(titles[row]),
-            "is_stream": bool(row in profile.gpu.streams.thread),
-            "start": int(start_us[row]),
-            "process": int(process),
-            "pid": int(threads.pid[row]),
-            "process_name": printable(titles[process]),
-            "process_start": int(start_us[process]),
-        }
-        for row, process in zip(rows, threads.process[rows], strict=True)
-    ]
+class ThreadStates:
+    """Of all windows. `run` is a profile without rows."""
 
+    def __init__(self, run: Profile, grid: Grid) -> None:
+        self._run, self._grid, self._titles = run, grid, run.thread_titles
+        self._weights = np.zeros(len(run.threads))
+        self._runs: list[Bars] = []  # Of one state each, which is their name.
+        self._blended = Pile(joined, _MAX_SEGMENTS)
+        lifetimes_ns = np.sort(run.threads.end_ns - run.threads.start_ns)
+        most_ns = max(lifetimes_ns[-MAX_LANES:].sum(), lifetimes_ns.sum() // _ROOM_FOR_ALL_THREADS)
+        self._stretches = _stretches(grid, int(most_ns), _MAX_SEGMENTS)
 
-def path_data(legs: Legs, lane_of_thread: Ints, grid: Grid, detail: float) -> tuple[dict[str, Ints], list[str]]:
-    """The legs of each part's critical path, in order of time."""
-    legs, omissions = legs.take(lane_of_thread[legs.thread] >= 0), []
-    if len(legs) > (most := int(_MAX_LEGS * detail) + 1):
-        legs = legs.take(np.argsort(legs.start_ns - legs.end_ns, kind="stable")[:most])
-        shortest = format_duration((legs.end_ns[-1] - legs.start_ns[-1]) / 1e9)
-        omissions.append(f"The lanes leave out legs of critical paths that are shorter than {shortest}.")
-    legs = legs.take(np.lexsort((legs.start_ns, legs.path)))
-    start, end = grid.offsets_us(legs.start_ns), grid.offsets_us(legs.end_ns)
-    return {"part": legs.path, "lane": lane_of_thread[legs.thread], "start": start, "length": end - start}, omissions
+    def add(self, profile: Profile) -> None:
+        if self._blended.tables or sum(map(len, self._runs)) > _ROOM_FOR_ALL_THREADS * _MAX_SEGMENTS:
+            while self._runs:
+                self._blended.add(_blended(self._runs.pop(), self._stretches))
+        spans, charges = profile.timeline, profile.charges
+        state = np.where((spans.state == State.BLOCKED) & (spans.kind == Kind.GIL), _STATES.index("gil"), spans.state)
+        state[runs_on_gpu(spans)] = _STATES.index("gpu")
+        self._runs.append(Bars(spans.thread, spans.start_ns, spans.end_ns, state).joined())
+        seconds = charges.latency_seconds + charges.cpu_seconds + charges.critical_seconds
+        self._weights += sum_by(charges.thread, seconds, len(self._weights))
+        # A title has the thread's function only in a window that saw it.
+        pairs = zip(self._titles, profile.thread_titles, strict=True)
+        self._titles = [earlier if earlier.startswith(later) else later for later, earlier in pairs]
 
+    def lanes(self, detail: float) -> Lanes:
+        threads, count = self._busiest(), len(self._weights)
+        lane_of_thread = np.full(count, -1)
+        lane_of_thread[threads] = np.arange(len(threads))
+        omissions = []
+        if len(threads) < count:
+            omissions.append(
+                f"Only the {len(threads)} busiest of the {count:,} threads have a lane. "
+                "Every other view counts them all."
+            )
+        segments, stretch_ns = self._segments(lane_of_thread, int(_MAX_SEGMENTS * detail))
+        if stretch_ns:
+            omissions.append(
+                "The threads changed state too often to keep each change. A lane shows each state's share of "
+                f"every {format_duration(stretch_ns / 1e9)}."
+            )
+        return Lanes(lane_of_thread, {"lanes": self._describe(threads), "segments": segments}, omissions)
 
-def build_lanes(profile: Profile, grid: Grid, detail: float) -> Lanes:
-    threads = _choose_threads(profile)
-    lane_of_thread = np.full(len(profile.threads), -1)
-    lane_of_thread[threads] = np.arange(len(threads))
-    omissions = []
-    if len(threads) < len(profile.threads):
-        omissions.append(
-            f"Only the {len(threads)} busiest of the {len(profile.threads):,} threads have a lane. "
-            "Every other view counts them all."
-        )
+    def _busiest(self) -> Ints:
+        """The main thread, then the others by what they weigh."""
+        run, work = self._run, self._run.gpu.work
+        gpu_seconds = (work.end_ns - work.start_ns) / 1e9
+        weights = self._weights + sum_by(run.gpu.streams.thread[work.stream], gpu_seconds, len(self._weights))
+        weights[run.threads.tid == run.recording.meta.get("root_pid")] = np.inf
+        return np.argsort(-weights, kind="stable")[:MAX_LANES]
 
-    spans = profile.timeline
-    if omissions:
-        spans = spans.take(lane_of_thread[spans.thread] >= 0)
-    lane = lane_of_thread[spans.thread]
-    state = np.where((spans.state == State.BLOCKED) & (spans.kind == Kind.GIL), _STATES.index("gil"), spans.state)
-    state[runs_on_gpu(spans)] = _STATES.index("gpu")
-    first = np.flatnonzero(np.diff(lane * len(_STATES) + state, prepend=-1))
-    max_segments = int(_MAX_SEGMENTS * detail)
-    if len(first) <= max_segments:
-        segments = _exact_segments(spans, lane, state, first, grid)
-    else:
-        lifetimes_ns = int((spans.end_ns - spans.start_ns).sum())
-        stretches = Grid(grid.start_ns, grid.end_ns, 1000 * (lifetimes_ns // max_segments // 1000 + 1))
-        segments = _blended_segments(spans, lane, state, stretches)
-        omissions.append(
-            "The threads changed state too often to keep each change. A lane shows each state's share of "
-            f"every {format_duration(stretches.slice_ns / 1e9)}."
-        )
-    order = np.argsort(segments["lane"], kind="stable")
-    data = {
-        "lanes": _describe(profile, threads, grid),
-        "segments": {name: column[order] for name, column in segments.items()},
-    }
-    return Lanes(lane_of_thread, data, omissions)
+    def _segments(self, lane_of_thread: Ints, max_segments: int) -> tuple[dict[str, Ints], int]:
+        """By lane. Also the length of the stretches, or 0 if they are exact."""
+        runs = Bars.concatenate(self._runs[::-1])
+        runs = runs.take(lane_of_thread[runs.thread] >= 0)
+        runs = runs.take(np.argsort(lane_of_thread[runs.thread], kind="stable")).joined()
+        earlier = [cells.take(lane_of_thread[cells.key // len(_STATES)] >= 0) for cells in self._blended.tables]
+        if not earlier and len(runs) <= max_segments:
+            return _exact_segments(runs, lane_of_thread, self._grid), 0
+        lifetimes_ns = int((runs.end_ns - runs.start_ns).sum() + sum(cells.sums["ns"].sum() for cells in earlier))
+        stretches = _stretches(self._grid, lifetimes_ns, max_segments)
+        if earlier:
+            held_ns = self._stretches.slice_ns
+            stretches = replace(stretches, slice_ns=-(-stretches.slice_ns // held_ns) * held_ns)
+        return _blended_segments(joined([_blended(runs, stretches), *earlier]), lane_of_thread), stretches.slice_ns
+
+    def _describe(self, rows: Ints) -> list[dict[str, Any]]:
+        threads, start_us = self._run.threads, self._grid.offsets_us(self._run.threads.start_ns)
+        return [
+            {
+                "tid": int(threads.tid[row]),
+                "name": printable(self._titles[row]),
+                "is_stream": bool(row in self._run.gpu.streams.thread),
+                "start": int(start_us[row]),
+                "process": int(process),
+                "pid": int(threads.pid[row]),
+                "process_name": printable(self._titles[process]),
+                "process_start": int(start_us[process]),
+            }
+            for row, process in zip(rows, threads.process[rows], strict=True)
+        ]

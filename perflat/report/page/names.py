@@ -1,8 +1,10 @@
 """The names of regions and operators, as the page's tables and parts share them."""
 
+from collections.abc import Iterable, Mapping
+
 import numpy as np
 
-from perflat.analysis.core.columns import Floats, Ints, Labels, sum_by
+from perflat.analysis.core.columns import Ints, Labels
 from perflat.analysis.core.tree import StackTree
 from perflat.analysis.marks.nesting import Nest
 
@@ -10,15 +12,26 @@ MAX_NAMES = 5_000
 OTHER = "[other]"
 
 
-def fewer_names(name: Labels, seconds: Floats) -> Labels:
-    """All but the names with the most time become one."""
-    codes, names = name
-    if len(names) <= MAX_NAMES:
-        return name
-    kept = np.argsort(-sum_by(codes, seconds, len(names)), kind="stable")[:MAX_NAMES]
-    new_code = np.full(len(names), MAX_NAMES)
-    new_code[kept] = np.arange(MAX_NAMES)
-    return Labels(new_code[codes], [*(names[code] for code in kept), OTHER])
+class Names:
+    """Those of the whole run. All but the ones with the most time become one."""
+
+    def __init__(self, seconds: Mapping[str, float]) -> None:
+        self.longest_first = sorted(seconds, key=lambda name: -seconds[name])
+        self.has_other = len(seconds) > MAX_NAMES
+        self.values = [*self.longest_first[:MAX_NAMES], OTHER] if self.has_other else list(seconds)
+        self._numbers = {name: number for number, name in enumerate(self.values)}
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def codes(self, labels: Labels) -> Ints:
+        """Of a window's calls."""
+        return np.array([self._numbers.get(str(name), len(self) - 1) for name in labels.values], int)[labels.codes]
+
+
+def numbered(numbers: dict[str, int], names: Iterable[str | int]) -> Ints:
+    """Each name's number. A new one gets the next."""
+    return np.array([numbers.setdefault(str(name), len(numbers)) for name in names], int)
 
 
 def name_tree(nest: Nest, codes: Ints) -> tuple[StackTree, Ints]:

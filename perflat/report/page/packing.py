@@ -20,16 +20,18 @@ def microseconds(seconds: Floats) -> Ints:
     return whole_numbers(seconds * 1e6)
 
 
-def thinned(group: Ints, seconds: Floats, most: int) -> tuple[Ints, Ints]:
-    """The rows to list, and how many each stands for: the longest, and every nth of each group."""
-    stands_for = np.ones(len(group), int)
-    if len(group) > most:
-        rest = np.sort(np.argsort(seconds, kind="stable")[: -(most // 10 + 1)])
-        rest = rest[np.argsort(group[rest], kind="stable")]
-        place_in_group = np.arange(len(rest)) - np.searchsorted(group[rest], group[rest])
-        listed = np.flatnonzero(place_in_group % -(-len(rest) // (most - most // 10)) == 0)
-        stands_for[rest] = 0
-        stands_for[rest[listed]] = np.diff(listed, append=len(rest))
+def thinned(group: Ints, seconds: Floats, stands_for: Ints, most: int) -> tuple[Ints, Ints]:
+    """The rows to list, and how many each then stands for: the longest, and every nth of each group."""
+    if len(group) <= most:
+        return np.arange(len(group)), stands_for
+    rest = np.sort(np.argsort(seconds, kind="stable")[: -(most // 10 + 1)])
+    rest = rest[np.argsort(group[rest], kind="stable")]
+    counts, stands_for = stands_for[rest], stands_for.copy()
+    before, step = np.cumsum(counts) - counts, -(-counts.sum() // (most - most // 10))
+    place_in_group = before - before[np.searchsorted(group[rest], group[rest])]
+    listed = np.flatnonzero(-place_in_group % step < counts)
+    stands_for[rest] = 0
+    stands_for[rest[listed]] = np.diff(before[listed], append=counts.sum())
     rows = np.flatnonzero(stands_for)
     return rows, stands_for[rows]
 

@@ -3,150 +3,124 @@
 A page cannot analyse, so each part comes with its own charges. The first is the whole run.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from perflat.analysis.advice.findings import findings
 from perflat.analysis.advice.path_trust import all_warnings
-from perflat.analysis.core.columns import Columns, Floats, Ints, Labels, ratio, sum_by
-from perflat.analysis.core.common_tree import common_tree
-from perflat.analysis.core.profile import Charges, Profile
+from perflat.analysis.core.columns import Ints, sum_by
+from perflat.analysis.core.profile import Profile
 from perflat.analysis.core.waits import Legs
 from perflat.analysis.marks.call_samples import calls_of_charges, cut_at_edges
-from perflat.analysis.marks.nesting import Axis, Nest, Stretches
-from perflat.analysis.marks.operator_calls import read_operators
-from perflat.analysis.marks.region_calls import read_regions
+from perflat.analysis.marks.nesting import Stretches
+from perflat.analysis.marks.operator_calls import OperatorCalls, read_operators
+from perflat.analysis.marks.region_calls import RegionCalls, read_regions
+from perflat.analysis.query.excerpt import Excerpt
 from perflat.analysis.query.regions import narrow_to_region
-from perflat.analysis.requests.latency import RequestProfile, Shares, charges_of, profile_of
-from perflat.analysis.requests.legs import Leg
-from perflat.report.page.names import fewer_names, name_tree
+from perflat.analysis.requests.latency import RequestProfile, profile_of
+from perflat.report.digest import Digest
+from perflat.report.page.bars import Bars
+from perflat.report.page.names import Names, name_tree
+from perflat.report.page.stack_sums import PartCharges, in_parts
 from perflat.text import printable
 
 # A part with findings and a critical path of its own costs a pass over all charges.
 _CHARGES_TO_PASS_OVER = 5_000_000
 _FEWEST_ANALYSED, _MOST_ANALYSED = 4, 32
+_SIZE_OF_ALL_EXCERPTS = 2  # Beside the whole run's, which is 1.
 
 
-@dataclass
-class PartCharges(Columns):
-    part: Ints
-    start_ns: Ints
-    end_ns: Ints
-    stack: Ints
-    kind: Ints
-    latency: Floats  # In seconds, as are the next two.
-    cpu: Floats
-    critical: Floats
+def _names(calls: RegionCalls | OperatorCalls) -> Names:
+    codes, names = calls.name
+    return Names(dict(zip(map(str, names), sum_by(codes, calls.nest.seconds, len(names)).tolist(), strict=True)))
 
 
-@dataclass
-class Loans(Columns):
-    """A request's time that has no sample of its own, and the part whose stacks stand in for it."""
-
-    request: Ints
-    part: Ints
-    seconds: Floats
+def _as_bars(part: int, path: Legs) -> Bars:
+    return Bars(path.thread, path.start_ns, path.end_ns, np.full(len(path), part, np.int32))
 
 
-def _in_parts(part: Ints | int, charges: Charges) -> PartCharges:
-    seconds = charges.latency_seconds, charges.cpu_seconds, charges.critical_seconds
-    parts = np.full(len(charges), part, np.int32)
-    return PartCharges(parts, charges.start_ns, charges.end_ns, charges.stack, charges.kind, *seconds)
+def _notes(findings: list[str], warnings: list[str], excerpt_share: float) -> dict[str, Any]:
+    texts = {"findings": list(map(printable, findings)), "warnings": list(map(printable, warnings))}
+    return {"is_analysed": True, "excerpt_share": excerpt_share, **texts}
 
 
 class Parts:
-    """After the named parts come the pools of samples that single requests borrow from, and then those requests."""
+    """The named ones. `first` is the profile of the first window to come."""
 
-    def __init__(self, profile: Profile) -> None:
-        self.profile = profile
-        self.regions, self.operators = read_regions(profile), read_operators(profile)
-        self.followed = RequestProfile(profile) if profile.probes.has_requests else None
-        self.named: list[dict[str, Any]] = []
-        self.omissions: list[str] = []
-        self._most_analysed = int(
-            np.clip(_CHARGES_TO_PASS_OVER // (len(profile.charges) + 1), _FEWEST_ANALYSED, _MOST_ANALYSED)
-        )
-        self._charges: list[tuple[Profile, PartCharges]] = []
-        self._paths: list[Legs] = []
-        self.loans = Loans.empty()
+    def __init__(self, first: Profile, window_count: int, request_rows: dict[str, Ints]) -> None:
+        self.regions, self.operators = _names(read_regions(first)), _names(read_operators(first))
+        charge_count = window_count * len(first.charges) + 1
+        most = int(np.clip(_CHARGES_TO_PASS_OVER // charge_count, _FEWEST_ANALYSED, _MOST_ANALYSED))
+        self._analysed_regions = self.regions.longest_first[:most]
+        self._request_rows = dict(list(request_rows.items())[:most])
+        keys = [
+            ("run", ""),
+            *(("region", name) for name in dict.fromkeys([*self._analysed_regions, *self.regions.values])),
+            *(("operator", name) for name in self.operators.values),
+            *(("requests", name) for name in self._request_rows),
+        ]
+        self._numbers = {key: number for number, key in enumerate(keys)}
+        analysed = [("region", name) for name in self._analysed_regions]
+        analysed += [("requests", name) for name in self._request_rows]
+        size = min(_SIZE_OF_ALL_EXCERPTS / max(len(analysed), 1), 1)
+        self._excerpts = {key: Excerpt(window_count, size) for key in analysed}
 
-        self._add_analysed("run", "", profile)
-        self._add_regions()
-        operators = self.operators
-        self._add_calls("operator", operators.axis, operators.nest, operators.nest.stretches(), operators.name, set())
-        self.first_request = len(self.named)
-        if self.followed:
-            self._add_requests(self.followed)
+    def __len__(self) -> int:
+        return len(self._numbers)
 
-        profiles = list({id(part.tree): part for part, _ in self._charges}.values())
-        self.tree, self.frames, nodes = common_tree(profiles)
-        node_of = {id(part.tree): node for part, node in zip(profiles, nodes, strict=True)}
-        self.charges = PartCharges.concatenate(
-            [replace(rows, stack=node_of[id(part.tree)][rows.stack]) for part, rows in self._charges]
-        )
-        self.paths = Legs.concatenate(self._paths)  # Each leg's `path` is its part.
-        self._charges.clear()
+    def add(self, profile: Profile, followed: RequestProfile | None) -> tuple[list[PartCharges], list[Bars]]:
+        """Returns the window's charges, and the legs of its critical paths, each named for its part."""
+        charges, legs = [], [Bars.empty()]
+        for key, part in self._analysed(profile, followed):
+            charges.append(in_parts(part, self._numbers[key], part.charges))
+            if part.model == "wall" and key[0] != "requests":
+                legs.append(_as_bars(self._numbers[key], part.path))
+            if key in self._excerpts:
+                self._excerpts[key].add(part)
+        if len(self.regions) > len(self._analysed_regions):
+            regions = read_regions(profile)
+            charges += self._within_calls(profile, "region", self.regions, regions, regions.stretches)
+        if len(self.operators):
+            operators = read_operators(profile)
+            charges += self._within_calls(profile, "operator", self.operators, operators, operators.nest.stretches())
+        return charges, legs
 
-    def _add_analysed(self, sort: str, name: str, part: Profile) -> None:
-        number, has_path = len(self.named), part.model == "wall" and sort != "requests"
-        self._charges.append((part, _in_parts(number, part.charges)))
-        self._paths.append(
-            replace(part.path, path=np.full(len(part.path), number)).take(slice(None if has_path else 0))
-        )
-        notes = {"findings": findings(part) if part.model == "wall" else [], "warnings": all_warnings(part)}
-        texts = {title: [printable(text) for text in found] for title, found in notes.items()}
-        self.named.append({"sort": sort, "name": printable(name), "is_analysed": True, **texts})
+    def described(self, run: Digest) -> list[dict[str, Any]]:
+        """In order of their numbers. Call it once, after the last window: it lets the excerpts go."""
+        notes = {("run", ""): _notes(run.findings, run.warnings, run.excerpt_share)}
+        while self._excerpts:
+            key, excerpt = self._excerpts.popitem()
+            part = excerpt.profile()
+            notes[key] = _notes(findings(part) if part.model == "wall" else [], all_warnings(part), excerpt.share)
+        return [{"sort": sort, "name": printable(name), **notes.get((sort, name), {})} for sort, name in self._numbers]
 
-    def _add_regions(self) -> None:
-        regions = self.regions
-        codes, names = regions.name
-        longest = np.argsort(-sum_by(codes, regions.nest.seconds, len(names)), kind="stable")[: self._most_analysed]
-        analysed = [str(names[code]) for code in longest]
-        for name in analysed:
-            self._add_analysed("region", name, narrow_to_region(self.profile, name))
-        if len(names) > len(analysed):
-            self._add_calls("region", regions.axis, regions.nest, regions.stretches, regions.name, set(analysed))
-            self.omissions.append(
-                f"The {len(analysed)} longest regions have their own findings and critical path. The others show their "
-                "share of the run's path, and `perflat report --region` has their own."
-            )
+    def omissions(self) -> list[str]:
+        if len(self.regions) == len(self._analysed_regions):
+            return []
+        return [
+            f"The {len(self._analysed_regions)} longest regions have their own findings and critical path. The others "
+            "show their share of the run's path, and `perflat report --region` has their own."
+        ]
 
-    def _add_calls(self, sort: str, axis: Axis, nest: Nest, stretches: Stretches, name: Labels, done: set[str]) -> None:
-        """A part for each name, with the run's charges that fell within its calls."""
-        if not len(nest):
-            return
-        codes, names = fewer_names(name, nest.seconds)
-        is_wanted = np.array([value not in done for value in names])
-        number = len(self.named) + np.cumsum(is_wanted) - 1
-        self.named += [{"sort": sort, "name": printable(str(value))} for value in names if value not in done]
-        tree, node = name_tree(nest, codes)
-        counts = tree.first_occurrences(tree.frame + 1)[node] & is_wanted[codes]
-        cut = cut_at_edges(self.profile, axis, stretches.start, stretches.end)
-        for rows, call in nest.with_ancestors(calls_of_charges(cut, stretches)):
-            charges = cut.charges.take(rows[counts[call]])
-            self._charges.append((cut, _in_parts(number[codes[call[counts[call]]]], charges)))
+    def _analysed(self, profile: Profile, followed: RequestProfile | None) -> Iterator[tuple[tuple[str, str], Profile]]:
+        yield ("run", ""), profile
+        for name in self._analysed_regions:
+            yield ("region", name), narrow_to_region(profile, name)
+        for name, rows in self._request_rows.items():
+            assert followed
+            yield ("requests", name), profile_of(followed, rows)
 
-    def _add_requests(self, followed: RequestProfile) -> None:
-        """Single requests are as `RequestProfile.shares` has them, with what they borrow kept once for all."""
-        everyone = np.arange(len(followed.requests))
-        for name, rows in list(followed.by_name(everyone).items())[: self._most_analysed]:
-            self._add_analysed("requests", name, profile_of(followed, rows))
-        pieces, legs, weight = followed.pieces, followed.paths.legs, followed.stacks.pool_weight
-        pools, pool = np.unique(followed.pool, return_inverse=True)
-        first_pool, self.first_request = len(self.named), len(self.named) + len(pools)
-        offered = sum_by(pool, weight, len(pools))[pool]
-        borrows, request = followed.stacks.needs_pool & (offered > 0), legs.request[pieces.leg]
-        seconds = pieces.length_ns / 1e9
-        self.loans = Loans(request, first_pool + pool, seconds).take(borrows)
-        for part, shares, is_counted in (
-            (first_pool + pool, ratio(weight, offered), weight > 0),
-            (self.first_request + request, seconds, ~borrows),
-        ):
-            rows = np.flatnonzero(is_counted)
-            charges = _in_parts(part[rows], charges_of(followed, Shares(rows, shares[rows])))
-            charges.start_ns = charges.end_ns = np.full(len(rows), self.profile.start_ns)  # No range cuts them.
-            self._charges.append((followed.profile, charges))
-        path = Legs(self.first_request + legs.request, legs.thread, legs.start_ns, legs.end_ns)
-        self._paths.append(path.take((legs.leg <= Leg.WAKING) & (legs.thread >= 0)))
+    def _within_calls(
+        self, profile: Profile, sort: str, names: Names, calls: RegionCalls | OperatorCalls, stretches: Stretches
+    ) -> Iterator[PartCharges]:
+        """For each name that is not analysed, the run's charges that fell within its calls."""
+        codes = names.codes(calls.name)
+        number = np.array([self._numbers[sort, name] for name in names.values], np.int32)[codes]
+        is_wanted = np.array([(sort, name) not in self._excerpts for name in names.values])[codes]
+        tree, node = name_tree(calls.nest, codes)
+        counts = tree.first_occurrences(tree.frame + 1)[node] & is_wanted
+        cut = cut_at_edges(profile, calls.axis, stretches.start, stretches.end)
+        for rows, call in calls.nest.with_ancestors(calls_of_charges(cut, stretches)):
+            yield in_parts(cut, number[call[counts[call]]], cut.charges, rows[counts[call]])

@@ -42,18 +42,19 @@ def fold_rare_stacks(tree: StackTree, frames: list[Frame], weights: Floats, max_
     """Keep the heaviest nodes. `weights` are exclusive, per node.
 
     Any other stack keeps its heavy outer part and, where there is room, its innermost Python frame and its
-    leaf. So a hot function that many rare paths reach still has its own time.
+    leaf. So a hot function that many rare paths reach still has its own time. The tree may have been folded before.
     """
-    frames = [*frames, _RARE_CALLS, _NO_STACK]
+    frames = [*frames, *(marker for marker in (_RARE_CALLS, _NO_STACK) if marker not in frames)]
+    rare_calls = frames.index(_RARE_CALLS)
     used = np.flatnonzero(weights > 0)
     inclusive = tree.subtree_sums(weights)
     stacks = np.arange(len(tree))
-    folded_share = leafless_share = 0.0
     if np.count_nonzero(inclusive) > max_nodes:
         # Each kept node may need a marker, and the tails get the room that is left.
         # The sort is stable, so a parent precedes a child of equal weight.
         is_kept = np.zeros(len(tree), bool)
         is_kept[np.argsort(-inclusive, kind="stable")[: max_nodes // 3]] = True
+        is_kept &= tree.innermost(tree.frame == rare_calls) == ROOT
         rare = used[~is_kept[used]]
         is_python = tree.per_node(np.array([frame.type == FrameType.PYTHON for frame in frames]), False)
         anchor, python = tree.innermost(is_kept)[rare], tree.innermost(is_python)[rare]
@@ -63,14 +64,15 @@ def fold_rare_stacks(tree: StackTree, frames: list[Frame], weights: Floats, max_
         heaviest = np.argsort(-sum_by(tails, weights[rare], len(example)), kind="stable")
         room = max_nodes - np.count_nonzero(is_kept) - len(np.unique(anchor))
         has_tail = np.isin(tails, heaviest[np.cumsum(1 + (python_frame[example[heaviest]] >= 0)) <= room])
-        tree, stacks[rare] = tree.extended(anchor, np.full(len(rare), frames.index(_RARE_CALLS)))
+        has_tail &= leaf_frame != rare_calls
+        tree, stacks[rare] = tree.extended(anchor, np.full(len(rare), rare_calls))
         for rows, frame in ((has_tail & (python_frame >= 0), python_frame), (has_tail, leaf_frame)):
             tree, stacks[rare[rows]] = tree.extended(stacks[rare[rows]], frame[rows])
-        folded_share = float(weights[rare].sum() / inclusive[ROOT])
-        leafless_share = float(weights[rare[~has_tail]].sum() / inclusive[ROOT])
-    tree, stacks[:1] = tree.extended(stacks[:1], np.array([len(frames) - 1]))
+    tree, stacks[:1] = tree.extended(stacks[:1], np.array([frames.index(_NO_STACK)]))
     tree, node_of = tree.rebuilt(tree.reached(stacks[used]))
-    return FoldedTree(tree, frames, node_of[stacks], folded_share, leafless_share)
+    is_marker, shares = tree.frame == rare_calls, sum_by(node_of[stacks], weights / (inclusive[ROOT] or 1), len(tree))
+    folded_share, leafless_share = shares[tree.innermost(is_marker) != ROOT].sum(), shares[is_marker].sum()
+    return FoldedTree(tree, frames, node_of[stacks], float(folded_share), float(leafless_share))
 
 
 def _place_of(frame: Frame) -> str:

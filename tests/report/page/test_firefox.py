@@ -49,7 +49,7 @@ def test_a_range_a_region_and_a_zoom_make_a_link_to_share(tab, scene_html):
 
 
 def test_a_single_request(tab, tmp_path):
-    (tmp_path / "page.html").write_bytes(profile_page(server().profile()))
+    (tmp_path / "page.html").write_bytes(profile_page([server().profile()]))
     tab.open(f"{(tmp_path / 'page.html').as_uri()}#tab=Requests")
     tab.press("[aria-label='Single requests'] a", "2")
     tab.expect_texts("[aria-label='What ran instead'] td", ["50.0 ms", "pool", "slow", "handle > render"])

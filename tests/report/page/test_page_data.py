@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from perflat.report.page import document, lanes, profile_page
-from perflat.report.page.parts import Parts
+from perflat.report.page.gathering import gather
 from perflat.report.page.profile_data import profile_data
 from perflat.report.page.stacks import MAX_NODES
 from tests.analysis.requests.scenario import Scenario
@@ -46,13 +46,13 @@ def varied():
 
 
 def test_with_room_nothing_is_left_out(varied):
-    data = profile_data(Parts(varied), 1, with_source=False)
+    data = profile_data(gather([varied], 1), 1, with_source=False)
     assert data["omissions"] == []
     assert self_us(data) == {"hot": 1_500_000, **{f"leaf{ms}": 1000 for ms in range(1, 3000, 2)}}
 
 
 def test_without_room_the_totals_stay_exact_and_the_page_says_what_went(varied):
-    data = profile_data(Parts(varied), 0.005, with_source=False)
+    data = profile_data(gather([varied], 1), 0.005, with_source=False)
     sums = self_us(data)
     assert (sum(sums.values()), sum(self_us(data, "cpu").values())) == (3_000_000, 3_000_000)
     assert len(data["nodes"]["frame"]) <= 0.005 * MAX_NODES
@@ -74,9 +74,9 @@ def test_without_room_the_totals_stay_exact_and_the_page_says_what_went(varied):
 
 
 def test_a_page_over_the_limit_is_made_again_with_less_detail(varied, monkeypatch):
-    full_bytes = len(profile_page(varied))
+    full_bytes = len(profile_page([varied]))
     monkeypatch.setattr(document, "MAX_PAGE_BYTES", full_bytes - 5_000)
-    assert len(profile_page(varied)) <= full_bytes - 5_000
+    assert len(profile_page([varied])) <= full_bytes - 5_000
 
 
 def test_lanes_blend_states_that_change_too_often_and_keep_the_busiest_threads(monkeypatch):
@@ -86,7 +86,7 @@ def test_lanes_blend_states_that_change_too_often_and_keep_the_busiest_threads(m
     run.run(idle, 0, 1, ["nothing"], cpu=1)
     for ms in range(1000):
         run.run(busy, ms, ms + 0.2, ["work"])
-    data = profile_data(Parts(run.profile()), 0.001, with_source=False)
+    data = profile_data(gather([run.profile()], 1), 0.001, with_source=False)
     assert [lane["tid"] for lane in data["lanes"]] == [100, 102]
     assert ["2 busiest of the 3 threads" in data["omissions"][0], "each state's share" in data["omissions"][1]] == [
         True,
@@ -101,7 +101,7 @@ def sources_of(*files, **meta):
     run = Synthetic(10 * len(files), **meta)
     for number, file in enumerate(files):
         run.run(MAIN, 10 * number, 10 * number + 10, [f"{file}|<module>:20"])
-    return profile_data(Parts(run.profile()), 1, with_source=True)
+    return profile_data(gather([run.profile()], 1), 1, with_source=True)
 
 
 def test_only_python_files_are_read_and_only_near_sampled_lines(tmp_path):

@@ -1,12 +1,11 @@
 """Each view of the page, in Chromium. The numbers are those of tests/scene.py."""
 
 import re
-import sys
 
 import pytest
 
 from perflat.analysis.query.operators import operator_table
-from perflat.report.page import profile_page
+from perflat.report.page import profile_page, stack_sums
 from tests.marked import Marked
 from tests.report.page.looking import (
     box,
@@ -164,11 +163,11 @@ def test_names_stay_text_in_every_view(page):
 
 
 def test_a_page_with_less_detail_says_so_and_counts_recursion_once(open_page, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys.modules["perflat.report.page.profile_data"], "MAX_NODES", 100)
+    monkeypatch.setattr(stack_sums, "MAX_NODES", 100)
     run = Synthetic(300)
     for ms in range(300):
         run.run(MAIN, ms, ms + 1, ["main", "walk", "walk", "walk", f"visit{ms}", "hot"])
-    (tmp_path / "page.html").write_bytes(profile_page(run.profile(), with_source=False))
+    (tmp_path / "page.html").write_bytes(profile_page([run.profile()], with_source=False))
     page = open_page(tmp_path / "page.html")
     expect(page.get_by_role("list", name="Detail left out")).to_contain_text("[rare calls] in place of their inner")
     expect(page.locator(".flame")).to_contain_text("[rare calls]")
@@ -275,7 +274,7 @@ def test_functions_fit_a_narrow_window_with_whole_names(open_page, loop_html):
 
 def test_a_gpu_stream_has_a_lane_with_its_kernels(open_page, tmp_path):
     profile = item_in_a_loop().load(tmp_path)
-    (tmp_path / "page.html").write_bytes(profile_page(profile))
+    (tmp_path / "page.html").write_bytes(profile_page([profile]))
     page = open_page(tmp_path / "page.html", "measure=critical")
     stream = lane(page, "GPU 0 stream 7")
     assert [pixel(stream, share, 0.25) for share in (0.2, 0.6)] == [colour_of(page, name) for name in ("gpu", "idle")]

@@ -21,8 +21,7 @@ function request({ requests }, id) {
   if (row < 0) return null;
   const { loans } = requests;
   const borrowed = [...loans.id.keys()].filter((loan) => loans.id[loan] === Number(id));
-  const number = requests.first_part + Number(id) - 1;
-  return { number, row, loans: borrowed.map((loan) => [loans.part[loan], loans.time[loan] / 1e6]) };
+  return { number: requests.part[row], row, loans: borrowed.map((loan) => [loans.part[loan], loans.time[loan] / 1e6]) };
 }
 
 /** A layer is the run's stacks that pass through it. */

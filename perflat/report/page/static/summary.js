@@ -53,25 +53,26 @@ function figures({ clock, part, range, weights }) {
 }
 
 /** Findings and warnings take an analysis, which a page cannot make. So where they are not its own, it says whose. */
-function whoseNotes({ clock, part, range }) {
-  if (part.is_analysed && !range) return null;
+function whoseNotes({ clock, part, range }, { excerpt_share }) {
+  const excerpt = excerpt_share < 1 && `by an evenly spread ${+(100 * excerpt_share).toPrecision(2)}% of the time`;
+  if (part.is_analysed && !range) return excerpt && `Findings and warnings go ${excerpt}. Every view counts all of it.`;
   const { title, flag } = SORTS[part.sort] ?? {};
   const whose = part.is_analysed && title ? `all of ${title.toLowerCase()} ${part.name}` : "the whole run";
   const quoted = /^[\w./:-]+$/.test(part.name) ? part.name : `'${part.name.replaceAll("'", "'\\''")}'`;
   const flags = [flag && `${flag} ${quoted}`, range && `--time ${clock.write(range)}`].filter(Boolean).join(" ");
-  return html`Findings and warnings are those of ${whose}.
+  return html`Findings and warnings are those of ${whose}${excerpt && `, ${excerpt}`}.
     ${(flag || !title) && html` This selection's own: <code>perflat report ${flags}</code>`}`;
 }
 
 export function Summary({ page }) {
-  const { findings, warnings } = page.part.is_analysed ? page.part : page.data.parts[0];
+  const analysed = page.part.is_analysed ? page.part : page.data.parts[0];
+  const { findings, warnings } = analysed;
   const linked = (notes) => notes.map((note) => withLinks(page, note));
-  const whose = whoseNotes(page);
   return html`
-    <div class="summary ${whose ? "not-own" : ""}">
+    <div class="summary ${page.part.is_analysed && !page.range ? "" : "not-own"}">
       <${Figures} figures=${figures(page)} />
       <${Notes} label="Findings" type="findings" notes=${linked(findings)} />
     </div>
     <${Notes} label="Warnings" type="warnings" notes=${linked(warnings)} />
-    <p class="whose hint clipped">${whose}</p>`;
+    <p class="whose hint clipped">${whoseNotes(page, analysed)}</p>`;
 }
