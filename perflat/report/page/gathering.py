@@ -8,6 +8,7 @@ import numpy as np
 
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.requests.latency import RequestProfile
+from perflat.analysis.requests.whole_run import RunRequests
 from perflat.report.digest import Digest, Question, digest
 from perflat.report.page.bars import Bars, LayerBars, LongestBars
 from perflat.report.page.calls import CallTables
@@ -25,7 +26,9 @@ class Tables:
         if window_count > 1:
             whole = first.dependencies.window
             self.run = replace(self.run, start_ns=whole.start_ns, end_ns=whole.end_ns)
-        self._requests = RequestProfile(first) if first.probes.has_requests else None
+        self._requests = None
+        if first.probes.has_requests:
+            self._requests = RunRequests(first.recording, first.threads, first.dependencies.window)
         by_name = self._requests.by_name(np.arange(len(self._requests.requests))) if self._requests else {}
         self.parts = Parts(first, window_count, by_name)
         self.requests = self._requests and RequestList(self._requests, len(self.parts))
@@ -34,7 +37,7 @@ class Tables:
         self.legs, self.layers = LongestBars(MAX_LEGS), LayerBars()
 
     def add(self, profile: Profile) -> None:
-        followed = self._requests
+        followed = self._requests and RequestProfile(profile, self._requests)
         charges, legs = self.parts.add(profile, followed)
         if self.requests and followed:
             of_requests, their_legs = self.requests.add(followed)
@@ -67,4 +70,4 @@ def gather(windows: Iterable[Profile], window_count: int) -> Gathered:
 
     run = digest(tabled(), window_count, Question(keys=()))
     assert tables is not None
-    return Gathered(tables, run, tables.parts.described(run))
+    return Gathered(tables, run, tables.parts.described(run, tables.requests.warnings if tables.requests else []))

@@ -87,13 +87,14 @@ class Parts:
             charges += self._within_calls(profile, "operator", self.operators, operators, operators.nest.stretches())
         return charges, legs
 
-    def described(self, run: Digest) -> list[dict[str, Any]]:
+    def described(self, run: Digest, request_warnings: list[str]) -> list[dict[str, Any]]:
         """In order of their numbers. Call it once, after the last window: it lets the excerpts go."""
         notes = {("run", ""): _notes(run.findings, run.warnings, run.excerpt_share)}
         while self._excerpts:
             key, excerpt = self._excerpts.popitem()
             part = excerpt.profile()
-            notes[key] = _notes(findings(part) if part.model == "wall" else [], all_warnings(part), excerpt.share)
+            warnings = all_warnings(part) + request_warnings * (key[0] == "requests")
+            notes[key] = _notes(findings(part) if part.model == "wall" else [], warnings, excerpt.share)
         return [{"sort": sort, "name": printable(name), **notes.get((sort, name), {})} for sort, name in self._numbers]
 
     def omissions(self) -> list[str]:
@@ -110,7 +111,7 @@ class Parts:
             yield ("region", name), narrow_to_region(profile, name)
         for name, rows in self._request_rows.items():
             assert followed
-            yield ("requests", name), profile_of(followed, rows)
+            yield ("requests", name), profile_of(followed, followed.local(rows))
 
     def _within_calls(
         self, profile: Profile, sort: str, names: Names, calls: RegionCalls | OperatorCalls, stretches: Stretches

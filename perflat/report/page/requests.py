@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from perflat.analysis.core.columns import Floats, Ints, ratio, sum_by
-from perflat.analysis.core.profile import Profile
 from perflat.analysis.requests.latency import RequestProfile, Shares, charges_of
 from perflat.analysis.requests.legs import Leg
 from perflat.analysis.requests.pieces import Part
 from perflat.analysis.requests.summary import Explainer
+from perflat.analysis.requests.whole_run import RunRequests
 from perflat.recording.request_events import Outcome
 from perflat.report.page.bars import Bars, bar_data
 from perflat.report.page.packing import thinned
@@ -19,9 +19,7 @@ from perflat.report.page.stack_sums import PartCharges, in_parts
 from perflat.text import printable
 
 _MAX_REQUESTS = 30_000
-# To find what ran instead of one request costs a pass over the timeline.
-_SPANS_TO_PASS_OVER = 30_000_000
-_FEWEST_EXPLAINED, _MOST_EXPLAINED = 20, 500
+_MOST_EXPLAINED = 500
 _STACKS_INSTEAD = 8
 _HELD_UP = [Part.QUEUED, Part.GIL]
 _Cause = tuple[str, str | None, tuple[str, ...]]  # What it waited for, whom that ran for, and its stack.
@@ -30,7 +28,7 @@ _Cause = tuple[str, str | None, tuple[str, ...]]  # What it waited for, whom tha
 class RequestList:
     """Its parts are numbered from `first_part`: first those of the list, and then the pools."""
 
-    def __init__(self, run: RequestProfile, first_part: int) -> None:
+    def __init__(self, run: RunRequests, first_part: int) -> None:
         self._run, self._first_part = run, first_part
         self._rows, self._stands_for = thinned(
             run.requests.name, run.latency_seconds, np.ones(len(run.requests), int), _MAX_REQUESTS + 1
@@ -41,11 +39,16 @@ class RequestList:
         self._part_seconds, self._borrowed_seconds = np.zeros((2, len(self._rows), len(Part)))
         self._offered = np.zeros(len(self._names) * len(Part))
         self._instead: dict[int, defaultdict[_Cause, float]] = {}
+        self._lost_count = 0
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._run.warnings(self._lost_count)
 
     def add(self, followed: RequestProfile) -> tuple[list[PartCharges], Bars]:
         """Single requests are as `RequestProfile.shares` has them, with what they borrow kept once for all."""
-        rows = np.arange(len(followed.requests))
-        place = np.where(np.isin(rows, self._rows), np.searchsorted(self._rows, rows), -1)
+        self._lost_count += int(followed.paths.is_lost.sum())
+        place = np.where(np.isin(followed.rows, self._rows), np.searchsorted(self._rows, followed.rows), -1)
         pieces, legs, weight = followed.pieces, followed.paths.legs, followed.stacks.pool_weight / 1e9
         request, seconds = legs.request[pieces.leg], pieces.length_ns / 1e9
         pool = np.searchsorted(self._names, followed.requests.name)[request] * len(Part) + pieces.part
@@ -74,7 +77,7 @@ class RequestList:
 
     def data(self, grid: Grid, detail: float) -> tuple[dict[str, Any] | None, list[str]]:
         """None where there are no requests. Also, what was left out."""
-        warnings, count = self._run.paths.warnings, len(self._run.requests)
+        warnings, count = self.warnings, len(self._run.requests)
         if not count:
             return None, warnings
         listed, stands_for = self._listed(detail)
@@ -85,7 +88,7 @@ class RequestList:
         place, part_of_time = np.nonzero(self._borrowed_seconds[listed])
         borrower = listed[place]
         data = {
-            "names": [printable(self._run.paths.texts[text]) for text in self._names],
+            "names": [printable(self._run.texts[text]) for text in self._names],
             "outcomes": [outcome.name.lower() for outcome in Outcome],
             "id": ids[listed],
             "part": self._first_part + listed,
@@ -118,8 +121,6 @@ class RequestList:
 
     def _explain(self, followed: RequestProfile, place: Ints) -> None:
         """Keeps what ran instead of the requests that were held up for longest so far."""
-        spans = len(followed.profile.timeline) + 1
-        most = np.clip(_SPANS_TO_PASS_OVER // spans, _FEWEST_EXPLAINED, _MOST_EXPLAINED)
         here_seconds, held_seconds = (
             seconds[:, _HELD_UP].sum(axis=1) for seconds in (followed.part_seconds, self._part_seconds)
         )
@@ -129,7 +130,7 @@ class RequestList:
         is_candidate[list(self._instead)] = True
         held_seconds[place[local]] += here_seconds[local]
         held_seconds *= is_candidate
-        longest = np.argsort(-held_seconds, kind="stable")[: min(most, np.count_nonzero(held_seconds))]
+        longest = np.argsort(-held_seconds, kind="stable")[: min(_MOST_EXPLAINED, np.count_nonzero(held_seconds))]
         self._instead = {row: self._instead.get(row, defaultdict(float)) for row in longest.tolist()}
         if len(local := local[np.isin(place[local], longest)]):
             explainer = Explainer(followed)
@@ -141,9 +142,8 @@ class RequestList:
 
 def _timeless(followed: RequestProfile, part: Ints, shares: Shares) -> PartCharges:
     """No range cuts these charges, so they all go into the first slice."""
-    profile: Profile = followed.profile
     at_start = np.zeros(len(part), np.int64)
-    return in_parts(profile, part, charges_of(followed, shares))._replace(start_ns=at_start, end_ns=at_start)
+    return in_parts(followed.profile, part, charges_of(followed, shares))._replace(start_ns=at_start, end_ns=at_start)
 
 
 def _largest(seconds: dict[_Cause, float]) -> list[dict[str, Any]]:

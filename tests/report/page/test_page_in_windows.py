@@ -13,6 +13,7 @@ from perflat.report.page.gathering import gather
 from perflat.report.page.packing import thinned
 from perflat.report.page.profile_data import profile_data
 from perflat.report.page.slices import Grid
+from tests.analysis.requests.test_windows import random_server
 from tests.analysis.windows.comparing import random_windows
 from tests.analysis.windows.test_equal_results import random_pipeline, random_waits
 from tests.synthetic import MAIN, Synthetic
@@ -52,6 +53,10 @@ def cells_of(data, frames=slice(None)):
     return summed(list(keys), cells, MEASURES)
 
 
+def without_the_run(sums):
+    return Counter({key: value for key, value in sums.items() if key[1] > 0})
+
+
 def on_lanes(data, table):
     """Its rows, with a thread's id for its lane."""
     rows = pd.DataFrame({name: column for name, column in table.items() if name != "names"})
@@ -78,6 +83,21 @@ def test_the_runs_own_part(seed):
     assert sorted(found["lanes"], key=str) == sorted(whole["lanes"], key=str)
     for field in ("wall_us", "slice_us", "first_measure", "omissions"):
         assert found[field] == whole[field]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_requests(seed):
+    rng = np.random.default_rng(seed)
+    run = random_server(rng, 25)
+    found, whole = page_data(run, rng, margin_ms=10, most=6), page_data(run)
+    for sums_of in (cells_of, path_lengths):
+        assert_close(without_the_run(sums_of(found)), without_the_run(sums_of(whole)))
+    assert found["omissions"] == whole["omissions"] != []
+    assert [part["name"] for part in found["parts"]] == [part["name"] for part in whole["parts"]]
+    for data in (found, whole):
+        data["requests"]["instead"] = {key: sorted(rows, key=str) for key, rows in data["requests"]["instead"].items()}
+    assert whole["requests"]["instead"]
+    np.testing.assert_equal(found["requests"], whole["requests"])
 
 
 def test_past_their_room_the_sums_stay_exact_and_the_page_says_what_went(monkeypatch):
