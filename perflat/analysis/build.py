@@ -17,6 +17,8 @@ from perflat.analysis.dependencies.run_path import paths_of_windows
 from perflat.analysis.dependencies.waits import waits_to_pass_back
 from perflat.analysis.ingest.programs import read_interpreters, read_mapped_files
 from perflat.analysis.ingest.whole_run import WholeRun
+from perflat.analysis.marks.marked_rows import MarkedRows
+from perflat.analysis.marks.replays import Marks
 from perflat.analysis.spin.verdict import SpinningStacks
 from perflat.analysis.timeline.thread_clocks import host_stolen_seconds
 from perflat.analysis.tracks import Tracks, find_tracks
@@ -66,6 +68,8 @@ class Analysis:
         self.run, self._spinning = WholeRun(recording, interpreter_frames), SpinningStacks(recording, spin_rules)
         start_ns, end_ns = self.run.window.start_ns, self.run.window.end_ns
         self.whole = TimeWindow(start_ns, start_ns, end_ns, end_ns)
+        margin_ns = _PERIODS_UNTIL_SEEN * int(self.run.rates.periods_ns.max())
+        self.marks = Marks(MarkedRows(recording, self.run.threads, self.run.window, margin_ns), self.run.window)
 
     def plan(
         self, ranges_ns: Iterable[tuple[int, int]] | None = None, marks: Collection[Table] = ()
@@ -189,7 +193,7 @@ class Analysis:
             instructions=recording.table(tables.LOCATIONS)["instruction"],
             mapped_files=read_mapped_files(recording),
             interpreters=read_interpreters(recording),
-            probes=ProbeRecords(recording),
+            probes=ProbeRecords(recording, self.marks.part(Window(window.start_ns, window.end_ns))),
             sample_count=observed.count_of(Source.TIMER, Source.MISSED, Source.POLLED),
             host_stolen_seconds=host_stolen_seconds(observed, timeline),
             model=self._model,

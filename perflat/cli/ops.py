@@ -24,11 +24,14 @@ def command(
     It needs a recording made with `perflat record --ops`. To go from Python line to operator to native
     kernel, use `perflat report --sort line,op,symbol --hierarchy`.
     """
-    from perflat.loading import load_profile
+    from perflat.analysis.query.operators import OperatorSums
+    from perflat.loading import open_analysis
+    from perflat.report.call_sums import sum_calls
     from perflat.report.terminal.operators import write_operators
     from perflat.report.writing.progress import analysis_progress
 
     check_warmup(warmup, region)
+    sums = OperatorSums(view, region, warmup)
     with analysis_progress([path]) as step_done:
-        profile = load_profile(path, spin_rules=spin, step_done=step_done)
-    write_operators(profile, view, region, warmup, limit, output_format)
+        run = sum_calls(open_analysis(path, spin_rules=spin, step_done=step_done), sums.add, step_done)
+    write_operators(sums, run, limit, output_format)

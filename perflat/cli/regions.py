@@ -24,10 +24,13 @@ def command(path: str, region: str | None, warmup: int, limit: int, spin: tuple[
     Mark regions with `with perflat.region("name"):`, or with the same as a decorator. To see the code
     within one, use `perflat report --region NAME`.
     """
-    from perflat.loading import load_profile
+    from perflat.analysis.query.regions import RegionSums
+    from perflat.loading import open_analysis
+    from perflat.report.call_sums import sum_calls
     from perflat.report.terminal.regions import write_regions
     from perflat.report.writing.progress import analysis_progress
 
+    sums = RegionSums(region, warmup)
     with analysis_progress([path]) as step_done:
-        profile = load_profile(path, spin_rules=spin, step_done=step_done)
-    write_regions(profile, region, warmup, limit, output_format)
+        run = sum_calls(open_analysis(path, spin_rules=spin, step_done=step_done), sums.add, step_done)
+    write_regions(sums.table(), run, warmup, limit, output_format)

@@ -9,6 +9,7 @@ from perflat.analysis.build import Analysis
 from perflat.analysis.core.columns import Ints
 from perflat.analysis.core.intervals import overlaps
 from perflat.analysis.core.profile import Profile
+from perflat.analysis.marks.marked_rows import MARKS_TABLES
 from perflat.analysis.query.filters import time_ranges_ns
 from perflat.analysis.query.imports import without_imports
 from perflat.analysis.query.narrowing import narrow_to_times
@@ -61,8 +62,8 @@ class NarrowedWindows:
         if narrowing.is_of_requests:
             filters = narrowing.request_name, narrowing.request_id, narrowing.tail
             self._requests = ChosenRequests(analysis, *filters, self._ranges_ns)
-        plan = self._requests.plan() if self._requests else analysis.plan(ranges_ns)
-        self.plan = [analysis.whole] if has_marks else plan
+        marks = MARKS_TABLES if has_marks else ()
+        self.plan = self._requests.plan(marks) if self._requests else analysis.plan(ranges_ns, marks)
 
     @property
     def warnings(self) -> list[str]:
@@ -72,8 +73,11 @@ class NarrowedWindows:
     def __iter__(self) -> Iterator[Profile]:
         count = 0
         for part in filter(None, map(self._narrowed, self._analysis.profiles(self.plan, self._step_done))):
-            count += 1
-            yield part
+            # A region may have no call in any of them, as under --time. Then the last gives the empty report.
+            is_empty = self._narrowing.region is not None and not len(part.charges)
+            if not is_empty or (not count and part.whole.start_ns == self.plan[0].start_ns):
+                count += 1
+                yield part
             del part
         if not count:
             raise PerflatError(

@@ -1,23 +1,25 @@
 """What the probes wrote inside the program. marks/ and requests/ replay it, for the reports that ask."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from perflat.recording.events import EVENTS, OPERATORS, read_texts
-from perflat.recording.file import Recording, Records
+from perflat.recording.events import read_texts
+from perflat.recording.file import Recording
 from perflat.recording.request_events import REQUEST_EVENTS
+
+if TYPE_CHECKING:
+    from perflat.analysis.marks.replays import Marks
 
 
 class ProbeRecords:
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
+    def __init__(self, recording: Recording, marks: "Marks | None" = None) -> None:
+        self._recording, self._marks = recording, marks
 
     @property
-    def regions(self) -> Records:
-        return self._recording.table(EVENTS)
-
-    @property
-    def operators(self) -> Records:
-        return self._recording.table(OPERATORS)
+    def marks(self) -> "Marks":
+        """The regions and operators of the profile's window."""
+        assert self._marks is not None, "sums and excerpts have none"
+        return self._marks
 
     @property
     def has_requests(self) -> bool:

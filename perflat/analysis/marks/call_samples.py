@@ -24,12 +24,31 @@ class CpuTime(NamedTuple):
 
 def enclosing_calls(profile: Profile, stretches: Stretches, table: Charges | Spans) -> Iterator[tuple[Ints, Ints]]:
     """Yields rows and their innermost calls: on their owner's thread, then on each thread that waited for it."""
-    window = Window(profile.start_ns, profile.end_ns)
-    own = stretches.at(window.key(table.owner, table.instant_ns), is_waiting=table.kind == Kind.WAIT)
+    own = _calls_at(profile, stretches, table.owner, table.instant_ns, table.kind == Kind.WAIT, table.cpu_seconds > 0)
     yield np.arange(len(table)), own
-    if len(stretches):
+    if len(stretches) or stretches.surroundings:
         for rows, waiter in Awaited(profile.dependencies, profile.threads).waiters(table.owner, table.instant_ns):
-            yield rows, stretches.at(window.key(waiter, table.instant_ns[rows]), is_waiting=True)
+            yield rows, _calls_at(profile, stretches, waiter, table.instant_ns[rows], is_waiting=True)
+
+
+def _calls_at(
+    profile: Profile,
+    stretches: Stretches,
+    thread: Ints,
+    time_ns: Ints,
+    is_waiting: Mask | bool = False,
+    is_sampled: Mask | bool = True,
+) -> Ints:
+    """A sample that a window's edge has cut in two belongs to one call, that of its instant."""
+    window = Window(profile.start_ns, profile.end_ns)
+    call = stretches.at(window.key(thread, np.minimum(time_ns, window.end_ns - 1)), is_waiting)
+    if stretches.surroundings:
+        uncut, whole, reach = stretches.surroundings
+        is_outside = (time_ns < window.start_ns) | (time_ns >= window.end_ns)
+        rows = np.flatnonzero(is_outside & is_sampled & (time_ns >= reach.start_ns) & (time_ns <= reach.end_ns))
+        position = whole.key(thread[rows], np.minimum(time_ns[rows], whole.end_ns - 1))
+        call[rows] = uncut.at(position, np.broadcast_to(is_waiting, len(call))[rows])
+    return call
 
 
 def calls_of_charges(profile: Profile, stretches: Stretches) -> Ints:
@@ -49,7 +68,7 @@ def is_within(profile: Profile, stretches: Stretches, table: Charges | Spans, is
 
 def cut_at_edges(profile: Profile, axis: Axis, start: Ints, end: Ints) -> Profile:
     edges = np.append(start, end)
-    return cut_at(profile, axis.thread_at(edges), edges % axis.window.stride + axis.window.start_ns)
+    return cut_at(profile, axis.thread_at(edges), axis.time_ns_at(edges))
 
 
 def cpu_time(profile: Profile, stretches: Stretches, count: int) -> CpuTime:
@@ -67,7 +86,7 @@ def cpu_time(profile: Profile, stretches: Stretches, count: int) -> CpuTime:
     own_seconds = per_call(stretches.call[pieces.target], seconds, count)
 
     is_spin, is_helping = spans.state == State.SPINNING, spans.owner != spans.thread
-    call = stretches.at(window.key(spans.owner, spans.instant_ns))
+    call = _calls_at(profile, stretches, spans.owner, spans.instant_ns)
     helped_seconds = per_call(call, spans.cpu_seconds * is_helping, count)
     own_spin_seconds = per_call(call, spans.cpu_seconds * is_spin, count)
 
@@ -79,7 +98,7 @@ def cpu_time(profile: Profile, stretches: Stretches, count: int) -> CpuTime:
 
     last_help = np.maximum.accumulate(np.where(is_helping, np.arange(len(spans)), -1))
     idle = np.flatnonzero(is_spin & ~is_helping & (lookup(spans.thread, last_help, -1) == spans.thread))
-    idle_call = stretches.at(window.key(spans.owner[last_help[idle]], spans.instant_ns[idle]))
+    idle_call = _calls_at(profile, stretches, spans.owner[last_help[idle]], spans.instant_ns[idle])
     # One call may catch a spin sample that is longer than itself. Over many calls that evens out.
     return CpuTime(
         own_seconds + helped_seconds,

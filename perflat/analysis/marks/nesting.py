@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from perflat.analysis.core.columns import Columns, Floats, Ints, Mask, lookup
-from perflat.analysis.core.intervals import Window
-from perflat.analysis.core.profile import Profile
+from perflat.analysis.core.intervals import Window, differs_from_previous
+from perflat.analysis.core.profile import Threads
 from perflat.analysis.core.tree import StackTree
 from perflat.analysis.ingest.threads import ThreadFinder
 
@@ -19,14 +19,12 @@ NO_CALL = -1
 class Axis:
     """Lays the threads' timelines end to end, so that one number is both a thread and a time."""
 
-    def __init__(self, profile: Profile, tids: Ints) -> None:
-        self.window = Window(profile.start_ns, profile.end_ns)
-        self._threads = profile.threads
-        self._finder = ThreadFinder(profile.threads, self.window)
-        # The helper may miss a brief thread, or know it by another id. Its calls still have their times.
-        self._unknown_tids = np.setdiff1d(pd.unique(tids), profile.threads.tid)
-        if (len(self._threads) + len(self._unknown_tids)) * self.window.stride >= 1 << 62:
-            raise profile.recording.damaged("its threads times its length pass the limit of 140 years")
+    def __init__(self, threads: Threads, unknown_tids: Ints, window: Window) -> None:
+        self.window, self._threads, self._unknown_tids = window, threads, unknown_tids
+
+    @cached_property
+    def _finder(self) -> ThreadFinder:
+        return ThreadFinder(self._threads, self.window)
 
     def threads(self, tid: Ints, time_ns: Ints) -> Ints:
         rows = self._finder.rows(tid, time_ns)
@@ -50,6 +48,9 @@ class Axis:
     def thread_at(self, position: Ints) -> Ints:
         return position // self.window.stride
 
+    def time_ns_at(self, position: Ints) -> Ints:
+        return position % self.window.stride + self.window.start_ns
+
     def seconds_at(self, position: Ints) -> Floats:
         """Since the recording began."""
         return position % self.window.stride / 1e9
@@ -64,10 +65,19 @@ class Stretches(Columns):
     call: Ints
     waiting_call: Ints  # Whose a wait is. Between an event loop's steps, that is the task that resumes next.
 
+    def __post_init__(self) -> None:
+        self.surroundings: Surroundings | None = None  # If they were cut to a window.
+
     def at(self, position: Ints, is_waiting: Mask | bool = False) -> Ints:
         row = np.searchsorted(self.start, position, "right") - 1
         row[lookup(self.end, row, 0) <= position] = -1
         return np.where(is_waiting, lookup(self.waiting_call, row, NO_CALL), lookup(self.call, row, NO_CALL))
+
+
+class Surroundings(NamedTuple):
+    uncut: Stretches
+    whole: Window  # Of their axis.
+    reach: Window  # In which they are complete.
 
 
 @dataclass(frozen=True)
@@ -112,7 +122,7 @@ class Nest:
 
     def stretches(self) -> Stretches:
         """For calls that nest by time alone."""
-        edges = np.unique(np.concatenate([self.start, self.end]))
+        edges = sorted_edges(self.start, self.end)
         call = self.still_open(np.searchsorted(self.start, edges[:-1], "right") - 1, edges[:-1])
         return Stretches(edges[:-1], edges[1:], call, call).take(call != NO_CALL)
 
@@ -130,11 +140,11 @@ class Nest:
             np.add.at(totals, self.parent[calls], totals[calls])
         return totals
 
-    def totals_unless_given(self, given: Floats, own: Floats | float = 0.0) -> Floats:
-        """The same, except that a value given for a call already covers all that is inside it."""
+    def totals_unless_given(self, given: Floats, counts: Mask, own: Floats | float = 0.0) -> Floats:
+        """The same, except that a value given for a call covers all that is inside it, and is 0 unless it `counts`."""
         totals = np.zeros(len(self)) + own
         for calls in reversed(self.levels):
-            totals[calls] = np.where(given[calls] > 0, given[calls], totals[calls])
+            totals[calls] = np.where(given[calls] > 0, given[calls] * counts[calls], totals[calls])
             inner = calls[self.parent[calls] != NO_CALL]
             np.add.at(totals, self.parent[inner], totals[inner])
         return totals
@@ -156,6 +166,12 @@ class Nest:
 
 def nesting_order(start: Ints, end: Ints) -> Ints:
     return np.lexsort((-end, start))
+
+
+def sorted_edges(*positions: Ints) -> Ints:
+    """As np.unique, but quick for what is nearly in order."""
+    edges = np.sort(np.concatenate(positions), kind="stable")
+    return edges[differs_from_previous(edges)]
 
 
 def per_call(call: Ints, values: Floats | Ints, count: int) -> Floats:

@@ -7,6 +7,7 @@ from perflat.analysis.core.intervals import Window, without_overlap
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.core.waits import Legs
 from perflat.analysis.dependencies.awaited import LONGEST_CHAIN, Awaitable, Awaited
+from perflat.analysis.marks.sight import Sight
 
 
 class OnPath:
@@ -44,3 +45,31 @@ class OnPath:
         since = np.maximum(start, lookup(self._start, np.where(is_on_path, first, -1), 0))
         until = np.minimum(end, lookup(self._end, last, 0))
         return since, np.where(is_on_path, until, since)
+
+
+class PathAcrossWindows:
+    """Makes a call's seconds add up over windows, if it sees them all, the latest first."""
+
+    def __init__(self) -> None:
+        # Of the calls that cross the last cut: the first moment after it at which the path was in each.
+        self._since_ns: dict[tuple[int, int], int] = {}
+
+    def seconds(self, on_path: OnPath, sight: Sight, start: Ints, end: Ints) -> Floats:
+        """For intervals of the whole's axis, in order."""
+        axis, whole = sight.axis, sight.whole_axis
+        since, until = (axis.time_ns_at(edge) for edge in on_path.bounds(sight.cut(start), sight.cut(end)))
+        is_on_path, start_ns, end_ns = until > since, whole.time_ns_at(start), whole.time_ns_at(end)
+
+        def crossing(cut_ns: int) -> dict[tuple[int, int], int]:
+            """Their rows, by thread and depth. The windows on both sides agree on those."""
+            rows = np.flatnonzero((start_ns < cut_ns) & (end_ns > cut_ns))
+            thread = whole.thread_at(start[rows])
+            depth = np.arange(len(rows)) - np.searchsorted(thread, thread)
+            return dict(zip(zip(thread.tolist(), depth.tolist(), strict=True), rows.tolist(), strict=True))
+
+        for place, row in crossing(axis.window.end_ns).items():
+            if (later_ns := self._since_ns.get(place)) is not None:
+                since[row], until[row], is_on_path[row] = since[row] if is_on_path[row] else later_ns, later_ns, True
+        earlier = crossing(axis.window.start_ns)
+        self._since_ns = {place: int(since[row]) for place, row in earlier.items() if is_on_path[row]}
+        return (until - since) / 1e9

@@ -7,14 +7,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perflat.analysis.core.columns import Columns, Ints, group_rows, lookup, sum_by
+from perflat.analysis.core.columns import Columns, Floats, Ints, Mask, group_rows, lookup, sum_by
 from perflat.analysis.core.intervals import differs_from_previous
-from perflat.analysis.marks.operator_calls import OperatorCalls
+from perflat.analysis.marks.nesting import Axis, Stretches
 
 NO_RUN = -1
 _MOST_PERIODS_TRIED = 400
 _LONGEST_SEARCH = 200_000  # Calls. A period is looked for in this many, and then followed through the rest.
 _LONGEST_SINGLE_RUN = 10_000
+
+
+@dataclass
+class OutermostCalls(Columns):
+    """In their order on the axis."""
+
+    start: Ints
+    seconds: Floats
+    name: Ints  # The code of a text, as are the next two.
+    node: Ints
+    shapes: Ints
+    is_eager: Mask  # It has no node.
 
 
 @dataclass
@@ -27,19 +39,17 @@ class Places(Columns):
     offset_ns: Ints  # From the run's start.
 
 
-def place_calls(operators: OperatorCalls, calls: Ints) -> Places:
-    """`calls` are outermost ones, in their order."""
-    start, runs = operators.nest.start[calls], operators.graph_runs
-    name, node = operators.name.codes[calls], operators.node.codes[calls]
+def place_calls(axis: Axis, calls: OutermostCalls, runs: Stretches) -> Places:
+    start, name, node = calls.start, calls.name, calls.node
     run = np.searchsorted(runs.start, start, "right") - 1
     run[lookup(runs.end, run, -1) < start] = NO_RUN
     graph, offset_ns = lookup(runs.call, run, -1), start - lookup(runs.start, run, 0)
 
     step = np.full(len(calls), -1)
-    eager = np.flatnonzero(np.array([value == "" for value in operators.node.values], bool)[node])
-    thread_starts = np.flatnonzero(differs_from_previous(operators.axis.thread_at(start[eager])))
+    eager = np.flatnonzero(calls.is_eager)
+    thread_starts = np.flatnonzero(differs_from_previous(axis.thread_at(start[eager])))
     for rows in np.split(eager, thread_starts)[1:]:
-        first, period, end = _repetition(name[rows], operators.nest.seconds[calls[rows]])
+        first, period, end = _repetition(name[rows], calls.seconds[rows])
         number = np.arange(end - first)
         run_starts, rows = rows[first + number - number % period], rows[first:end]
         step[rows], run[rows], offset_ns[rows] = (

@@ -88,12 +88,18 @@ def narrow_to_calls(profile: Profile, axis: Axis, stretches: Stretches, is_chose
 
 
 def paths_of_calls(profile: Profile, axis: Axis, stretches: Stretches, is_chosen: Mask) -> Legs:
+    """A call that crosses a window's edge is walked from its true end, through the waits of the margin."""
+    own = window = axis.window
+    if stretches.surroundings:
+        stretches, window, _ = stretches.surroundings
     chosen = stretches.take(lookup(is_chosen, stretches.call, False) | lookup(is_chosen, stretches.waiting_call, False))
     start, end = without_seams(chosen.start, chosen.end)
-    thread = axis.thread_at(start)
-    start_ns = start % axis.window.stride + axis.window.start_ns
-    is_known = thread < len(profile.threads)
-    return walk(profile.dependencies.waits, thread[is_known], start_ns[is_known], (start_ns + end - start)[is_known])
+    thread, start_ns = start // window.stride, start % window.stride + window.start_ns
+    end_ns = start_ns + end - start
+    is_walked = (thread < len(profile.threads)) & (end_ns > own.start_ns) & (start_ns < own.end_ns)
+    legs = walk(profile.dependencies.waits, thread[is_walked], start_ns[is_walked], end_ns[is_walked])
+    legs = replace(legs, start_ns=own.clip(legs.start_ns), end_ns=own.clip(legs.end_ns))
+    return legs.take(legs.end_ns > legs.start_ns)
 
 
 def _spans_within(profile: Profile, stretches: Stretches, is_chosen: Mask) -> Spans:

@@ -1,17 +1,21 @@
 """The table of regions, the `region` sort key and the `--region` filter."""
 
 import difflib
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from perflat.analysis.core.columns import Floats, Labels, Mask, lookup, ratio, sum_by
+from perflat.analysis.core.columns import Floats, Ints, Labels, Mask, lookup, ratio, sum_by
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.marks.call_samples import calls_of_charges, cpu_time, cut_at_edges
+from perflat.analysis.marks.census import after_warmup, outlasts_warmup, region_totals
 from perflat.analysis.marks.nesting import NO_CALL, Nest, per_call
-from perflat.analysis.marks.on_path import OnPath
+from perflat.analysis.marks.on_path import OnPath, PathAcrossWindows
 from perflat.analysis.marks.operator_calls import read_operators
-from perflat.analysis.marks.region_calls import RegionCalls, read_regions
+from perflat.analysis.marks.region_calls import RegionCalls, read_regions, regions_in
+from perflat.analysis.marks.replays import Marks, marks_of
+from perflat.analysis.query.keyed_sums import KeyedSums
 from perflat.analysis.query.narrowing import narrow_to_calls, paths_of_calls
 from perflat.analysis.query.vectors import vector_work
 from perflat.errors import PerflatError
@@ -23,6 +27,7 @@ HOW_TO_MARK = (
     "torch's record_function ranges need --ops."
 )
 _LISTED_NAMES = 10
+_QUANTILES = {"min_seconds": 0, "max_seconds": 1, "p50_seconds": 0.5, "p99_seconds": 0.99}
 
 
 def region_labels(profile: Profile) -> Labels:
@@ -30,8 +35,9 @@ def region_labels(profile: Profile) -> Labels:
     regions = read_regions(profile)
     codes, names = regions.name
     # A region's critical path may lead through work that none of its calls was waiting for just then.
-    rest = list(names).index(profile.scope.region) if profile.scope and profile.scope.region else len(names)
-    return Labels(lookup(codes, calls_of_charges(profile, regions.stretches), rest), [*names, OUTSIDE])
+    rest = profile.scope.region if profile.scope and profile.scope.region else OUTSIDE
+    values = list(names) if rest in names else [*names, rest]
+    return Labels(lookup(codes, calls_of_charges(profile, regions.stretches), values.index(rest)), values)
 
 
 def cut_at_regions(profile: Profile) -> Profile:
@@ -41,31 +47,32 @@ def cut_at_regions(profile: Profile) -> Profile:
 
 
 def narrow_to_region(profile: Profile, name: str, skip_calls: int = 0) -> Profile:
-    """The profile of a region's calls, with the regions inside them."""
-    regions = read_regions(profile)
-    is_inside = regions.nest.inside(chosen_calls(regions, name, skip_calls))
+    """The profile of a region's calls, with the regions inside them. Of a window, nothing may be left."""
+    regions = regions_in(marks := marks_of(profile))
+    is_inside = regions.uncut.inside(chosen_calls(marks, name, skip_calls))
     part = narrow_to_calls(profile, regions.axis, regions.stretches, is_inside)
     part.scope = part.scope and part.scope._replace(region=name)
     return part
 
 
 def region_calls(profile: Profile, name: str, skip_calls: int = 0) -> int:
-    return int(chosen_calls(read_regions(profile), name, skip_calls).sum())
+    marks = marks_of(profile)
+    return int((chosen_calls(marks, name, skip_calls) & regions_in(marks).ends_here).sum())
 
 
-def chosen_calls(regions: RegionCalls, name: str, skip_calls: int) -> Mask:
-    """A region's calls after its first few, or the reason why there are none."""
-    codes, names = regions.name
-    if name not in names:
-        raise PerflatError(_unknown_region(name, list(map(str, names))), 2)
-    is_named: Mask = codes == list(names).index(name)
-    if skip_calls >= is_named.sum():
+def chosen_calls(marks: Marks, name: str, skip_calls: int) -> Mask:
+    """A region's calls after the run's first few, or the reason why the run has none."""
+    codes, names = regions_in(marks).name
+    if (skip_calls or name not in names) and not outlasts_warmup(marks, name, skip_calls):
+        if name not in (totals := region_totals(marks)):
+            raise PerflatError(_unknown_region(name, list(totals)), 2)
         raise PerflatError(
-            f"The region {name!r} has {is_named.sum():,} calls, so a warm-up of {skip_calls:,} leaves none. "
+            f"The region {name!r} has {totals[name].calls:,} calls, so a warm-up of {skip_calls:,} leaves none. "
             "Give a smaller --warmup.",
             2,
         )
-    return is_named & _after_warmup(regions, skip_calls)
+    is_named: Mask = np.array([value == name for value in names], bool)[codes]
+    return is_named & after_warmup(marks, skip_calls, name)
 
 
 def _unknown_region(name: str, names: list[str]) -> str:
@@ -76,65 +83,101 @@ def _unknown_region(name: str, names: list[str]) -> str:
     return f"There is no region {name!r}. Choose from: {', '.join(closest)}.{more}"
 
 
-def _after_warmup(regions: RegionCalls, skip_calls: int) -> Mask:
-    """All but the first calls of each name, whichever threads made them."""
-    is_kept = np.ones(len(regions.nest), bool)
-    if skip_calls:
-        order = np.argsort(regions.axis.seconds_at(regions.nest.start), kind="stable")
-        codes = regions.name.codes[order]
-        is_kept[order] = pd.Series(codes).groupby(codes).cumcount().to_numpy() >= skip_calls
-    return is_kept
-
-
 def region_table(profile: Profile, within: str | None = None, skip_calls: int = 0) -> pd.DataFrame:
-    """A row for each region, the longest first. A figure that is not known is NaN.
+    sums = RegionSums(within, skip_calls)
+    sums.add(profile)
+    return sums.table()
+
+
+class RegionSums:
+    """Adds up windows, the latest first. Of a single call it keeps only the duration and the name.
 
     `within` keeps that region, less its first calls, and those inside it. Without it, each region loses its
     own first calls. Critical time is on the run's path, or with `within` on the paths of that region's calls.
     """
-    regions = read_regions(profile)
-    nest, (codes, names) = regions.nest, regions.name
-    if within is None:
-        is_kept = _after_warmup(regions, skip_calls)
-    else:
-        is_kept = nest.inside(chosen_calls(regions, within, skip_calls))
-    is_counted = is_kept & ~_is_recursive(regions, is_kept)
 
-    def summed(values: Floats, calls: Mask = is_counted) -> Floats:
-        return sum_by(codes, values * calls, len(names))
+    def __init__(self, within: str | None = None, skip_calls: int = 0) -> None:
+        self._within, self._skip_calls = within, skip_calls
+        self._sums, self._path = KeyedSums[str | int](), PathAcrossWindows()
+        self._rows: list[Ints] = []
+        self._durations_ns: list[Ints] = []
 
-    durations = pd.Series(nest.seconds[is_kept]).groupby(codes[is_kept])
-    rows = pd.DataFrame({"region": pd.Series(names, dtype=object)})
-    total_seconds, cpu = summed(nest.seconds), cpu_time(profile, regions.stretches, len(nest))
-    rows["calls"] = summed(np.ones(len(nest)), is_kept).astype(np.int64)
-    rows["total_seconds"] = total_seconds
-    rows["self_seconds"] = summed(self_seconds(nest), is_kept)
-    rows["avg_seconds"], rows["min_seconds"], rows["max_seconds"] = (
-        durations.mean(),
-        durations.min(),
-        durations.max(),
-    )
-    rows["p50_seconds"], rows["p99_seconds"] = durations.quantile(0.5), durations.quantile(0.99)
-    rows["cpu_seconds"] = summed(nest.totals(cpu.total_seconds))
-    rows["cores"] = ratio(np.maximum(summed(nest.totals(cpu.useful_seconds)), 0), total_seconds, np.nan)
-    flops = summed(region_flops(profile, regions))
-    rows["flops_per_second"] = ratio(flops, total_seconds * (flops > 0), np.nan)
+    def add(self, profile: Profile) -> None:
+        regions, path = regions_in(marks := marks_of(profile)), profile.path
+        nest, uncut, (codes, names) = regions.nest, regions.uncut, regions.name
+        if self._within is None:
+            is_kept = after_warmup(marks, self._skip_calls)
+        else:
+            is_kept = nest.inside(chosen_calls(marks, self._within, self._skip_calls))
+            path = paths_of_calls(profile, regions.axis, regions.stretches, is_kept)
+        is_counted, is_done = is_kept & ~_is_recursive(regions, is_kept), is_kept & regions.ends_here
 
-    rows["vector_ratio"] = rows["vector_width_bits"] = np.nan
-    rows["samples"] = 0
-    if len(nest) and (work := vector_work(profile)):
-        call = calls_of_charges(profile, regions.stretches)
-        judged, packed, of_known_width, times_bits = (
-            summed(nest.totals(per_call(call, seconds, len(nest)))) for seconds in work
+        def summed(values: Floats | Ints | Mask, calls: Mask = is_counted) -> Floats:
+            return sum_by(codes, values * calls, len(names))
+
+        cpu = cpu_time(profile, regions.stretches, len(nest))
+        figures = {
+            "total_ns": summed(nest.end - nest.start),
+            "self": summed(self_seconds(nest), is_kept),
+            "cpu": summed(nest.totals(cpu.total_seconds)),
+            "useful": summed(nest.totals(cpu.useful_seconds)),
+            "flops": summed(region_flops(profile, regions)),
+            "unfinished": summed(~regions.is_finished, is_done),
+            "critical": summed(self._path.seconds(OnPath(profile, path), regions.sight, uncut.start, uncut.end)),
+        }
+        if len(nest) and (work := vector_work(profile)):
+            call, periods = calls_of_charges(profile, regions.stretches), profile.rates.periods_in
+            of_charges = work._asdict() | {"samples": periods(work.judged, profile.charges.instant_ns)}
+            figures |= {key: summed(nest.totals(per_call(call, each, len(nest)))) for key, each in of_charges.items()}
+        rows = self._sums.add(names, figures)
+        self._rows.append(rows.astype(np.min_scalar_type(len(self._sums)))[codes[is_done]])
+        self._durations_ns.append((uncut.end - uncut.start)[is_done])
+
+    def table(self) -> pd.DataFrame:
+        """A row for each region, the longest first. A figure that is not known is NaN."""
+        sums, total_seconds = self._sums, self._sums["total_ns"] / 1e9
+        calls, mean_ns, quantiles_ns = self._spread(_QUANTILES.values())
+        rows = pd.DataFrame(
+            {
+                "region": pd.Series(sums.keys, dtype=object),
+                "calls": calls,
+                "total_seconds": total_seconds,
+                "self_seconds": sums["self"],
+                "avg_seconds": mean_ns / 1e9,
+                **{column: each_ns / 1e9 for column, each_ns in zip(_QUANTILES, quantiles_ns, strict=True)},
+                "cpu_seconds": sums["cpu"],
+                "cores": ratio(np.maximum(sums["useful"], 0), total_seconds, np.nan),
+                "flops_per_second": ratio(sums["flops"], total_seconds * (sums["flops"] > 0), np.nan),
+                "vector_ratio": ratio(sums["packed"], sums["judged"], np.nan),
+                "vector_width_bits": ratio(sums["times_width_bits"], sums["of_known_width"], np.nan),
+                "samples": np.round(sums["samples"]).astype(np.int64),
+                "unfinished_calls": sums["unfinished"].astype(np.int64),
+                "critical_seconds": sums["critical"],
+            }
         )
-        rows["vector_ratio"] = ratio(packed, judged, np.nan)
-        rows["vector_width_bits"] = ratio(times_bits, of_known_width, np.nan)
-        periods = per_call(call, profile.rates.periods_in(work.judged, profile.charges.instant_ns), len(nest))
-        rows["samples"] = np.round(summed(nest.totals(periods))).astype(np.int64)
-    rows["unfinished_calls"] = summed(np.ones(len(nest)), is_kept & ~regions.is_finished).astype(np.int64)
-    path = profile.path if within is None else paths_of_calls(profile, regions.axis, regions.stretches, is_kept)
-    rows["critical_seconds"] = summed(OnPath(profile, path).seconds(nest.start, nest.end))
-    return rows[rows["calls"] > 0].sort_values("total_seconds", ascending=False, kind="stable", ignore_index=True)
+        return rows[calls > 0].sort_values("total_seconds", ascending=False, kind="stable", ignore_index=True)
+
+    def _spread(self, quantiles: Iterable[float]) -> tuple[Ints, Floats, list[Floats]]:
+        """For each row: the number of its durations, their mean, and these quantiles of them."""
+        count = len(self._sums)
+        calls = sum((np.bincount(rows, minlength=count) for rows in self._rows), np.zeros(count, np.int64))
+        firsts, summed_ns = np.cumsum(calls) - calls, np.zeros(count)
+        ordered_ns, free = np.zeros(calls.sum() + 1, np.int64), firsts.copy()
+        for rows, durations_ns in zip(self._rows, self._durations_ns, strict=True):
+            order, counts = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=count)
+            ordered_ns[(free - np.cumsum(counts) + counts)[rows[order]] + np.arange(len(rows))] = durations_ns[order]
+            free += counts
+            summed_ns += sum_by(rows, durations_ns, count)
+        for first, end in np.column_stack([firsts, free])[calls > 1].tolist():
+            ordered_ns[first:end].sort()
+
+        def quantile_ns(share: float) -> Floats:
+            place = share * np.maximum(calls - 1, 0)
+            low_ns, high_ns = (ordered_ns[firsts + whole(place).astype(np.int64)] for whole in (np.floor, np.ceil))
+            found_ns: Floats = low_ns + (high_ns - low_ns) * (place % 1)
+            return found_ns
+
+        return calls, ratio(summed_ns, calls), list(map(quantile_ns, quantiles))
 
 
 def _is_recursive(regions: RegionCalls, is_kept: Mask) -> Mask:
@@ -163,11 +206,10 @@ def self_seconds(nest: Nest) -> Floats:
 def region_flops(profile: Profile, regions: RegionCalls) -> Floats:
     """Per call: as given, or else what the regions and operators inside it report."""
     operators = read_operators(profile)
-    outermost = operators.nest.parent == NO_CALL
-    call = regions.stretches.at(operators.nest.start[outermost])
-    return regions.nest.totals_unless_given(
-        regions.flops, per_call(call, operators.flops[outermost], len(regions.nest))
-    )
+    outermost = operators.uncut.parent == NO_CALL
+    call = regions.uncut_stretches.at(operators.uncut.start[outermost])
+    reported = per_call(call, operators.flops[outermost], len(regions.nest))
+    return regions.nest.totals_unless_given(regions.flops, regions.ends_here, reported)
 
 
 def call_table(profile: Profile) -> pd.DataFrame:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import pandas as pd
 from rich.console import Console
 
-from perflat.analysis.core.profile import Profile
-from perflat.analysis.query.operators import HOW_TO_COLLECT, OUTSIDE, OperatorTables
+from perflat.analysis.query.operators import HOW_TO_COLLECT, OUTSIDE, OperatorSums
 from perflat.recording.capabilities import Capability
+from perflat.report.call_sums import Backdrop
 from perflat.report.terminal.calls import CRITICAL_NOTE, critical_columns
 from perflat.report.writing import output, wide_table
 from perflat.report.writing.output import format_duration
@@ -60,34 +60,31 @@ _LAYOUTS: dict[str, tuple[str, list[Column], Sequence[list[Column]]]] = {
 _DEFAULT_LIMITS = {"name": 15, "shape": 15, "order": 200, "top": 10, "type": 30}
 
 
-def write_operators(
-    profile: Profile, view: str, within: str | None, skip_calls: int, limit: int | None, output_format: str
-) -> None:
-    tables = OperatorTables(profile, within, skip_calls)
-    rows, warnings = tables.view(view), list(profile.warnings)
-    if tables.is_empty:
+def write_operators(sums: OperatorSums, run: Backdrop, limit: int | None, output_format: str) -> None:
+    rows, view, warnings = sums.table(), sums.view, list(run.detail.warnings)
+    if sums.is_empty:
         warnings.append(
-            f"No operator ran within the region {within}."
-            if len(tables.calls.nest)
+            f"No operator ran within the region {sums.within}."
+            if sums.has_operators
             else f"The recording has no operators. {HOW_TO_COLLECT}"
         )
     if output_format != "text":
-        header = {"view": view, "wall_seconds": profile.wall_seconds, "warnings": warnings}
+        header = {"view": view, "wall_seconds": run.wall_seconds, "warnings": warnings}
         wide_table.write_rows(rows, output_format, header)
         return
     console = output.make_console()
-    if not tables.is_empty:
-        critical = critical_columns(profile, rows)
+    if not sums.is_empty:
+        critical = critical_columns(run, rows)
         print_operators(
             console,
             rows,
             view,
             limit,
             critical=critical,
-            is_sampled=Capability.EXACT_STACKS not in profile.capabilities,
+            is_sampled=Capability.EXACT_STACKS not in run.detail.capabilities,
         )
         console.line()
-        output.print_text(console, _explanation(tables, rows) + CRITICAL_NOTE * len(critical), "dim")
+        output.print_text(console, _explanation(sums, run, rows) + CRITICAL_NOTE * len(critical), "dim")
     output.print_warnings(console, warnings)
 
 
@@ -112,14 +109,14 @@ def print_operators(
     wide_table.print_left_out(console, len(shown), len(rows))
 
 
-def _explanation(tables: OperatorTables, rows: pd.DataFrame) -> str:
+def _explanation(sums: OperatorSums, run: Backdrop, rows: pd.DataFrame) -> str:
     text = (
         f"The rows add up to {format_duration(rows['self_seconds'].sum())}, in a recording of "
-        f"{format_duration(tables.profile.wall_seconds)}: the operators, and the rest of the time "
-        f"{tables.outside_words}."
+        f"{format_duration(run.wall_seconds)}: the operators, and the rest of the time "
+        f"{sums.outside_words}."
     )
-    if Capability.EXACT_STACKS not in tables.profile.capabilities:
+    if Capability.EXACT_STACKS not in run.detail.capabilities:
         text += " Cores, spin and kernels are estimates from the samples."
-    if tables.calls.is_placed:
+    if sums.is_placed:
         text += " A delegate reports durations only, so its operators' starts are inferred from their order."
     return text

@@ -7,8 +7,8 @@ import pandas as pd
 from rich.console import Console
 
 from perflat.analysis.advice.path_trust import all_warnings
-from perflat.analysis.core.profile import Profile
-from perflat.analysis.query.regions import ESTIMATED_COLUMNS, HOW_TO_MARK, region_table
+from perflat.analysis.query.regions import ESTIMATED_COLUMNS, HOW_TO_MARK
+from perflat.report.call_sums import Backdrop
 from perflat.report.terminal.calls import CRITICAL_NOTE, critical_columns
 from perflat.report.writing import output, wide_table
 from perflat.report.writing.output import format_duration
@@ -34,20 +34,19 @@ _WORK = [
 ]
 
 
-def write_regions(profile: Profile, within: str | None, skip_calls: int, limit: int, output_format: str) -> None:
-    rows = region_table(profile, within, skip_calls)
-    critical = critical_columns(profile, rows)
+def write_regions(rows: pd.DataFrame, run: Backdrop, skip_calls: int, limit: int, output_format: str) -> None:
+    critical = critical_columns(run, rows)
     warnings = [
-        *(all_warnings(profile) if critical or output_format != "text" else profile.warnings),
+        *(all_warnings(run.detail) if critical or output_format != "text" else run.detail.warnings),
         *_caveats(rows, skip_calls),
     ]
     if output_format != "text":
-        header = {"wall_seconds": profile.wall_seconds, "estimated": ESTIMATED_COLUMNS, "warnings": warnings}
+        header = {"wall_seconds": run.wall_seconds, "estimated": ESTIMATED_COLUMNS, "warnings": warnings}
         wide_table.write_rows(rows, output_format, header)
         return
     console = output.make_console()
     if len(rows):
-        output.print_text(console, f"Regions of a recording of {format_duration(profile.wall_seconds)}", "bold")
+        output.print_text(console, f"Regions of a recording of {format_duration(run.wall_seconds)}", "bold")
         print_regions(console, rows, limit, critical)
         if warnings:
             console.line()
