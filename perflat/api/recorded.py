@@ -204,7 +204,7 @@ class Recorded:
         if self._source is None:
             return "<perflat profile, not finished>"
         text = io.StringIO()
-        print_report(make_console(text), select([self._profile]), View())
+        print_report(make_console(text), select(self._profile), View())
         return text.getvalue()
 
     def __repr__(self) -> str:

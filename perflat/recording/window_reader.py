@@ -87,7 +87,8 @@ class _LastRows:
 
 def _joined(table: Table, parts: Iterable[Records]) -> Records:
     """numpy would copy packed records field by field."""
-    return np.frombuffer(b"".join(rows.tobytes() for rows in parts), table.dtype)
+    joined: Records = np.frombuffer(b"".join(rows.tobytes() for rows in parts), table.dtype)
+    return joined
 
 
 def _latest(rows: Records, stretch: Records | int = 0) -> Records:

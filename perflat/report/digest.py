@@ -9,15 +9,17 @@ import pandas as pd
 from perflat.analysis.advice.findings import findings
 from perflat.analysis.advice.margin import points_of, sampling_variance
 from perflat.analysis.advice.path_trust import PathTrust
+from perflat.analysis.compare.ranks import RankTimes
 from perflat.analysis.core.gpu import GpuActivity
 from perflat.analysis.core.probe_records import ProbeRecords
-from perflat.analysis.core.profile import Profile, Scope
+from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.excerpt import Excerpt
 from perflat.analysis.query.filters import having
 from perflat.analysis.query.rows import Measure, Totals, totals_of
 from perflat.analysis.query.sums import ChargeSums
 from perflat.analysis.query.thread_times import summed_thread_rows, thread_rows
 from perflat.analysis.query.thread_waits import ThreadWait, summed_waits, thread_waits
+from perflat.recording.file import Recording
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Question:
     filters: Mapping[str, Collection[str | int]] = field(default_factory=dict)  # The wanted values of sort keys.
     with_findings: bool = True
     with_threads: bool = False
+    with_rank_times: bool = False
 
     @property
     def tids(self) -> list[int]:
@@ -37,8 +40,8 @@ class Question:
 
 @dataclass
 class Digest:
-    sums: Profile  # After the filters.
-    totals: Totals  # Before them, as in perf, so that a row's share does not depend on them.
+    sums: Profile  # Of the charges that pass the filters.
+    totals: Totals  # Before the filters, as in perf, so that a row's share does not depend on them.
     wall_seconds: float
     overhead_seconds: float
     stolen_seconds: float
@@ -47,10 +50,16 @@ class Digest:
     period_range_ns: tuple[int, int]
     threads: pd.DataFrame
     waits: list[ThreadWait]
+    rank_times: RankTimes | None
     findings: list[str]
     warnings: list[str]
     measure: Measure  # The one to act on.
     excerpt_share: float  # Of the time. The last three go by that part.
+
+    @property
+    def recording(self) -> Recording:
+        """For its name and metadata."""
+        return self.sums.recording
 
 
 def digest(windows: Iterable[Profile], window_count: int, question: Question) -> Digest:
@@ -94,7 +103,7 @@ def digest(windows: Iterable[Profile], window_count: int, question: Question) ->
         gpu=GpuActivity(),
     )
     return Digest(
-        sums=replace(summed, scope=Scope(summed, wall_seconds)),
+        sums=summed,
         totals=Totals(*totals.tolist()),
         wall_seconds=wall_seconds,
         overhead_seconds=overhead_seconds,
@@ -104,6 +113,7 @@ def digest(windows: Iterable[Profile], window_count: int, question: Question) ->
         period_range_ns=(min(periods_ns), max(periods_ns)),
         threads=threads,
         waits=waits,
+        rank_times=RankTimes(summed) if question.with_rank_times else None,
         findings=findings(detail) if has_findings else [],
         warnings=[*detail.warnings, *trust.warnings()],
         measure=trust.measure,

@@ -2,15 +2,20 @@
 
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import psutil
 
 from perflat.analysis.build import STEP_COUNT, Analysis
-from perflat.analysis.core.profile import Frame
+from perflat.analysis.core.profile import Frame, Profile
+from perflat.analysis.core.tree import ROOT, StackTree
+from perflat.analysis.query.sums import ChargeSums
 from perflat.errors import PerflatError
 from perflat.loading import number_ranks
 from perflat.progress import StepDone, unwatched
@@ -19,6 +24,7 @@ from perflat.report.narrowing import NarrowedWindows, Narrowing
 from perflat.report.selection import Selection
 
 _BYTES_PER_WORKER = 700 << 20
+_NO_STACKS = StackTree(np.array([ROOT]), np.array([-1]))
 Opener = Callable[..., Analysis]  # Takes a path and `step_done`.
 
 
@@ -26,9 +32,15 @@ def gather(
     paths: Sequence[str], open_path: Opener, narrowing: Narrowing, question: Question, step_done: StepDone
 ) -> Selection:
     read = partial(_digest_of, open_path, narrowing, question)
-    digests = [read(paths[0], step_done)] if len(paths) == 1 else list(_in_parallel(read, paths, step_done))
-    number_ranks([each.sums.recording for each in digests])
-    return Selection(digests, question, narrowing.in_words())
+    digests, profiles, merged = list[Digest](), list[Profile](), ChargeSums(question.keys)
+    for found in [read(paths[0], step_done)] if len(paths) == 1 else _in_parallel(read, paths, step_done):
+        if "rank" in question.keys or len(paths) == 1 or (question.with_rank_times and not profiles):
+            profiles.append(found.sums)
+        elif not question.with_rank_times:
+            merged.add(found.sums)
+        digests.append(replace(found, sums=replace(found.sums.without_rows(), tree=_NO_STACKS, frames=[])))
+    number_ranks([each.recording for each in digests])
+    return Selection(digests, profiles or [merged.profile()], question, narrowing.in_words())
 
 
 def _digest_of(
@@ -44,12 +56,14 @@ def _digest_of(
 def _in_parallel(read: Callable[[str], Digest], paths: Sequence[str], step_done: StepDone) -> Iterator[Digest]:
     fitting = max(psutil.virtual_memory().available // _BYTES_PER_WORKER, 1)
     count = min(len(paths), len(os.sched_getaffinity(0)), fitting)
-    frames: dict[Frame, Frame] = {}
+    frames: dict[Frame, Frame] = {}  # Ranks share most of their names.
     # Forked, a worker has the imports and the shell's pipes.
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"))
     try:
         for found in pool.map(read, paths):
-            found.sums.frames[:] = [frames.setdefault(frame, frame) for frame in found.sums.frames]
+            found.sums.frames = [frames.setdefault(frame, frame) for frame in found.sums.frames]
+            if found.rank_times:
+                found.rank_times.labels = list(map(sys.intern, found.rank_times.labels))
             step_done(STEP_COUNT)
             yield found
     except BrokenProcessPool:

@@ -16,12 +16,9 @@ from perflat.report.digest import Digest, Question, digest
 @dataclass(frozen=True)
 class Selection:
     digests: Sequence[Digest]
+    profiles: Sequence[Profile]  # Their sums: of each recording where a key is the rank, or else of them all.
     question: Question
     scope: str = ""  # What it was narrowed to, in words, or nothing.
-
-    @property
-    def profiles(self) -> list[Profile]:
-        return [each.sums for each in self.digests]
 
     @property
     def totals(self) -> Totals:
@@ -47,7 +44,7 @@ class Selection:
     @property
     def warnings(self) -> list[str]:
         return [
-            f"Rank {each.sums.recording.meta['rank']}: {text}" if len(self.digests) > 1 else text
+            f"Rank {each.recording.meta['rank']}: {text}" if len(self.digests) > 1 else text
             for each in self.digests
             for text in each.warnings
         ]
@@ -77,16 +74,17 @@ class Selection:
             "margin_points": self.margin_points,
             "lost_samples": self.meta_total("lost_samples"),
             "lost_switches": self.meta_total("lost_switches"),
-            "backend": ",".join(sorted({profile.backend for profile in profiles})),
+            "backend": ",".join(sorted({str(each.recording.meta.get("backend", "perf")) for each in digests})),
             "model": profiles[0].model,
             "excerpt_share": self.excerpt_share,
             "warnings": self.warnings,
         }
 
     def meta_total(self, key: str) -> int:
-        return sum(int(profile.recording.meta.get(key) or 0) for profile in self.profiles)
+        return sum(int(each.recording.meta.get(key) or 0) for each in self.digests)
 
 
-def select(profiles: Sequence[Profile]) -> Selection:
-    """For the default report on profiles that are in memory."""
-    return Selection([digest([profile], 1, Question()) for profile in profiles], Question())
+def select(profile: Profile) -> Selection:
+    """For the default report on a profile that is in memory."""
+    found = digest([profile], 1, Question())
+    return Selection([found], [found.sums], Question())

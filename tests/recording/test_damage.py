@@ -24,7 +24,7 @@ def opened(content):
     """The warnings, or None for a refusal. Any other exception fails the test."""
     try:
         profile = build_profile(parse_recording(io.BytesIO(content), "damaged.data"))
-        print_report(make_console(io.StringIO()), select([profile]), View())
+        print_report(make_console(io.StringIO()), select(profile), View())
     except PerflatError:
         return None
     assert profile.charges.latency_seconds.sum() == pytest.approx(profile.wall_seconds, rel=1e-6, abs=1e-9)

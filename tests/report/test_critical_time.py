@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 
 import perflat as package
-from perflat.analysis.compare.ranks import compare_ranks
+from perflat.analysis.compare.ranks import RankTimes, compare_ranks
 from perflat.analysis.query.operators import operator_table
 from perflat.analysis.query.regions import region_table
 from perflat.analysis.query.rows import Measure
@@ -132,7 +132,7 @@ def test_a_loader_that_works_while_its_rank_waits_is_not_that_ranks_own_time():
         run.work(MAIN, 199, 200, "main")
         return run.profile()
 
-    comparison = compare_ranks([rank(0, 100), rank(1, 190)], Measure.CRITICAL)
+    comparison = compare_ranks([RankTimes(rank(0, 100)), RankTimes(rank(1, 190))], Measure.CRITICAL)
     assert (comparison.straggler, comparison.lead_seconds) == (1, approx(0.09))
     assert [difference.function for difference in comparison.differences] == ["step (app.py)"]
 

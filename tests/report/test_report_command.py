@@ -222,7 +222,7 @@ def test_a_terminal_is_never_overrun(odd_path):
 
     console = make_console(Terminal(), plain=True)
     console.width = 70
-    print_report(console, select([load_profile(odd_path)]), View(keys=["comm", "symbol"]))
+    print_report(console, select(load_profile(odd_path)), View(keys=["comm", "symbol"]))
     assert max(map(cell_len, console.file.getvalue().splitlines())) == 70
 
 

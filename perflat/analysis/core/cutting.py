@@ -28,7 +28,7 @@ def clipped(table: Rows, start_ns: Ints, end_ns: Ints) -> Rows:
     """What lies within these ranges, which are sorted and do not overlap."""
     if len(start_ns) == 1:
         piece_start_ns, piece_end_ns = np.maximum(table.start_ns, start_ns), np.minimum(table.end_ns, end_ns)
-        rows = np.flatnonzero(piece_end_ns > piece_start_ns)
+        rows: Ints = np.flatnonzero(piece_end_ns > piece_start_ns)
         return pieces_of(table, rows, piece_start_ns[rows], piece_end_ns[rows])
     rows, _, piece_start_ns, piece_end_ns = overlaps(table.start_ns, table.end_ns, start_ns, end_ns)
     return pieces_of(table, rows, piece_start_ns, piece_end_ns)

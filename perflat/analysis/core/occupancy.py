@@ -35,7 +35,7 @@ class Occupancy:
             return np.maximum(np.searchsorted(edges_ns, time_ns, "right") - 1, 0)
         # Bisecting a million edges mostly misses the cache. A table by time leaves a step or two to take.
         shift, table = self._table
-        step = table[np.clip((time_ns - self._start_ns) >> shift, 0, len(table) - 1)]
+        step: Ints = table[np.clip((time_ns - self._start_ns) >> shift, 0, len(table) - 1)]
         next_ns = np.append(edges_ns[1:], np.iinfo(np.int64).max)
         rows = np.flatnonzero(next_ns[step] <= time_ns)
         for _ in range(_MOST_STEPS):

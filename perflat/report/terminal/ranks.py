@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from rich.console import Console
 
-from perflat.analysis.compare.ranks import RankComparison, compare_ranks, rank_titles
-from perflat.analysis.core.profile import Kind, Profile
+from perflat.analysis.compare.ranks import RankComparison, compare_ranks
 from perflat.analysis.query.rows import Measure
+from perflat.report.digest import Digest
 from perflat.report.writing.output import format_duration, format_percent, print_heading, print_table, print_text
 
 _MOST_RANKS = 16
@@ -25,7 +25,7 @@ def _verdict(comparison: RankComparison, titles: Sequence[str]) -> str:
 
 
 def _print_ranks(
-    console: Console, profiles: Sequence[Profile], comparison: RankComparison, titles: Sequence[str], measure: Measure
+    console: Console, digests: Sequence[Digest], comparison: RankComparison, titles: Sequence[str], measure: Measure
 ) -> None:
     order = np.argsort(-comparison.own_seconds, kind="stable").tolist()
     left_out = max(len(order) - _MOST_RANKS, 0)
@@ -33,16 +33,12 @@ def _print_ranks(
         del order[_MOST_RANKS // 2 : -_MOST_RANKS // 2]
     rows = []
     for rank in order:
-        profile, peers = profiles[rank], comparison.peer_seconds[rank]
-        charges = profile.charges
-        seconds = (
-            profile.wall_seconds,
-            comparison.own_seconds[rank],
-            measure.of(charges)[charges.kind == Kind.RUNNABLE].sum(),
-            charges.cpu_seconds.sum(),
-        )
-        host = str(profile.recording.meta.get("host", "-"))
-        with_peers = f"{format_duration(peers)} {format_percent(peers, profile.wall_seconds):>6}"
+        digest, peers = digests[rank], comparison.peer_seconds[rank]
+        assert digest.rank_times
+        times = digest.rank_times
+        seconds = digest.wall_seconds, comparison.own_seconds[rank], times.runnable_seconds[measure], times.cpu_seconds
+        host = str(digest.recording.meta.get("host", "-"))
+        with_peers = f"{format_duration(peers)} {format_percent(peers, digest.wall_seconds):>6}"
         wall, own, runnable, cpu = map(format_duration, seconds)
         rows.append([titles[rank], host, wall, own, with_peers, runnable, cpu])
     print_heading(console, "Ranks, by own time")
@@ -60,10 +56,11 @@ def _print_ranks(
     print_text(console, f"{peers_text} Own time is the rest.", "dim")
 
 
-def print_comparison(console: Console, profiles: Sequence[Profile], measure: Measure) -> None:
-    comparison, titles = compare_ranks(profiles, measure), rank_titles(profiles)
+def print_comparison(console: Console, digests: Sequence[Digest], measure: Measure) -> None:
+    comparison = compare_ranks([each.rank_times for each in digests if each.rank_times], measure)
+    titles = [f"rank {each.recording.meta['rank']}" for each in digests]
     print_heading(console, _verdict(comparison, titles))
-    _print_ranks(console, profiles, comparison, titles, measure)
+    _print_ranks(console, digests, comparison, titles, measure)
     if not comparison.differences:
         return
     rows = [

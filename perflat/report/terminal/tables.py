@@ -60,12 +60,13 @@ class Layout(NamedTuple):
 
 def print_header(console: Console, selection: Selection) -> None:
     first, summary, totals = selection.profiles[0], selection.summary(), selection.totals
-    command = shlex.join(map(str, first.recording.meta.get("command") or [])) or first.recording.name
+    recording = selection.digests[0].recording
+    command = shlex.join(map(str, recording.meta.get("command") or [])) or recording.name
     if len(command) > _LONGEST_COMMAND:
         command = command[: _LONGEST_COMMAND - 3] + "..."
     print_title(console, command)
-    if len(selection.profiles) > 1:
-        print_text(console, f"{len(selection.profiles)} recordings, each weighed on its own. Times are their sums.")
+    if len(selection.digests) > 1:
+        print_text(console, f"{len(selection.digests)} recordings, each weighed on its own. Times are their sums.")
     if selection.scope:
         print_title(console, f"Only {selection.scope}.", style="")
     times = {"Wall": selection.wall_seconds, "CPU": totals.cpu_seconds, "Spin": totals.spin_seconds}

@@ -48,14 +48,15 @@ class View:
         is_overview = self.is_overview and output_format == "text"
         keys = [] if self.tree or self.inverted or self.threads else self.sort_keys
         keys = Question().keys if is_overview and is_one else [] if is_overview else keys
-        return Question(keys, filters, is_one and (is_overview or output_format == "json"), self.threads)
+        with_findings = is_one and (is_overview or output_format == "json")
+        return Question(keys, filters, with_findings, self.threads, with_rank_times=is_overview and not is_one)
 
 
 def report_rows(selection: Selection, view: View) -> pd.DataFrame:
     profiles = selection.profiles
     if view.threads:
         rows = pd.concat(
-            each.threads.assign(rank=each.sums.recording.meta["rank"]) if len(profiles) > 1 else each.threads
+            each.threads.assign(rank=each.recording.meta["rank"]) if len(selection.digests) > 1 else each.threads
             for each in selection.digests
         )
     elif view.tree or view.inverted:
@@ -79,14 +80,17 @@ def print_report(console: Console, selection: Selection, view: View) -> None:
     profiles = selection.profiles
     waits = selection.waits()
     print_header(console, selection)
-    if not any(len(profile.charges) for profile in profiles) and not (waits and view.threads):
+    is_comparison = selection.question.with_rank_times and any(
+        each.rank_times and len(each.rank_times.place) for each in selection.digests
+    )
+    if not (is_comparison or any(len(profile.charges) for profile in profiles) or (waits and view.threads)):
         console.line()
         nothing = "Nothing in the recording matches." if selection.question.filters else "Nothing was recorded."
         print_text(console, "It only waited, which took no share of the wall clock." if waits else nothing)
-    elif view.is_overview and len(profiles) > 1:
+    elif is_comparison:
         from perflat.report.terminal.ranks import print_comparison
 
-        print_comparison(console, profiles, selection.measure)
+        print_comparison(console, selection.digests, selection.measure)
     elif view.is_overview:
         tables = overview_tables(profiles[0])
         print_overview(console, _layout(selection, view, tables), selection, tables[0])
@@ -111,8 +115,7 @@ def _layout(selection: Selection, view: View, tables: Sequence[pd.DataFrame]) ->
 def _print_folded(console: Console, selection: Selection, view: View) -> None:
     profiles = selection.profiles
     if view.tree or view.inverted:
-        folded = [replace(each, sums=with_libraries_folded(each.sums)) for each in selection.digests]
-        _print_rows(console, replace(selection, digests=folded), view)
+        _print_rows(console, replace(selection, profiles=list(map(with_libraries_folded, profiles))), view)
         if any(frame.type == FrameType.PYTHON for profile in profiles for frame in profile.frames):
             print_text(console, "Calls within libraries are folded (--unfold shows them).", "dim")
         return

@@ -4,9 +4,11 @@ import io
 
 import pytest
 
-from perflat.analysis.compare.ranks import compare_ranks
+from perflat.analysis.compare.ranks import RankTimes, compare_ranks
 from perflat.analysis.query.rows import Measure
+from perflat.loading import number_ranks
 from perflat.recording.tables import Reason
+from perflat.report.digest import Question, digest
 from perflat.report.terminal.ranks import print_comparison
 from perflat.report.writing.output import make_console
 from tests.synthetic import MAIN, Synthetic
@@ -38,7 +40,7 @@ def rank(number, phases, wait=WAYS_TO_WAIT["gloo"]):
 
 
 def compare(*ranks):
-    return compare_ranks([run.profile() for run in ranks])
+    return compare_ranks([RankTimes(run.profile()) for run in ranks])
 
 
 def summary(difference):
@@ -92,7 +94,9 @@ def test_a_native_job_is_compared_by_symbol():
 
 def printed(runs):
     text = io.StringIO()
-    print_comparison(make_console(text), [run.profile() for run in runs], Measure.CRITICAL)
+    digests = [digest([run.profile()], 1, Question(with_rank_times=True)) for run in runs]
+    number_ranks([each.recording for each in digests])
+    print_comparison(make_console(text), digests, Measure.CRITICAL)
     # Only a line that names code may grow, to keep the name whole.
     assert max(len(line) for line in text.getvalue().splitlines() if "app.py" not in line) <= 80
     return " ".join(text.getvalue().split())

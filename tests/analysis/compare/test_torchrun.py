@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from perflat.analysis.compare.ranks import compare_ranks
-from perflat.loading import load_profiles
+from perflat.analysis.compare.ranks import RankTimes, compare_ranks
+from perflat.loading import load_profile
 from tests.harness import WORKLOADS
 
 pytestmark = pytest.mark.heavy
@@ -27,7 +27,7 @@ def test_the_function_planted_in_one_rank_is_the_top_difference(perflat):
     assert job.returncode == 0, job.stderr
 
     paths = [str(perflat.folder / f"rank{rank}.data") for rank in (0, 1)]
-    comparison = compare_ranks(load_profiles(paths))
+    comparison = compare_ranks([RankTimes(load_profile(path)) for path in paths])
     top = comparison.differences[0]
     assert (top.function, top.rank, comparison.straggler) == ("repair_labels (two_ranks.py)", 1, 1)
     # The fast rank spends about that time in the collective, which must not count as its own.

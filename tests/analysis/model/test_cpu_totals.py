@@ -37,7 +37,7 @@ def test_stolen_time_is_latency_but_neither_cpu_time_nor_overhead():
     profile = run.profile()
     assert milliseconds(profile, "function", "cpu_seconds") == near({"parse": 500, "solve": 300})
     assert milliseconds(profile, "function") == near({"parse": 500, "solve": 500})
-    summary = select([profile]).summary()
+    summary = select(profile).summary()
     assert [summary["stolen_seconds"], summary["overhead_seconds"]] == near([0.2, 0])
     (warning,) = profile.warnings
     assert "hypervisor" in warning and "20%" in warning
