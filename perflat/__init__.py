@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from perflat.api.recorded import load
     from perflat.bench.api import benchmark
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ASGIMiddleware",
     "PerflatError",
