@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from scripts.benchmarks import footprint, live_cost, overhead, report_cost, scale_cost, storm_cost, turns
+from scripts.benchmarks import footprint, live_cost, overhead, report_cost, request_scale, scale_cost, storm_cost, turns
 from scripts.benchmarks.rounds import TABLE_HEADER, Figure
 
 # Each benchmark, with its number of rounds.
@@ -29,6 +29,7 @@ BENCHMARKS: dict[str, tuple[Callable[[int], Iterator[Figure]], int]] = {
     "minutes": (scale_cost.minutes, 1),
     "hour": (scale_cost.hour, 1),
     "ranks": (scale_cost.many_ranks, 1),
+    "requests": (request_scale.many_requests, 1),
     "help": (footprint.help_time, 30),
 }
 # `costs` is the main table alone, with as many rounds as fit in about five minutes.

@@ -106,7 +106,8 @@ class Walker:
         self._first = np.searchsorted(stops.thread, np.arange(count + 1)).tolist()
         self._thread, self._start, self._woken = stops.thread.data, stops.start_ns.data, stops.woken_ns.data
         self._awaited, self._link, self._is_own = stops.awaited.data, stops.link.data, stops.is_own.data
-        self._stops, self._has_limits = stops, [False] * count
+        self._stops = stops
+        self._has_limits = (np.bincount(stops.thread[stops.link == Link.HANDED_OVER], minlength=count) == 0).tolist()
         self.horizon_ns = np.where(stops.link == Link.CERTAIN, np.iinfo(np.int64).min, stops.start_ns)
         self.slack_from_ns = stops.start_ns.copy()
         self._horizon, self._slack_from = self.horizon_ns.data, self.slack_from_ns.data
