@@ -15,7 +15,7 @@ from perflat.analysis.requests.latency import RequestProfile
 from perflat.analysis.requests.pieces import Part
 from perflat.analysis.requests.summary import Row
 from perflat.analysis.requests.tail import Comparison, compared_requests, extras
-from perflat.analysis.requests.times import Times, TimeSums, WindowTimes
+from perflat.analysis.requests.times import Times, TimeSums, WindowTimes, pooled
 from perflat.analysis.requests.whole_run import RunRequests
 
 
@@ -63,8 +63,10 @@ class RequestDigest:
             members = self._by_name[name]
             edges = np.searchsorted(times.group, self._first_group(members[0]) + np.arange(len(_Band) + 1))
             every, slow, usual = (times.take(slice(edges[band], edges[band + 1])) for band in _Band)
-            row["tail"] = compared and self._tail_row(code, compared, slow, usual)
-            row["stacks"] = summary.stack_rows(code, every, len(members))
+            row["tail"] = compared and self._tail_row(
+                code, compared, pooled(slow, len(compared.tail), every), pooled(usual, len(compared.median), every)
+            )
+            row["stacks"] = summary.stack_rows(code, pooled(every, len(members), every), len(members))
             row["instead"] = summary.instead_rows(code, run.texts, every, len(members))
         return found
 
@@ -74,14 +76,14 @@ class RequestDigest:
 
     def _times_within(self, followed: RequestProfile, band: Ints) -> Iterator[tuple[int, Times]]:
         times = WindowTimes(followed)
-        for name, rows in followed.by_name(np.flatnonzero(band >= 0)).items():
+        for name, of_name in followed.by_name(np.arange(len(band))).items():
             if name not in self._compared:
                 continue
-            group = self._first_group(followed.rows[rows[0]])
-            yield from ((group, times.spent(rows)), (group, times.instead(rows)))
+            group, chosen = self._first_group(followed.rows[of_name[0]]), of_name[band[of_name] >= 0]
+            yield group, Times.concatenate([times.spent(chosen), times.offered(of_name), times.instead(chosen)])
             for each in (_Band.TAIL, _Band.MEDIAN):
-                if len(members := rows[band[rows] == each]):
-                    yield from ((group + each, times.spent(members)), (group + each, times.held_up(members)))
+                if len(rows := of_name[band[of_name] == each]):
+                    yield group + each, Times.concatenate([times.spent(rows), times.offered(rows), times.held_up(rows)])
 
     def _tail_row(self, code: OwnCode, compared: Comparison, slow: Times, usual: Times) -> Row:
         slowest, median = (

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from perflat.analysis.core.columns import Columns, Floats, Ints, group_rows, lookup, sum_by
+from perflat.analysis.core.columns import Columns, Floats, Ints, group_rows, lookup, ratio, sum_by
 from perflat.analysis.core.common_tree import common_tree
 from perflat.analysis.core.profile import Frame
 from perflat.analysis.core.tree import ROOT, StackTree
@@ -20,9 +20,11 @@ _ROWS_WORTH_MERGING = 200_000
 
 
 class Role(IntEnum):
-    SPENT = 0  # These add up to the requests' latency.
-    HELD_UP = 1  # These add up to its parts `queued` and `gil`, as do the next.
-    INSTEAD = 2
+    SPENT = 0  # With the next, these add up to the requests' latency.
+    UNSAMPLED = 1
+    OFFERED = 2  # No time, but the weight of a stack that unsampled time may take.
+    HELD_UP = 3  # These add up to the parts `queued` and `gil`, as do the next.
+    INSTEAD = 4
 
 
 @dataclass
@@ -41,11 +43,16 @@ class Times(Columns):
         return replace(self.take(example), seconds=sum_by(number, self.seconds, len(example)))
 
 
-def _times(role: Role, part: Ints, stack: Ints, seconds: Floats) -> Times:
-    """Its group is 0, and nothing ran instead."""
-    number, example = group_rows(stack.astype(np.int64) * len(Part) + part)
-    none, totals = np.zeros(len(example), np.int32), sum_by(number, seconds, len(example))
-    return Times(none, none + role, part[example], stack[example], none, none, none - 1, totals)
+def pooled(times: Times, request_count: int, of_name: Times) -> Times:
+    """Spends the unsampled time as `RequestProfile.shares` does, but over the samples of all windows."""
+    donors = times.take((times.role == Role.OFFERED) & (request_count > 1))
+    others = of_name.take((of_name.role == Role.OFFERED) & ~np.isin(of_name.part, donors.part))
+    donors, unsampled = Times.concatenate([donors, others]), times.take(times.role == Role.UNSAMPLED)
+    wanted, offered = (sum_by(rows.part, rows.seconds, len(Part)) for rows in (unsampled, donors))
+    donors.seconds *= ratio(wanted, offered)[donors.part]
+    spent = Times.concatenate([donors, unsampled.take(offered[unsampled.part] == 0)])
+    spent.role[:] = Role.SPENT
+    return Times.concatenate([times.take(~np.isin(times.role, [Role.UNSAMPLED, Role.OFFERED])), spent])
 
 
 class WindowTimes:
@@ -59,9 +66,18 @@ class WindowTimes:
         return OwnCode(self._followed.profile)
 
     def spent(self, rows: Ints) -> Times:
-        followed, shares = self._followed, self._followed.shares(rows)
-        part, stack = followed.pieces.part[shares.piece], followed.stacks.stack[shares.piece]
-        return _times(Role.SPENT, part, stack, shares.seconds)
+        pieces = self._followed.pieces_of(rows)
+        is_unsampled = self._followed.stacks.needs_pool[pieces]
+        sampled, unsampled = (
+            self._own(Role.SPENT, pieces[~is_unsampled]),
+            self._own(Role.UNSAMPLED, pieces[is_unsampled]),
+        )
+        return Times.concatenate([sampled, unsampled])
+
+    def offered(self, rows: Ints) -> Times:
+        pieces, weight = self._followed.pieces_of(rows), self._followed.stacks.pool_weight
+        donors = pieces[weight[pieces] > 0]
+        return self._own(Role.OFFERED, donors, weight[donors])
 
     def instead(self, rows: Ints) -> Times:
         pieces = self._followed.pieces_of(rows)
@@ -71,9 +87,15 @@ class WindowTimes:
         """Both where they waited and what ran instead. Only all windows together say which is to blame."""
         followed, pieces = self._followed, self._followed.pieces_of(rows)
         pieces = pieces[np.isin(followed.pieces.part[pieces], [Part.QUEUED, Part.GIL])]
-        waits, stack = followed.pieces.take(pieces), followed.stacks.stack[pieces]
-        own = _times(Role.HELD_UP, waits.part, stack, waits.length_ns / 1e9)
-        return Times.concatenate([own, self._instead(pieces, self.code.stand_in[stack])])
+        waiter = self.code.stand_in[followed.stacks.stack[pieces]]
+        return Times.concatenate([self._own(Role.HELD_UP, pieces), self._instead(pieces, waiter)])
+
+    def _own(self, role: Role, piece_rows: Ints, weight: Floats | None = None) -> Times:
+        pieces, stack = self._followed.pieces.take(piece_rows), self._followed.stacks.stack[piece_rows]
+        number, example = group_rows(stack.astype(np.int64) * len(Part) + pieces.part)
+        totals = sum_by(number, pieces.length_ns / 1e9 if weight is None else weight, len(example))
+        none = np.zeros(len(example), np.int32)
+        return Times(none, none + role, pieces.part[example], stack[example], none, none, none - 1, totals)
 
     def _instead(self, pieces: Ints, waiter: Ints) -> Times:
         followed, held = self._followed, self._contention.of(pieces, waiter)

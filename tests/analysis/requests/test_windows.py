@@ -216,6 +216,36 @@ def test_blocks_that_an_edge_cuts_keep_their_part():
     assert flattened(found) == pytest.approx(flattened(whole), abs=1e-9)
 
 
+def test_short_requests_take_the_samples_of_other_windows():
+    run = Scenario(100, period_ms=4)
+    run.run(MAIN, 0, 100)
+    for start in range(0, 100, 5):
+        run.begin(start + 0.1).end(start + 0.9)
+    for time, function in ((10.5, "parse"), (15.5, "parse"), (20.5, "parse"), (80.5, "respond")):
+        run.sample(MAIN, time, [function])
+    (summary,) = document_of(in_windows(run, cut_at(28, 48, 68)))["names"]
+
+    found_ms = {row["stack"][-1]: row["seconds"] * 1e3 for row in summary["stacks"]}
+    assert found_ms == pytest.approx({"parse": 0.6, "respond": 0.2})
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.heavy) for seed in range(1, 20))])
+def test_events_that_make_no_sense(seed, small_reads):
+    rng, run = np.random.default_rng(seed), Scenario(100)
+    run.run(MAIN, 0, 50, ["a"])
+    run.run(run.thread(101), 30, 90, ["b"], cpu=1)
+    keys = [run.begin(int(time)).id for time in rng.integers(-5, 100, 12)]
+    run.begin(40).end(40)
+    for _ in range(400):
+        kind, tid = rng.choice([*range(1, 10), *[3, 4, 5] * 8]), rng.choice([0, MAIN, 101, 999])
+        run.event(kind, int(rng.integers(-5, 110)), tid, rng.choice(keys), *rng.integers(4, size=2), rng.integers(8))
+    whole = document_of(Analysis(run.recording()))["rows"]
+    small_reads()
+    found = document_of(in_windows(run, lambda analysis: random_windows(rng, analysis, 100, most=6)))["rows"]
+
+    assert flattened(found) == pytest.approx(flattened(whole), abs=1e-9)
+
+
 def test_the_tail_leaves_the_usual_path_where_the_whole_run_says():
     """The window of the slow request has no median one, and to that window alone `handle` is unusual too."""
     run = Scenario(300)
