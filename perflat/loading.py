@@ -1,8 +1,8 @@
 """From a file to a profile."""
 
-import json
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from perflat.recording.windows import HELPERS_TABLES, PROBES_TABLES
 from perflat.text import decode_argument
 
 _PERF_MAGICS = (b"PERFILE2", b"2ELIFREP", b"PERFFILE")
+_TIMED_TABLES = (*HELPERS_TABLES, *PROBES_TABLES)
 
 
 def open_recording(
@@ -74,60 +75,41 @@ def open_analysis(
     event: str | None = None,
 ) -> Analysis:
     """For a command that goes window by window. The rows stay in the file until their window comes."""
-    recording = open_recording(path, event, model == "perf", step_done, [*HELPERS_TABLES, *PROBES_TABLES])
+    recording = open_recording(path, event, model == "perf", step_done, _TIMED_TABLES)
     return Analysis(recording, model, spin_rules, interpreter_frames)
 
 
-def load_profiles(
-    paths: Sequence[str],
-    model: str = "wall",
-    spin_rules: Sequence[str] = (),
-    interpreter_frames: bool = False,
-    step_done: StepDone = unwatched,
-    event: str | None = None,
-) -> list[Profile]:
-    """The recordings of one job."""
-    profiles = [load_profile(path, model, spin_rules, interpreter_frames, step_done, event) for path in paths]
-    number_ranks([profile.recording for profile in profiles])
-    return profiles
+def openers_of(
+    paths: Sequence[str], model: str = "wall", step_done: StepDone = unwatched, event: str | None = None
+) -> list[Callable[[], Recording]]:
+    """For a command that must look at all recordings before it goes through one at a time.
+
+    Each call opens its file anew. Pipes and other tools' files are read once, and stay in memory.
+    """
+    openers: list[Callable[[], Recording]] = []
+    for path in paths:
+        opener = partial(open_recording, path, event, model == "perf", step_done, _TIMED_TABLES)
+        openers.append(opener if len(paths) > 1 and _is_cheap_to_open(path) else cache(opener))
+    return openers
+
+
+def _is_cheap_to_open(path: str) -> bool:
+    if path == "-" or not os.path.isfile(path):
+        return False
+    with open_input(path) as file:
+        return file.peek().startswith(chunks.MAGIC)
+
+
+def rank_numbers(recordings: Iterable[Recording]) -> list[int]:
+    """Unless each has a rank of its own, their order gives it."""
+    ranks: list[int] = [recording.meta.get("rank", -1) for recording in recordings]
+    return list(range(len(ranks))) if -1 in ranks or len(set(ranks)) < len(ranks) else ranks
 
 
 def number_ranks(recordings: Sequence[Recording]) -> None:
-    """Unless each has a rank of its own, their order gives it."""
-    if _go_by_order([recording.meta.get("rank") for recording in recordings]):
-        for rank, recording in enumerate(recordings):
+    if len(recordings) > 1:
+        for recording, rank in zip(recordings, rank_numbers(recordings), strict=True):
             recording.meta["rank"] = rank
-
-
-def stream_profiles(paths: Sequence[str], load: Callable[[Sequence[str]], list[Profile]]) -> Iterator[Profile]:
-    """What `load(paths)` gives, one at a time. Pipes and other tools' files tell their ranks only when all are read."""
-    metas = [_first_meta(path) for path in paths]
-    if None in metas:
-        yield from load(paths)
-        return
-    by_order = _go_by_order([(meta or {}).get("rank") for meta in metas])
-    for number, path in enumerate(paths):
-        (profile,) = load([path])
-        if by_order:
-            profile.recording.meta["rank"] = number
-        yield profile
-        del profile
-
-
-def _go_by_order(ranks: Sequence[object]) -> bool:
-    return len(ranks) > 1 and (None in ranks or len(set(map(repr, ranks))) < len(ranks))
-
-
-def _first_meta(path: str) -> dict[str, object] | None:
-    """The one that holds the rank."""
-    if path == "-" or not os.path.isfile(path):
-        return None
-    with open_input(path) as file:
-        try:
-            chunks.check_header(file, path)
-            return dict(json.loads(next(chunks.read_chunks(file, {chunks.META_TAG})).payload))
-        except (PerflatError, StopIteration, ValueError, TypeError, RecursionError):
-            return None
 
 
 def add_source_lines(profile: Profile) -> None:

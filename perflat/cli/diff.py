@@ -1,12 +1,10 @@
 """`perflat diff`."""
 
-from __future__ import annotations
-
 import glob
 import os
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from functools import partial
 
 import click
 
@@ -24,11 +22,7 @@ from perflat.cli.options import (
 from perflat.errors import PerflatError
 from perflat.text import decode_argument, printable
 
-if TYPE_CHECKING:
-    from perflat.analysis.compare.diff import Run
-    from perflat.analysis.core.profile import Profile
-
-MAX_RECORDINGS = 200  # A side. All are in memory at once.
+MAX_RECORDINGS = 200  # A side. The sums of all are in memory at once.
 _SEPARATOR = "vs"
 
 
@@ -74,12 +68,14 @@ def command(
       perflat diff old/ new/ --fail-above 5
       perflat diff old-*.data vs new-*.data
     """
-    from perflat.analysis.advice.path_trust import measure_to_act_on
+    from perflat.analysis.build import Analysis
     from perflat.analysis.compare.diff import DEFAULT_KEYS, compare
     from perflat.analysis.query.keys import checked_keys
     from perflat.files.kinds import PAGE
     from perflat.files.writing import OutputFile
-    from perflat.loading import add_source_lines, load_profile
+    from perflat.loading import openers_of
+    from perflat.report.diff_runs import gather_runs
+    from perflat.report.narrowing import Narrowing
     from perflat.report.terminal.diff import gate_verdict, print_comparison, write_comparison
     from perflat.report.writing.output import make_console, print_warnings
     from perflat.report.writing.progress import analysis_progress
@@ -91,16 +87,10 @@ def command(
         page_file.check()
     before, after = map(_files_of, _sides(paths))
     with analysis_progress([*before, *after]) as step_done:
-        profiles = [load_profile(path, model, spin, interpreter_frames, step_done, event) for path in (*before, *after)]
-    for profile in profiles:
-        if not profile.wall_seconds:
-            raise PerflatError(f"{profile.recording.name} holds no time to compare. Record it again.")
-    if "srcline" in keys:
-        for profile in profiles:
-            add_source_lines(profile)
-    runs = [_run_of(profile, keys, region, warmup) for profile in profiles]
-    acted_on = measure_to_act_on(run.profile for run in runs)
-    comparison = compare(runs[: len(before)], runs[len(before) :], keys, children, region, acted_on)
+        openers = openers_of([*before, *after], model, step_done, event)
+        analyse = partial(Analysis, model=model, spin_rules=spin, interpreter_frames=interpreter_frames)
+        runs = gather_runs(openers, analyse, Narrowing(region=region, warmup=warmup), keys, children, step_done)
+    comparison = compare(runs[: len(before)], runs[len(before) :], keys, children, region)
 
     if output_format == "text":
         print_comparison(make_console(), comparison)
@@ -153,21 +143,3 @@ def _files_of(side: Sequence[str]) -> list[str]:
     if len(files) > MAX_RECORDINGS:
         raise PerflatError(f"A side has {len(files):,} recordings. Give at most {MAX_RECORDINGS}.", 2)
     return files
-
-
-def _run_of(profile: Profile, keys: Sequence[str], region: str | None, warmup: int) -> Run:
-    from perflat.analysis.compare.diff import Run
-    from perflat.analysis.query.operators import cut_at_operators
-    from perflat.analysis.query.regions import cut_at_regions, narrow_to_region, region_calls
-
-    if "op" in keys:
-        profile = cut_at_operators(profile)
-    if region is None and "region" in keys:
-        profile = cut_at_regions(profile)
-    if region is None:
-        runs = profile.recording.meta.get("runs")  # Set by `perflat bench --profile`.
-        return Run(profile, runs if isinstance(runs, int) and runs > 0 else 1)
-    try:
-        return Run(narrow_to_region(profile, region, warmup), region_calls(profile, region, warmup))
-    except PerflatError as error:
-        raise PerflatError(f"{profile.recording.name}: {error}", error.exit_status) from None

@@ -1,9 +1,12 @@
 """`perflat export`."""
 
+from __future__ import annotations
+
 import importlib
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,6 +22,12 @@ from perflat.cli.options import (
     time_option,
 )
 from perflat.errors import PerflatError
+
+if TYPE_CHECKING:
+    from perflat.analysis.core.profile import Profile
+    from perflat.export.job import Rank
+    from perflat.progress import StepDone
+    from perflat.recording.file import Recording
 
 _FORMATS = ("folded", "speedscope", "pprof", "perfetto", "parquet")
 _TEXT_FORMATS = ("folded", "speedscope")
@@ -48,12 +57,9 @@ def command(output_format: str, output: str, force: bool, weight: str | None, **
       perfetto    ui.perfetto.dev; an OUT that ends in .json gets Trace Event JSON
       parquet     DuckDB, Spark, pandas; an OUT that ends in / gets a file for each rank
     """
-    from perflat.analysis.advice.path_trust import all_warnings
-    from perflat.analysis.core.profile import Profile
-    from perflat.analysis.query.filters import during
     from perflat.files.kinds import EXPORT
     from perflat.files.writing import OutputFile
-    from perflat.loading import load_profiles, stream_profiles
+    from perflat.loading import openers_of, rank_numbers
     from perflat.report.writing.output import make_console, print_warnings
     from perflat.report.writing.progress import analysis_progress
 
@@ -75,20 +81,49 @@ def command(output_format: str, output: str, force: bool, weight: str | None, **
         export_file.check()
     warnings: list[str] = []
     with analysis_progress(paths) as step_done:
-
-        def load(some_paths: Sequence[str]) -> list[Profile]:
-            loaded = load_profiles(
-                some_paths, flags["model"], flags["spin"], flags["interpreter_frames"], step_done, flags["event"]
-            )
-            if flags["time_ranges"] is not None:
-                loaded = [during(profile, flags["time_ranges"]) for profile in loaded]
-            warnings.extend(warning for profile in loaded for warning in all_warnings(profile))
-            return loaded
-
-        profiles: Iterable[Profile] = stream_profiles(paths, load) if output_format == "parquet" else load(paths)
+        openers = openers_of(paths, flags["model"], step_done, flags["event"])
+        job = [
+            partial(_open_rank, opener, number, writer.KEYS, flags, step_done, warnings)
+            for opener, number in zip(openers, rank_numbers(opener() for opener in openers), strict=True)
+        ]
         if is_partitioned:
-            omissions = writer.write_partitions(profiles, output, force)
+            omissions = writer.write_partitions(job, output, force)
         else:
             with export_file.open() as file:
-                omissions = writer.write(profiles, file, **options.get(output_format, {})) or []
+                omissions = writer.write(job, file, **options.get(output_format, {})) or []
     print_warnings(make_console(sys.stderr), dict.fromkeys([*warnings, *omissions]))
+
+
+def _open_rank(
+    opener: Callable[[], Recording],
+    number: int,
+    keys: Sequence[str],
+    flags: Mapping[str, Any],
+    step_done: StepDone,
+    warnings: list[str],
+) -> Rank:
+    """Adds to `warnings` once its windows have been read."""
+    from perflat.analysis.advice.path_trust import all_warnings
+    from perflat.analysis.build import Analysis
+    from perflat.analysis.core.intervals import Window
+    from perflat.analysis.query.excerpt import Excerpt
+    from perflat.analysis.query.filters import time_ranges_ns
+    from perflat.export.job import Rank
+    from perflat.report.narrowing import NarrowedWindows, Narrowing
+
+    analysis = Analysis(opener(), flags["model"], flags["spin"], flags["interpreter_frames"])
+    analysis.recording.meta["rank"], span = number, analysis.run.window
+    if flags["time_ranges"] is not None:
+        starts_ns, ends_ns = time_ranges_ns(flags["time_ranges"], span)
+        span = Window(int(starts_ns[0]), int(ends_ns[-1]))
+    narrowed = NarrowedWindows(analysis, Narrowing(time_ranges=flags["time_ranges"]), keys, step_done)
+
+    def windows() -> Iterator[Profile]:
+        excerpt = Excerpt(len(narrowed.plan))
+        for profile in narrowed:
+            excerpt.add(profile)
+            yield profile
+            del profile
+        warnings.extend(all_warnings(excerpt.profile()))
+
+    return Rank(analysis.recording, span, analysis.run.stacks.frames, len(narrowed.plan), windows())

@@ -21,11 +21,12 @@ def command(
 
     FILE is a recording made with `perflat record --gpu`, or a trace of torch.profiler, gzipped or not.
     """
-    from perflat.loading import load_profiles
-    from perflat.report.terminal.gpu import write_gpu
+    from perflat.loading import number_ranks, open_analysis
+    from perflat.report.terminal.gpu import GpuDigest, write_gpu
     from perflat.report.writing.progress import analysis_progress
 
     files = input_paths(paths, more_paths)
     with analysis_progress(files) as step_done:
-        profiles = load_profiles(files, step_done=step_done)
-    write_gpu(profiles, view, limit, output_format)
+        digests = [GpuDigest(open_analysis(file, step_done=step_done), step_done) for file in files]
+    number_ranks([digest.recording for digest in digests])
+    write_gpu(digests, view, limit, output_format)

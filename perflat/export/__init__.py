@@ -1,4 +1,4 @@
-"""Writes profiles in other tools' formats.
+"""Writes recordings in other tools' formats, one window of time after another.
 
-Each format is a module with `write(profiles, file, ...)`. Several profiles are the ranks of one job.
+Each format is a module with `write(job, file, ...)`, and with the sort `KEYS` that its windows must be ready for.
 """

@@ -1,16 +1,16 @@
 """Folded stacks, as flamegraph.pl and inferno read them: `outer;inner MICROSECONDS` on each line."""
 
-from collections.abc import Sequence
 from typing import BinaryIO
 
 import numpy as np
 
-from perflat.analysis.compare.ranks import rank_titles
 from perflat.analysis.core.columns import sum_by
-from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.rows import Measure
+from perflat.export.job import Job, Rank
 from perflat.export.stacks import frames_from_leaf, in_whole_units, relabelled
 from perflat.text import printable
+
+KEYS = ()
 
 
 def _escaped(name: str) -> str:
@@ -18,16 +18,18 @@ def _escaped(name: str) -> str:
     return printable(name).replace(";", "\\x3b")
 
 
-def write(profiles: Sequence[Profile], file: BinaryIO, weight: str) -> None:
-    for profile, title in zip(profiles, rank_titles(profiles), strict=True):
-        numbers: dict[str, int] = {}
-        tree, node_of = relabelled(profile, lambda frame: frame.symbol, numbers)
-        names = [_escaped(name) for name in numbers]
-        root = [_escaped(title)] if len(profiles) > 1 else []
-        seconds = sum_by(node_of[profile.charges.stack], Measure[weight.upper()].of(profile.charges), len(tree))
-        stacks = np.flatnonzero(seconds)
-        counts = in_whole_units(seconds[stacks], 1e6)
-        for frames, count in zip(frames_from_leaf(tree, stacks), counts, strict=True):
-            if count:
-                stack = ";".join([*root, *(names[frame] for frame in reversed(frames))])
-                file.write(f"{stack} {count}\n".encode())
+def _write_rank(rank: Rank, file: BinaryIO, measure: Measure, is_titled: bool) -> None:
+    profile, numbers = rank.sums().profile(), dict[str, int]()
+    tree, node_of = relabelled(profile, lambda frame: frame.symbol, numbers)
+    names, root = [_escaped(name) for name in numbers], [rank.title] * is_titled
+    seconds = sum_by(node_of[profile.charges.stack], measure.of(profile.charges), len(tree))
+    stacks = np.flatnonzero(seconds)
+    for frames, count in zip(frames_from_leaf(tree, stacks), in_whole_units(seconds[stacks], 1e6), strict=True):
+        if count:
+            stack = ";".join([*root, *(names[frame] for frame in reversed(frames))])
+            file.write(f"{stack} {count}\n".encode())
+
+
+def write(job: Job, file: BinaryIO, weight: str) -> None:
+    for open_rank in job:
+        _write_rank(open_rank(), file, Measure[weight.upper()], len(job) > 1)

@@ -1,17 +1,17 @@
 """Parquet: a row for each weighted stack, with a column for each sort key of `perflat report`."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.query.keys import charge_labels
-from perflat.analysis.query.operators import cut_at_operators
-from perflat.analysis.query.regions import cut_at_regions
 from perflat.analysis.query.rows import has_critical_time
 from perflat.errors import PerflatError
+from perflat.export.job import Job, Rank
 from perflat.export.stacks import frames_from_leaf
 from perflat.files.kinds import EXPORT
 from perflat.files.writing import OutputFile
@@ -26,6 +26,7 @@ except ImportError:
 _ROWS_PER_GROUP = 100_000
 _TEXT_KEYS = ("comm", "kind", "reason", "dso", "symbol", "function", "line", "region", "op")
 _NUMBER_KEYS = ("rank", "pid", "tid", "cpu", "parallelism")
+KEYS = (*_TEXT_KEYS, *_NUMBER_KEYS)
 _SCHEMA = pa.schema(
     [
         *((name, pa.float64()) for name in ("start_seconds", "end_seconds", "latency_seconds", "cpu_seconds")),
@@ -37,10 +38,9 @@ _SCHEMA = pa.schema(
 )
 
 
-def _row_groups(profile: Profile) -> Iterator[Any]:
-    profile = cut_at_regions(cut_at_operators(profile))
+def _row_groups(profile: Profile, origin_ns: int) -> Iterator[Any]:
     keys = {}
-    for key in (*_TEXT_KEYS, *_NUMBER_KEYS):
+    for key in KEYS:
         labels = charge_labels(profile, key)
         keys[key] = labels.codes, pa.array(labels.values, _SCHEMA.field(key).type)
     symbols = pa.array([frame.symbol for frame in profile.frames], pa.string())
@@ -51,8 +51,8 @@ def _row_groups(profile: Profile) -> Iterator[Any]:
         stacks, stack_of_row = np.unique(charges.stack, return_inverse=True)
         paths = pa.array([frames[::-1] for frames in frames_from_leaf(profile.tree, stacks)], pa.list_(pa.int32()))
         columns = {
-            "start_seconds": (charges.start_ns - profile.start_ns) / 1e9,
-            "end_seconds": (charges.end_ns - profile.start_ns) / 1e9,
+            "start_seconds": (charges.start_ns - origin_ns) / 1e9,
+            "end_seconds": (charges.end_ns - origin_ns) / 1e9,
             "latency_seconds": charges.latency_seconds,
             "cpu_seconds": charges.cpu_seconds,
             **{key: values.take(codes[rows]) for key, (codes, values) in keys.items()},
@@ -62,26 +62,33 @@ def _row_groups(profile: Profile) -> Iterator[Any]:
         yield pa.table(columns, schema=_SCHEMA)
 
 
-def write(profiles: Iterable[Profile], file: BinaryIO) -> None:
+def _write_rank(rank: Rank, writer: Any) -> None:
+    # A line's label holds as much path as the profile's files make necessary, so each window must know all files.
+    all_files = list({frame.file: frame for frame in rank.frames}.values()) if rank.window_count > 1 else []
+    for profile in rank.windows:
+        for table in _row_groups(replace(profile, frames=profile.frames + all_files), rank.span.start_ns):
+            writer.write_table(table.select(writer.schema.names))
+        del profile
+
+
+def write(job: Job, file: BinaryIO) -> None:
     with pq.ParquetWriter(file, _SCHEMA) as writer:
-        for profile in profiles:
-            for table in _row_groups(profile):
-                writer.write_table(table)
-            del profile  # Before the next is loaded.
+        for open_rank in job:
+            _write_rank(open_rank(), writer)
 
 
-def write_partitions(profiles: Iterable[Profile], folder: str, force: bool) -> list[str]:
+def write_partitions(job: Job, folder: str, force: bool) -> list[str]:
     """A file for each rank, in Hive's layout, where the folder's name holds that column. Returns warnings."""
     schema = _SCHEMA.remove(_SCHEMA.get_field_index("rank"))
     written = set()
-    for profile in profiles:
-        written.add(partition := f"rank={profile.recording.meta.get('rank') or 0}")
+    for open_rank in job:
+        rank = open_rank()
+        written.add(partition := f"rank={rank.number}")
         os.makedirs(os.path.join(folder, partition), exist_ok=True)
         output = OutputFile(os.path.join(folder, partition, "data.parquet"), EXPORT, force)
         with output.open() as file, pq.ParquetWriter(file, schema) as writer:
-            for table in _row_groups(profile):
-                writer.write_table(table.drop_columns("rank"))
-        del profile
+            _write_rank(rank, writer)
+        del rank
     if others := [name for name in os.listdir(folder) if name.startswith("rank=") and name not in written]:
         return [
             f"{decode_argument(folder)} holds other ranks too ({len(others):,} of them), and a query will count them. "

@@ -7,12 +7,11 @@ from typing import BinaryIO
 from perflat.analysis.core.columns import group_rows, sum_by
 from perflat.analysis.core.profile import Frame, Profile
 from perflat.analysis.query.keys import charge_labels
-from perflat.analysis.query.operators import cut_at_operators
-from perflat.analysis.query.regions import cut_at_regions
+from perflat.export.job import Job
 from perflat.export.stacks import frames_from_leaf, in_whole_units, measures_of
 from perflat.export.wire import integer, integers, message, text, varint
 
-_TAGS = ("kind", "comm", "pid", "tid", "region", "op")
+KEYS = ("kind", "comm", "pid", "tid", "region", "op")
 
 
 class _Tables:
@@ -53,7 +52,6 @@ class _Tables:
 
 
 def _samples(profile: Profile, tag_names: Sequence[str], tables: _Tables) -> Iterator[bytes]:
-    profile = cut_at_regions(cut_at_operators(profile))
     charges = profile.charges
     tags = {name: charge_labels(profile, name) for name in tag_names}
     groups, example = group_rows(charges.stack, *(labels.codes for labels in tags.values()))
@@ -71,17 +69,22 @@ def _samples(profile: Profile, tag_names: Sequence[str], tables: _Tables) -> Ite
             yield message(2, stack, integers(2, values), *sample_tags)
 
 
-def write(profiles: Sequence[Profile], file: BinaryIO) -> None:
-    tables = _Tables()
+def write(job: Job, file: BinaryIO) -> None:
+    tables, tag_names, longest_ns = _Tables(), (*KEYS, "rank") if len(job) > 1 else KEYS, 0
 
     def value_type(field: int, name: str) -> bytes:
         return message(field, integer(1, tables.string(name)), integer(2, tables.string("nanoseconds")))
 
     with gzip.GzipFile("", "wb", compresslevel=5, fileobj=file, mtime=0) as packed:
-        packed.writelines(value_type(1, measure.name.lower()) for measure in measures_of(profiles[0]))
-        packed.write(integer(10, max(profile.end_ns - profile.start_ns for profile in profiles)))
-        packed.write(value_type(11, "cpu") + integer(12, profiles[0].mean_period_ns))
-        packed.write(integer(14, tables.string("latency")))
-        for profile in profiles:
-            packed.writelines(_samples(profile, (*_TAGS, "rank") if len(profiles) > 1 else _TAGS, tables))
+        for open_rank in job:
+            rank = open_rank()
+            sums = rank.sums(KEYS)
+            if open_rank is job[0]:
+                packed.writelines(value_type(1, measure.name.lower()) for measure in measures_of(sums.profile()))
+                packed.write(value_type(11, "cpu") + integer(12, sums.mean_period_ns))
+                packed.write(integer(14, tables.string("latency")))
+            packed.writelines(_samples(sums.profile(), tag_names, tables))
+            longest_ns = max(longest_ns, rank.span.end_ns - rank.span.start_ns)
+            del rank, sums
+        packed.write(integer(10, longest_ns))
         packed.writelines(tables.fields())

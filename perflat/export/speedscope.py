@@ -1,19 +1,20 @@
 """speedscope's JSON: for each recording, a profile for each measure."""
 
 import json
-from collections.abc import Sequence
-from itertools import product
-from typing import Any, BinaryIO
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from perflat import __version__
-from perflat.analysis.compare.ranks import rank_titles
-from perflat.analysis.core.columns import sum_by
-from perflat.analysis.core.profile import Frame, Profile
+from perflat.analysis.core.columns import Floats, sum_by
+from perflat.analysis.core.profile import Frame
+from perflat.analysis.core.tree import StackTree
 from perflat.analysis.query.rows import Measure
+from perflat.export.job import Job
 from perflat.export.stacks import frames_from_leaf, measures_of, relabelled
 
+KEYS = ()
 _Function = tuple[str, str, int]
 _TITLES = {Measure.LATENCY: "Latency", Measure.CPU: "CPU", Measure.CRITICAL: "Critical time"}
 
@@ -31,33 +32,55 @@ def _json(value: Any) -> bytes:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "backslashreplace")
 
 
-def write(profiles: Sequence[Profile], file: BinaryIO) -> None:
-    functions: dict[_Function, int] = {}
+class _Sums(NamedTuple):
+    """One profile of the file."""
+
+    name: str
+    tree: StackTree
+    seconds: Floats  # Per node.
+
+
+def _all_sums(job: Job, functions: dict[_Function, int], names: list[str]) -> Iterator[_Sums]:
+    """Adds to `functions`, and to the recordings' `names`."""
+    # Critical time comes last, so that the others' places do not depend on the model.
+    last: list[_Sums] = []
+    for open_rank in job:
+        rank = open_rank()
+        names.append(rank.recording.name)
+        profile, suffix = rank.sums().profile(), f", {rank.title}" * (len(job) > 1)
+        tree, node_of = relabelled(profile, _function, functions)
+        for measure in measures_of(profile):
+            seconds = sum_by(node_of[profile.charges.stack], measure.of(profile.charges), len(tree))
+            if measure == Measure.CRITICAL:
+                last.append(_Sums(_TITLES[measure] + suffix, tree, seconds))
+            else:
+                yield _Sums(_TITLES[measure] + suffix, tree, seconds)
+        del rank, profile
+    yield from last
+
+
+def write(job: Job, file: BinaryIO) -> None:
+    functions, names = dict[_Function, int](), list[str]()
     # The samples are written as they are made: as one document they would take many times the file's size.
     separator = b'{"$schema":"https://www.speedscope.app/file-format-schema.json","profiles":['
-    ranks = list(zip(profiles, rank_titles(profiles), strict=True))
-    # Critical time comes last, so that the others' places do not depend on the model.
-    for measures in ([Measure.LATENCY, Measure.CPU], measures_of(profiles[0])[2:]):
-        for (profile, title), measure in product(ranks, measures):
-            tree, node_of = relabelled(profile, _function, functions)
-            seconds = sum_by(node_of[profile.charges.stack], measure.of(profile.charges), len(tree))
-            stacks = np.flatnonzero(seconds)
-            fields = {
-                "type": "sampled",
-                "name": f"{_TITLES[measure]}, {title}" if len(profiles) > 1 else _TITLES[measure],
-                "unit": "seconds",
-                "startValue": 0,
-                "endValue": float(seconds.sum()),
-                "weights": seconds[stacks].tolist(),
-            }
-            file.write(separator + _json(fields).removesuffix(b"}") + b',"samples":[')
-            for number, frames in enumerate(frames_from_leaf(tree, stacks)):
-                file.write(f"{',' * (number > 0)}[{','.join(map(str, reversed(frames)))}]".encode())
-            file.write(b"]}")
-            separator = b","
+    for name, tree, seconds in _all_sums(job, functions, names):
+        stacks = np.flatnonzero(seconds)
+        fields = {
+            "type": "sampled",
+            "name": name,
+            "unit": "seconds",
+            "startValue": 0,
+            "endValue": float(seconds.sum()),
+            "weights": seconds[stacks].tolist(),
+        }
+        file.write(separator + _json(fields).removesuffix(b"}") + b',"samples":[')
+        for number, frames in enumerate(frames_from_leaf(tree, stacks)):
+            file.write(f"{',' * (number > 0)}[{','.join(map(str, reversed(frames)))}]".encode())
+        file.write(b"]}")
+        separator = b","
     rest = {
         "shared": {"frames": [_frame(function) for function in functions]},
-        "name": profiles[0].recording.name if len(profiles) == 1 else f"{len(profiles)} recordings",
+        "name": names[0] if len(names) == 1 else f"{len(names)} recordings",
         "exporter": f"perflat@{__version__}",
         "activeProfileIndex": 0,
     }

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -11,13 +11,14 @@ from perflat.analysis.core.columns import Floats, Ints
 from perflat.export.wire import double_rows, integer, integer_rows, message, message_rows, text
 
 BATCH_EVENTS = 1 << 14
+END = -1  # In place of a name, it ends the innermost open slice.
 
 
 class Events(NamedTuple):
     """Some of a track's events, in order."""
 
     time_ns: Ints
-    name: Ints  # An index of `names`. -1 ends the innermost open slice.
+    name: Ints  # An index of `names`, or END.
     names: Sequence[str]
     arguments: dict[str, Floats]
 
@@ -30,8 +31,10 @@ class ProtobufTrace:
     _STATE_CLEARED, _NEEDS_STATE = 1, 2
 
     def __init__(self, file: BinaryIO) -> None:
+        self.slice_count = 0
         self._file = file
         self._uuids = itertools.count(1)
+        self._counter_tracks: dict[tuple[int, str], int] = {}
         self._process_tracks: dict[int, int] = {}
         self._thread_tracks: dict[tuple[int, int], int] = {}
         self._name_ids: dict[tuple[int, str], int] = {}
@@ -58,13 +61,15 @@ class ProtobufTrace:
     def thread(self, pid: int, tid: int, name: str) -> None:
         self._thread_tracks[pid, tid] = self._track(message(4, integer(1, pid), integer(2, tid), text(5, name)))
 
-    def slices(self, pid: int, tid: int, title: str, batches: Iterable[Events]) -> None:
-        track = integer(11, self._track(text(2, title), integer(5, self._thread_tracks[pid, tid])))
-        for events in batches:
-            self._file.write(self._slice_packets(track, events))
+    def track(self, pid: int, tid: int, title: str) -> int:
+        return self._track(text(2, title), integer(5, self._thread_tracks[pid, tid]))
+
+    def slices(self, track: int, events: Events) -> None:
+        self.slice_count += int(np.sum(events.name != END))
+        self._file.write(self._slice_packets(integer(11, track), events))
 
     def _slice_packets(self, track: bytes, events: Events) -> bytes:
-        is_begin, times = events.name >= 0, integer_rows(8, events.time_ns)
+        is_begin, times = events.name != END, integer_rows(8, events.time_ns)
         names, name = np.unique(events.name[is_begin], return_inverse=True)
         name_ids = np.array([self._interned(self._EVENT_NAMES, events.names[each]) for each in names.tolist()], int)
         notes = [
@@ -81,7 +86,10 @@ class ProtobufTrace:
         return packets[is_kept].tobytes()
 
     def counter(self, pid: int, title: str, times_ns: Ints, values: Ints) -> None:
-        track = integer(11, self._track(text(2, title), integer(5, self._process_tracks[pid]), message(8)))
+        if (pid, title) not in self._counter_tracks:
+            parent = integer(5, self._process_tracks[pid])
+            self._counter_tracks[pid, title] = self._track(text(2, title), parent, message(8))
+        track = integer(11, self._counter_tracks[pid, title])
         for first in range(0, len(values), BATCH_EVENTS):
             rows = slice(first, first + BATCH_EVENTS)
             event = message_rows(11, integer(9, self._COUNTER), track, integer_rows(30, values[rows]))
@@ -98,8 +106,9 @@ class JsonTrace:
     _FIRST_MADE_UP_TID = 1 << 30
 
     def __init__(self, file: BinaryIO) -> None:
+        self.slice_count = 0
         self._file = file
-        self._tids = itertools.count(self._FIRST_MADE_UP_TID)
+        self._tracks: dict[int, tuple[int, str]] = {}  # By the made-up tid, the pid and the title.
         self._thread_names: dict[tuple[int, int], str] = {}
         self._separator = ""
         file.write(b'{"displayTimeUnit":"ms","traceEvents":[\n')
@@ -116,19 +125,23 @@ class JsonTrace:
     def thread(self, pid: int, tid: int, name: str) -> None:
         self._thread_names[pid, tid] = name
 
-    def slices(self, pid: int, tid: int, title: str, batches: Iterable[Events]) -> None:
-        place = {"pid": pid, "tid": next(self._tids)}
-        self._event(
-            ph="M", name="thread_name", args={"name": f"{self._thread_names[pid, tid]} {tid}: {title}"}, **place
-        )
-        for events in batches:
-            columns = (events.time_ns, events.name, *events.arguments.values())
-            for time_ns, name, *values in zip(*(column.tolist() for column in columns), strict=True):
-                if name < 0:
-                    self._event(ph="E", ts=time_ns / 1000, **place)
-                else:
-                    arguments = dict(zip(events.arguments, values, strict=True))
-                    self._event(ph="B", ts=time_ns / 1000, name=events.names[name], cat=title, args=arguments, **place)
+    def track(self, pid: int, tid: int, title: str) -> int:
+        track = self._FIRST_MADE_UP_TID + len(self._tracks)
+        self._tracks[track] = pid, title
+        name = f"{self._thread_names[pid, tid]} {tid}: {title}"
+        self._event(ph="M", name="thread_name", args={"name": name}, pid=pid, tid=track)
+        return track
+
+    def slices(self, track: int, events: Events) -> None:
+        self.slice_count += int(np.sum(events.name != END))
+        pid, title = self._tracks[track]
+        place, columns = {"pid": pid, "tid": track}, (events.time_ns, events.name, *events.arguments.values())
+        for time_ns, name, *values in zip(*(column.tolist() for column in columns), strict=True):
+            if name == END:
+                self._event(ph="E", ts=time_ns / 1000, **place)
+            else:
+                arguments = dict(zip(events.arguments, values, strict=True))
+                self._event(ph="B", ts=time_ns / 1000, name=events.names[name], cat=title, args=arguments, **place)
 
     def counter(self, pid: int, title: str, times_ns: Ints, values: Ints) -> None:
         for time_ns, value in zip(times_ns.tolist(), values.tolist(), strict=True):
@@ -136,3 +149,6 @@ class JsonTrace:
 
     def finish(self) -> None:
         self._file.write(b"\n]}\n")
+
+
+Trace = JsonTrace | ProtobufTrace

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perflat.analysis.core.columns import Columns, Floats, Ints, Labels, sum_by
+from perflat.analysis.core.columns import Columns, Floats, Ints, Mask, sum_by
 from perflat.analysis.core.intervals import Window, differs_from_previous
 from perflat.analysis.core.profile import Kind, Profile, State, runs_on_gpu
 from perflat.analysis.core.tree import ROOT
-from perflat.analysis.marks.nesting import Axis, Nest
+from perflat.analysis.marks.operator_calls import OperatorCalls
+from perflat.analysis.marks.region_calls import RegionCalls
 from perflat.export.stacks import measures_of, relabelled
 from perflat.recording.tables import Reason
 
-MAX_STACK_SLICES = 2_000_000
 _STATE_NAMES = [
     "running", "spinning", "runnable",
     *("wait" if reason <= Reason.OTHER else f"wait: {reason.name.lower()}" for reason in Reason),
@@ -37,6 +37,15 @@ class Layer:
     names: Sequence[str]
     slices: Slices
     arguments: dict[str, Floats]
+    is_older: Mask | None = None  # Per slice, whether it began before its window. Without it, any may have.
+
+    def take(self, rows: Mask) -> "Layer":
+        arguments = {key: values[rows] for key, values in self.arguments.items()}
+        is_older = None if self.is_older is None else self.is_older[rows]
+        return Layer(self.title, self.names, self.slices.take(rows), arguments, is_older)
+
+    def may_be_older(self, rows: Ints) -> Mask:
+        return np.ones(len(rows), bool) if self.is_older is None else self.is_older[rows]
 
 
 def state_layer(profile: Profile) -> Layer:
@@ -68,7 +77,7 @@ def kernel_layer(profile: Profile) -> Layer:
     work = work.take((work.end_ns > window.start_ns) & (work.start_ns < window.end_ns))
     thread = profile.gpu.streams.thread[work.stream]
     slices = Slices(thread, window.clip(work.start_ns), window.clip(work.end_ns), work.name)
-    return Layer("kernels", profile.gpu.names, slices, {})
+    return Layer("kernels", profile.gpu.names, slices, {}, work.start_ns < window.start_ns)
 
 
 def _joined(slices: Slices) -> Slices:
@@ -80,7 +89,7 @@ def _joined(slices: Slices) -> Slices:
     return joined
 
 
-def stack_layer(profile: Profile) -> tuple[Layer, int]:
+def stack_layer(profile: Profile, most_slices: int) -> tuple[Layer, int]:
     """A flame chart, and the length up to which slices were left out to keep within the limit."""
     symbols: dict[str, int] = {}
     tree, node_of = relabelled(profile, lambda frame: frame.symbol, symbols)
@@ -93,19 +102,21 @@ def stack_layer(profile: Profile) -> tuple[Layer, int]:
         is_deepest = depth == depth.max()
         found.insert(0, level.take(is_deepest & (level.end_ns - level.start_ns > dropped_ns)))
         level.name[is_deepest] = tree.parent[level.name[is_deepest]]
-        if sum(map(len, found)) > MAX_STACK_SLICES:
+        if sum(map(len, found)) > most_slices:
             lengths_ns = np.concatenate([part.end_ns - part.start_ns for part in found])
-            dropped_ns = int(np.partition(lengths_ns, -MAX_STACK_SLICES - 1)[-MAX_STACK_SLICES - 1])
+            dropped_ns = int(np.partition(lengths_ns, -most_slices - 1)[-most_slices - 1])
             found = [part.take(part.end_ns - part.start_ns > dropped_ns) for part in found]
     slices = Slices.concatenate(found)
     slices.name = tree.frame[slices.name]
     return Layer("stack", list(symbols), slices, {}), dropped_ns
 
 
-def call_layer(title: str, axis: Axis, nest: Nest, name: Labels) -> Layer:
-    start_ns, end_ns = (edge % axis.window.stride + axis.window.start_ns for edge in (nest.start, nest.end))
-    slices = Slices(axis.thread_at(nest.start), start_ns, end_ns, name.codes)
-    return Layer(title, [str(value) for value in name.values], slices, {})
+def call_layer(title: str, calls: RegionCalls | OperatorCalls, window: Window) -> Layer:
+    start_ns, end_ns, (codes, names) = calls.start_ns, calls.end_ns, calls.name
+    slices = Slices(calls.axis.thread_at(calls.nest.start), window.clip(start_ns), window.clip(end_ns), codes)
+    is_older = start_ns < window.start_ns
+    is_here = (start_ns < window.end_ns) & ~(is_older & (end_ns <= window.start_ns))
+    return Layer(title, [str(name) for name in names], slices, {}, is_older).take(is_here)
 
 
 def nested_tracks(slices: Slices) -> Iterator[tuple[int, int, Ints]]:

@@ -1,37 +1,19 @@
 """`perflat export` and the writers' edge cases. No outside reader is needed here."""
 
-import io
 import json
 import os
 import sys
-from collections import defaultdict
 
 import pytest
 
 from perflat.errors import PerflatError
-from perflat.export import folded, parquet, perfetto, pprof, speedscope, tracks
+from perflat.export import folded, parquet, perfetto, pprof, speedscope
 from perflat.files.kinds import EXPORT
 from perflat.files.writing import OutputFile
 from tests.analysis.requests.scenario import Scenario
+from tests.export.writing import job_of, trace_slices, written
 from tests.scene import add_region, make_scene
 from tests.synthetic import MAIN, Synthetic
-
-
-def trace_slices(*profiles):
-    """The JSON trace as {track: [(name, start ms, end ms)]}, and what it left out."""
-    file = io.BytesIO()
-    omissions = perfetto.write(profiles, file, as_json=True)
-    titles, open_events, slices = {}, defaultdict(list), defaultdict(list)
-    for event in json.loads(file.getvalue())["traceEvents"]:
-        if event["name" if event["ph"] == "M" else "ph"] == "thread_name":
-            titles[event["tid"]] = event["args"]["name"]
-        elif event["ph"] == "B":
-            open_events[event["tid"]].append(event)
-        elif event["ph"] == "E":
-            begin = open_events[event["tid"]].pop()
-            slices[titles[event["tid"]]].append((begin["name"], begin["ts"] / 1e3, event["ts"] / 1e3))
-    assert not any(open_events.values())
-    return {title: sorted(rows) for title, rows in slices.items()}, omissions
 
 
 def test_folded_stacks_of_two_ranks_go_to_standard_output(scene):
@@ -82,22 +64,22 @@ def test_without_pyarrow_the_message_says_what_to_install(monkeypatch):
 @pytest.mark.parametrize("wall_ms", [0, 10])
 def test_a_recording_without_samples_exports(model, wall_ms):
     profile = Synthetic(wall_ms).profile(model=model)
-    files = {writer: io.BytesIO() for writer in (folded, speedscope, pprof, parquet)}
-    for writer, file in files.items():
-        writer.write([profile], file, *["latency"] * (writer is folded))
+    files = {
+        writer: written(writer, job_of([profile]), *["latency"] * (writer is folded))
+        for writer in (folded, speedscope, pprof, parquet)
+    }
     seconds = profile.charges.latency_seconds.sum()
-    assert sum(json.loads(files[speedscope].getvalue())["profiles"][0]["weights"]) == seconds
-    assert len(files[folded].getvalue().splitlines()) == (seconds > 1e-6)
-    assert trace_slices(profile)[1] == []
+    assert sum(json.loads(files[speedscope])["profiles"][0]["weights"]) == seconds
+    assert len(files[folded].splitlines()) == (seconds > 1e-6)
+    assert trace_slices([profile])[1] == []
 
 
 def test_weights_below_a_microsecond_still_add_up():
     run = Synthetic(1, period_ms=0.0004)
     for step in range(2500):
         run.run(MAIN, step * 0.0004, (step + 1) * 0.0004, [f"f{step}"])
-    file = io.BytesIO()
-    folded.write([run.profile()], file, "latency")
-    assert sum(int(line.split()[-1]) for line in file.getvalue().splitlines()) == 1000
+    text = written(folded, job_of([run.profile()]), "latency")
+    assert sum(int(line.split()[-1]) for line in text.splitlines()) == 1000
 
 
 def test_regions_that_overlap_spill_onto_another_track():
@@ -105,18 +87,24 @@ def test_regions_that_overlap_spill_onto_another_track():
     add_region(run, "first task", 10, 50)
     add_region(run, "second task", 30, 70)
     add_region(run, "later", 80, 90)
-    slices, _ = trace_slices(run.profile())
+    slices, _ = trace_slices([run.profile()])
     assert slices["python 100: regions"] == [("first task", 10, 50), ("later", 80, 90)]
     assert slices["python 100: regions 2"] == [("second task", 30, 70)]
 
 
 def test_a_trace_too_large_keeps_its_longest_frames_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(tracks, "MAX_STACK_SLICES", 11)
-    slices, (omission,) = trace_slices(make_scene(tmp_path).profile())
+    monkeypatch.setattr(perfetto, "MAX_STACK_SLICES", 11)
+    slices, (omission,) = trace_slices([make_scene(tmp_path).profile()])
     assert "100.000 ms or less" in omission
     assert slices["python 100: stack"] == [
         ("dgemm", 400, 700), ("forward", 400, 700), ("main", 0, 1000), ("preprocess", 0, 400),
     ]  # fmt: skip
+
+
+def test_a_trace_too_large_for_a_browser_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(perfetto, "MANY_SLICES", 10)
+    slices, (warning,) = trace_slices([make_scene(tmp_path).profile()])
+    assert f"has {sum(map(len, slices.values()))} slices" in warning
 
 
 def test_ranks_on_one_host_share_a_clock_and_other_hosts_start_at_zero():
@@ -124,6 +112,6 @@ def test_ranks_on_one_host_share_a_clock_and_other_hosts_start_at_zero():
     for number, run in enumerate(runs):
         run.meta["start_ns"] += number * 10_000_000
         run.run(MAIN, 30, 100, [f"step{number}"])
-    slices, _ = trace_slices(*(run.profile() for run in runs))
-    ends = {name: end for rows in slices.values() for name, _, end in rows if name.startswith("step")}
+    slices, _ = trace_slices(*([run.profile()] for run in runs))
+    ends = {name: end for rows in slices.values() for name, _, end, *_ in rows if name.startswith("step")}
     assert ends == {"step0": 100, "step1": 100, "step2": 80}

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -13,12 +14,12 @@ from perflat.cli.export import command
 from tests.browser import chromium
 from tests.export.readers import pprof, pprof_top, through_speedscope, trace_processor
 from tests.harness import tool
-from tests.scene import CPU_SECONDS, LATENCY_SECONDS, MARKUP, ODD_FOLDER, ODD_NAMES, SHOWN_FOLDER
+from tests.scene import CPU_SECONDS, LATENCY_SECONDS, MARKUP, ODD_FOLDER, ODD_NAMES, SHOWN_FOLDER, make_scene
 
 pytestmark = pytest.mark.heavy
 BOTH_RANKS = ("perflat.data", "slow.data")
 _DOCS = (Path(__file__).parents[2] / "docs/export.md").read_text()
-MANY_RANKS_QUERY = "with per_rank" + _DOCS.partition("with per_rank")[2].partition("```")[0]
+MANY_RANKS_QUERY, SPARK_QUERY = re.findall(r"with per_rank.*?desc", _DOCS, re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -132,6 +133,19 @@ def test_perfetto(scene, perfetto, name, prefix):
     assert parallelism == [(0, 1), (0.4, 2), (0.7, 0), (0.8, 1), (1, 0)]
 
 
+@pytest.mark.parametrize("name", ["trace.pftrace", "trace.json"])
+def test_perfetto_reads_the_same_from_many_windows(perflat, perfetto, monkeypatch, name):
+    make_scene(perflat.folder).write(perflat.folder / "perflat.data")
+    tables = []
+    for window_rows in ("1000000", "90"):
+        monkeypatch.setenv("PERFLAT_WINDOW_ROWS", window_rows)
+        perfetto.load(export(perflat, "perfetto", name))
+        slices = "select s.ts, s.dur, s.depth, s.name, t.name as thread from slice s "
+        slices += "join thread_track k on s.track_id = k.id join thread t using (utid)"
+        tables.append(sorted(perfetto.query(slices)))
+    assert tables[0] == tables[1] != []
+
+
 def trace_totals(perfetto, prefix="debug"):
     sums = (f"sum(extract_arg(arg_set_id, '{prefix}.{metric}_seconds')) as {metric}" for metric in ("latency", "cpu"))
     return perfetto.query(f"select {', '.join(sums)} from slice")[0]
@@ -178,11 +192,13 @@ def test_parquet_partitioned_by_rank(scene):
     with contextlib.chdir(scene.folder):
         parts = duckdb.read_parquet("job/*/*.parquet", hive_partitioning=True).select(*whole.columns)
         assert sorted(parts.fetchall(), key=repr) == sorted(whole.fetchall(), key=repr)
-        slowest = duckdb.sql(MANY_RANKS_QUERY).fetchone()
+        slowest = duckdb.sql(MANY_RANKS_QUERY).fetchall()[0]
     assert slowest == ("preprocess", 1, pytest.approx(0.25))
+    assert re.sub(r"read_parquet\(.*?\)", "parquet.`job`", MANY_RANKS_QUERY) == SPARK_QUERY
 
 
-def test_a_real_recording_has_the_reports_totals_in_every_format(perflat, perfetto):
+@pytest.mark.parametrize("window_rows", ["1000000", "60"])
+def test_a_real_recording_has_the_reports_totals_in_every_format(perflat, perfetto, monkeypatch, window_rows):
     import duckdb
 
     (folder := perflat.folder / ODD_FOLDER).mkdir()
@@ -192,6 +208,7 @@ def test_a_real_recording_has_the_reports_totals_in_every_format(perflat, perfet
     (folder / "app.py").write_text("import time\n" + "".join(functions))
     perflat.run("record", "--", sys.executable, folder / "app.py")
     report = perflat.json("report")
+    monkeypatch.setenv("PERFLAT_WINDOW_ROWS", window_rows)
     totals = pytest.approx((report["wall_seconds"], report["cpu_seconds"]), abs=2e-6)
 
     path = export(perflat, "pprof", "out.pb.gz")

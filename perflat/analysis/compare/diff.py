@@ -3,17 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from perflat.analysis.compare.matching import match_ids, match_profiles
-from perflat.analysis.compare.sampling_noise import sampling_variances
 from perflat.analysis.compare.significance import margins, share_allowance
 from perflat.analysis.core.columns import Floats, sum_by
-from perflat.analysis.core.profile import Profile
+from perflat.analysis.core.profile import Frame, Profile
 from perflat.analysis.query.rows import Measure, has_critical_time, tabulate
 
 DEFAULT_KEYS = ("function", "symbol")
@@ -28,10 +27,20 @@ SAMPLING_NOISE_ONLY = (
 
 
 class Run(NamedTuple):
-    """One recording. Its seconds are divided by `divisor`: the runs that it holds, or a region's calls."""
+    sums: Profile
+    variances: Profile  # From sampling, in place of the measures. It has the frames of `sums`.
+    wall_seconds: float
+    mean_period_ns: int
+    warnings: list[str]
+    measure: Measure  # The one to act on.
+    divisor: float = 1  # Of its seconds: the runs that it holds, or a region's calls.
 
-    profile: Profile
-    divisor: float = 1
+    @property
+    def name(self) -> str:
+        return self.sums.recording.name
+
+    def with_frames(self, frames: list[Frame]) -> "Run":
+        return self._replace(sums=replace(self.sums, frames=frames), variances=replace(self.variances, frames=frames))
 
 
 @dataclass(frozen=True)
@@ -57,14 +66,13 @@ def compare(
     keys: Sequence[str] = DEFAULT_KEYS,
     children: bool = False,
     region: str | None = None,
-    acted_on: Measure = Measure.CRITICAL,
 ) -> Comparison:
-    """With `region`, the profiles hold only that region's charges, and the divisors count its calls."""
+    """The runs were gathered for these `keys` and `children`. With `region`, the divisors count its calls."""
     given = [*before, *after]
-    profiles = match_profiles([run.profile for run in given])
-    runs = [Run(profile, run.divisor) for profile, run in zip(profiles, given, strict=True)]
+    profiles = match_profiles([run.sums for run in given])
+    runs = [run.with_frames(profile.frames) for profile, run in zip(profiles, given, strict=True)]
     values = [tabulate(profile, keys, children) for profile in profiles]
-    variances = [sampling_variances(profile, keys, children) for profile in profiles]
+    variances = [tabulate(run.variances, keys, children) for run in runs]
     for key in {"pid", "tid"}.intersection(keys):
         for profile, table in zip(profiles * 2, (*values, *variances), strict=True):
             table[key] = table[key].map(match_ids(profile, profiles[-1], key))
@@ -84,7 +92,7 @@ def compare(
         for measure in PREFIXES
     }
     latency, critical = (spreads[measure][: len(runs)] for measure in (Measure.LATENCY, Measure.CRITICAL))
-    walls = np.array([[profile.wall_seconds] for profile in profiles])
+    walls = np.array([[run.wall_seconds] for run in runs])
     differs = bool((np.abs(critical - latency) > _NOTABLE_SHARE * walls).any())
     # The measures share the allowance, so that it bounds the chance of any mark in the table. Where critical time is
     # latency over again, it is no further test.
@@ -102,7 +110,7 @@ def compare(
         total |= {name: column.item() for name, column in fields.items()}
 
     rows = pd.DataFrame(list(numbers), columns=list(keys), dtype=object).assign(**columns)
-    leading = acted_on if differs else Measure.LATENCY
+    leading = Measure.CRITICAL if differs and all(run.measure == Measure.CRITICAL for run in runs) else Measure.LATENCY
     change, is_significant = rows[f"change_{PREFIXES[leading]}seconds"], rows[f"{PREFIXES[leading]}significant"]
     order = np.lexsort((-rows["change_cpu_seconds"].abs(), -change.abs(), ~is_significant))
     return Comparison(
@@ -112,7 +120,7 @@ def compare(
         unit=f"call of {region}" if region else "run",
         rows=rows.iloc[order].reset_index(drop=True),
         total=total,
-        warnings=_warnings(profiles),
+        warnings=_warnings(runs),
         leading=leading,
         children=children,
     )
@@ -133,7 +141,7 @@ def _test(
 ) -> dict[str, Any]:
     """The fields of one measure. `seconds` and its sampling `variance` have a row for each recording."""
     divisors = np.array([[run.divisor] for run in runs])
-    periods = np.array([[run.profile.mean_period_ns / 1e9] for run in runs])
+    periods = np.array([[run.mean_period_ns / 1e9] for run in runs])
     # A row that got no sample may still have run for a period.
     variance = variance + periods**2
     if is_region:  # Each call enters its rows anew, which the region's own charges cannot show.
@@ -153,7 +161,8 @@ def _test(
     }
 
 
-def _warnings(profiles: Sequence[Profile]) -> list[str]:
+def _warnings(runs: Sequence[Run]) -> list[str]:
+    profiles = [run.sums for run in runs]
     warnings = [SAMPLING_NOISE_ONLY] if len(profiles) == 2 else []
     setups: dict[str, set[object]] = {
         "backends": {profile.backend for profile in profiles},
@@ -165,12 +174,12 @@ def _warnings(profiles: Sequence[Profile]) -> list[str]:
             listed = ", ".join(sorted(map(str, found)))
             warnings.append(f"The recordings come from different {what} ({listed}), which may explain a change.")
     alike: defaultdict[str, dict[str, str]] = defaultdict(dict)  # The same sentence, but for its figures.
-    for profile in profiles:
-        texts = list(profile.warnings)
-        if status := profile.recording.meta.get("exit_status"):
+    for run in runs:
+        texts = list(run.warnings)
+        if status := run.sums.recording.meta.get("exit_status"):
             texts.append(f"The command ended with status {status}, so it may not have done all its work.")
         for text in texts:
-            alike[re.sub(r"\d[\d.,]*", "", text)][profile.recording.name] = text
+            alike[re.sub(r"\d[\d.,]*", "", text)][run.name] = text
     for texts_by_name in alike.values():
         (name, text), *others = texts_by_name.items()
         warnings.append(f"{name}{f' (and {len(others)} more like it)' if others else ''}: {text}")

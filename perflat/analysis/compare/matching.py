@@ -6,10 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, count
+from typing import NamedTuple
 
 import numpy as np
 
-from perflat.analysis.core.profile import Frame, FrameType, Profile, Threads
+from perflat.analysis.core.profile import Frame, FrameType, Interpreter, MappedFile, Profile, Threads
 from perflat.recording.tables import InterpreterStatus
 
 _FIRST_WITH_QUALIFIED_NAMES = 0x030B0000
@@ -37,9 +38,41 @@ _OFFSET_NAME = re.compile(r"\+0x[0-9a-f]+$")
 _Function = tuple[str, tuple[str, ...]]
 
 
+class Mismatch(NamedTuple):
+    """What one recording can tell apart and another cannot. It is known before their samples are read."""
+
+    has_plain_names: bool  # One has qualified names, and another has none.
+    rebuilt_libraries: frozenset[str]
+
+    @classmethod
+    def among(cls, programs: Sequence[tuple[Sequence[Interpreter], Sequence[MappedFile]]]) -> "Mismatch":
+        builds: defaultdict[str, set[frozenset[tuple[str, int, int]]]] = defaultdict(set)
+        for _, mapped_files in programs:
+            own = defaultdict(set)
+            for path, size_bytes, mtime_ns in mapped_files:
+                name = os.path.basename(path)
+                own[library_identity(name)].add((name, size_bytes, mtime_ns))
+            for identity, files in own.items():
+                builds[identity].add(frozenset(files))
+        return cls(
+            len({_lacks_qualified_names(interpreters) for interpreters, _ in programs}) > 1,
+            frozenset(identity for identity, found in builds.items() if len(found) > 1),
+        )
+
+    def blurred(self, frame: Frame) -> Frame:
+        """Without the part of its name that cannot be matched."""
+        if frame.type == FrameType.PYTHON and self.has_plain_names:
+            return frame._replace(symbol=frame.symbol.rpartition(".")[2])
+        is_nameless = frame.type == FrameType.NATIVE and self.rebuilt_libraries and _OFFSET_NAME.search(frame.symbol)
+        if is_nameless and library_identity(frame.dso) in self.rebuilt_libraries:
+            return frame._replace(symbol=f"[unnamed code in {frame.dso}]")  # An offset means nothing in another build.
+        return frame
+
+
 def match_profiles(profiles: Sequence[Profile]) -> list[Profile]:
     """The same profiles, with each function and library named as in the last profile that has it."""
-    python, native = _PythonNames(profiles), _NativeNames(profiles)
+    mismatch = Mismatch.among([(profile.interpreters, profile.mapped_files) for profile in profiles])
+    python, native = _PythonNames(profiles, mismatch), _NativeNames(profiles, mismatch)
     renamers = {FrameType.PYTHON: python.rename, FrameType.NATIVE: native.rename}
     matched = []
     for profile in profiles:
@@ -60,16 +93,16 @@ def match_ids(profile: Profile, model: Profile, key: str) -> dict[int, int]:
     return dict(zip(by_birth(profile.threads), chain(known, count(max(known, default=0) + 1)), strict=False))
 
 
-def _lacks_qualified_names(profile: Profile) -> bool:
+def _lacks_qualified_names(interpreters: Sequence[Interpreter]) -> bool:
     return any(
         status == InterpreterStatus.READABLE and version < _FIRST_WITH_QUALIFIED_NAMES
-        for _, version, status in profile.interpreters
+        for _, version, status in interpreters
     )
 
 
 class _PythonNames:
-    def __init__(self, profiles: Sequence[Profile]) -> None:
-        self._plain_names = len(set(map(_lacks_qualified_names, profiles))) > 1
+    def __init__(self, profiles: Sequence[Profile], mismatch: Mismatch) -> None:
+        self._mismatch = mismatch
         frames = [[f for f in profile.frames if f.type == FrameType.PYTHON] for profile in profiles]
         self._depths: defaultdict[str, int] = defaultdict(int)
         for own in frames:
@@ -91,7 +124,7 @@ class _PythonNames:
         self.all_files = list({frame.file: frame for frame in self._latest.values()}.values())
 
     def _name(self, frame: Frame) -> str:
-        return frame.symbol.rpartition(".")[2] if self._plain_names else frame.symbol
+        return self._mismatch.blurred(frame).symbol
 
     def _function(self, frame: Frame) -> _Function:
         name = self._name(frame)
@@ -130,7 +163,7 @@ def symbol_identity(symbol: str) -> str:
 
 
 class _NativeNames:
-    def __init__(self, profiles: Sequence[Profile]) -> None:
+    def __init__(self, profiles: Sequence[Profile], mismatch: Mismatch) -> None:
         frames = [f for profile in profiles for f in profile.frames if f.type == FrameType.NATIVE]
         self._libraries = {library_identity(frame.dso): frame for frame in frames}
         self._symbols = {symbol_identity(frame.symbol): frame.symbol for frame in frames}
@@ -139,20 +172,9 @@ class _NativeNames:
             for identity, uses in Counter(map(symbol_identity, symbols)).items():
                 if uses > 1:
                     self._symbols.pop(identity, None)
-        builds: defaultdict[str, set[frozenset[tuple[str, int, int]]]] = defaultdict(set)
-        for profile in profiles:
-            own = defaultdict(set)
-            for path, size_bytes, mtime_ns in profile.mapped_files:
-                name = os.path.basename(path)
-                own[library_identity(name)].add((name, size_bytes, mtime_ns))
-            for identity, files in own.items():
-                builds[identity].add(frozenset(files))
-        self._rebuilt = {identity for identity, found in builds.items() if len(found) > 1}
+        self._mismatch = mismatch
 
     def rename(self, frame: Frame) -> Frame:
-        identity = library_identity(frame.dso)
-        library = self._libraries[identity]
+        library = self._libraries[library_identity(frame.dso)]
         symbol = self._symbols.get(symbol_identity(frame.symbol), frame.symbol)
-        if identity in self._rebuilt and _OFFSET_NAME.search(symbol):
-            symbol = f"[unnamed code in {library.dso}]"  # An offset means nothing in another build.
-        return frame._replace(symbol=symbol, dso=library.dso, file=library.file)
+        return self._mismatch.blurred(frame._replace(symbol=symbol, dso=library.dso, file=library.file))

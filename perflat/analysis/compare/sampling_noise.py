@@ -10,19 +10,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from perflat.analysis.core.columns import Floats, Ints, group_rows, ratio, sum_by
 from perflat.analysis.core.intervals import differs_from_previous
-from perflat.analysis.core.profile import Profile
+from perflat.analysis.core.profile import Charges, Profile
 from perflat.analysis.core.tree import StackTree
 from perflat.analysis.query.keys import charge_labels
-from perflat.analysis.query.rows import tabulate
 from perflat.analysis.query.stack_keys import STACK_KEYS, stack_labels
 
 
-def sampling_variances(profile: Profile, keys: Sequence[str], children: bool) -> pd.DataFrame:
-    """tabulate's rows, with variances in place of the measures."""
+def visit_variances(profile: Profile, keys: Sequence[str], children: bool) -> Charges:
+    """A charge for each visit to a row of these keys, with variances in place of the measures."""
     charges = profile.charges
     # A thread's stretches on the CPU share their samples across the waits between them. A wait's latency and its
     # critical time are separate charges.
@@ -44,13 +42,12 @@ def sampling_variances(profile: Profile, keys: Sequence[str], children: bool) ->
     short_seconds = profile.rates.surely_read_ns(charges.start_ns[first]) / 1e9
     is_short_wait = (cpu == 0) & (length < short_seconds * np.bincount(visit, minlength=len(first)))
     resolution = np.where(is_short_wait, np.maximum(period_seconds, short_seconds), period_seconds)
-    visits = replace(
+    return replace(
         charges.take(first),
         latency_seconds=np.minimum(latency, resolution * ratio(latency, length)) ** 2,
         critical_seconds=np.minimum(critical, resolution * ratio(critical, length)) ** 2,
         cpu_seconds=np.minimum(cpu, period_seconds) ** 2,
     )
-    return tabulate(replace(profile, charges=visits), keys, children)
 
 
 def _places(profile: Profile, keys: Sequence[str], children: bool) -> list[Ints]:

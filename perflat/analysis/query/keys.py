@@ -14,14 +14,28 @@ from perflat.errors import PerflatError
 from perflat.recording.tables import Reason
 
 
+def _native_line(profile: Profile) -> Labels:
+    """A sample's own address gives a native line. It is empty for other charges."""
+    if isinstance(profile.charges, SummedCharges):
+        return _summed_labels(profile, profile.charges, "srcline")
+    codes, values = labels_of([*profile.source_lines, ""])
+    return Labels(
+        codes[shown_locations(profile) if profile.source_lines else np.full(len(profile.charges), -1)], values
+    )
+
+
 def _source_line(profile: Profile) -> Labels:
-    """A sample's own address gives a native line. Its callers' frames are known by function only."""
-    codes, values = stack_labels(profile, "srcline")
-    codes = codes[profile.charges.stack]
-    if not profile.source_lines:
-        return Labels(codes, values)
-    location, merged = shown_locations(profile), labels_of([*values, *profile.source_lines])
-    return Labels(merged.codes[np.where(location >= 0, len(values) + location, codes)], merged.values)
+    """The callers of native code are known by function only."""
+    of_stack, native = stack_labels(profile, "srcline"), _native_line(profile)
+    has_line = np.array([bool(line) for line in native.values], bool)[native.codes]
+    code = np.where(has_line, len(of_stack.values) + native.codes, of_stack.codes[profile.charges.stack])
+    merged = labels_of([*of_stack.values, *native.values])
+    return Labels(merged.codes[code], merged.values)
+
+
+def _summed_labels(profile: Profile, charges: SummedCharges, key: str) -> Labels:
+    codes, values = profile.group_labels[key]
+    return Labels(codes[charges.group], values)
 
 
 def _comm(profile: Profile) -> Labels:
@@ -71,10 +85,14 @@ def depends_on_time(key: str) -> bool:
     return key in _CHARGE_KEYS and key not in ("kind", "reason", "rank")
 
 
+def labels_to_sum(profile: Profile, key: str) -> Labels:
+    """What sums must keep for a key that depends on time. A Python line is named later, when all files are known."""
+    return _native_line(profile) if key == "srcline" else charge_labels(profile, key)
+
+
 def charge_labels(profile: Profile, key: str) -> Labels:
-    if isinstance(profile.charges, SummedCharges) and depends_on_time(key):
-        codes, values = profile.group_labels[key]
-        return Labels(codes[profile.charges.group], values)
+    if isinstance(profile.charges, SummedCharges) and depends_on_time(key) and key != "srcline":
+        return _summed_labels(profile, profile.charges, key)
     if key in _CHARGE_KEYS:
         return _CHARGE_KEYS[key](profile)
     codes, values = stack_labels(profile, key)

@@ -55,11 +55,6 @@ def narrow_to_region(profile: Profile, name: str, skip_calls: int = 0) -> Profil
     return part
 
 
-def region_calls(profile: Profile, name: str, skip_calls: int = 0) -> int:
-    marks = marks_of(profile)
-    return int((chosen_calls(marks, name, skip_calls) & regions_in(marks).ends_here).sum())
-
-
 def chosen_calls(marks: Marks, name: str, skip_calls: int) -> Mask:
     """A region's calls after the run's first few, or the reason why the run has none."""
     codes, names = regions_in(marks).name

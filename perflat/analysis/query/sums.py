@@ -10,7 +10,7 @@ from perflat.analysis.core.columns import Columns, Floats, Ints, Labels, group_r
 from perflat.analysis.core.common_tree import common_tree
 from perflat.analysis.core.profile import Charges, Frame, Profile, SummedCharges
 from perflat.analysis.core.tree import StackTree
-from perflat.analysis.query.keys import charge_labels, depends_on_time
+from perflat.analysis.query.keys import depends_on_time, labels_to_sum
 from perflat.analysis.query.rows import Measure
 from perflat.analysis.query.stack_keys import labels_of
 
@@ -48,10 +48,18 @@ class ChargeSums:
         self._groups: dict[tuple[str | int, ...], int] = {}
         self._parts: list[_Part] = []
         self._blank: Profile | None = None
+        self._periods: list[tuple[int, float]] = []  # Of each window, with its latency.
+
+    @property
+    def mean_period_ns(self) -> int:
+        """Over the wall clock. The summed profile cannot tell."""
+        periods_ns, seconds = zip(*self._periods, strict=True)
+        return round(float(np.average(periods_ns, weights=seconds if any(seconds) else None)))
 
     def add(self, profile: Profile) -> None:
         charges, self._blank = profile.charges, profile.without_rows()
-        labels = [charge_labels(profile, key) for key in self._keys]
+        self._periods.append((profile.mean_period_ns, charges.latency_seconds.sum()))
+        labels = [labels_to_sum(profile, key) for key in self._keys]
         number, example = group_rows(*(codes for codes, _ in labels), np.zeros(len(charges), np.int8))
         values = [tuple(values[codes[row]] for codes, values in labels) for row in example.tolist()]
         group = np.array([self._groups.setdefault(value, len(self._groups)) for value in values], np.int32)[number]

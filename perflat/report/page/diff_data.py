@@ -25,10 +25,10 @@ def _flame_data(
     sides = {"before_ns": comparison.before, "after_ns": comparison.after}
     runs = [(side, run) for side in sides for run in sides[side]]
     # Beneath one caller, a name is enough to match. So a script that was renamed keeps its place in the tree.
-    tree, frames, nodes = common_tree([run.profile for _, run in runs], lambda frame: Frame(frame.type, frame.symbol))
+    tree, frames, nodes = common_tree([run.sums for _, run in runs], lambda frame: Frame(frame.type, frame.symbol))
     seconds = {(side, name): np.zeros(len(tree)) for side in sides for name in measures}
     for (side, run), node in zip(runs, nodes, strict=True):
-        charges = run.profile.charges
+        charges = run.sums.charges
         for name, measure in measures.items():
             charged = measure.of(charges)
             seconds[side, name] += sum_by(node[charges.stack], charged, len(tree)) / run.divisor / len(sides[side])
@@ -55,7 +55,7 @@ def _changes(row: Mapping[Any, Any], measures: Mapping[str, Measure]) -> dict[st
 
 
 def _side_title(runs: Sequence[Run]) -> str:
-    names = ", ".join(run.profile.recording.name for run in runs[:_NAMES_IN_TITLE])
+    names = ", ".join(run.name for run in runs[:_NAMES_IN_TITLE])
     return names + (f" and {len(runs) - _NAMES_IN_TITLE} more" if len(runs) > _NAMES_IN_TITLE else "")
 
 

@@ -33,8 +33,8 @@ def write_comparison(comparison: Comparison, output_format: str) -> None:
         {
             "unit": comparison.unit,
             "noise": "runs" if comparison.knows_run_noise else "sampling",
-            "before": [run.profile.recording.name for run in comparison.before],
-            "after": [run.profile.recording.name for run in comparison.after],
+            "before": [run.name for run in comparison.before],
+            "after": [run.name for run in comparison.after],
             "total": comparison.total,
             "warnings": comparison.warnings,
             "rows": rows,
@@ -65,7 +65,7 @@ def describe_total(total: Mapping[str, Any], prefix: str = "") -> str:
 def print_comparison(console: Console, comparison: Comparison) -> None:
     for title, runs in (("Before: ", comparison.before), ("After:  ", comparison.after)):
         others = f" and {len(runs) - 1} more" if len(runs) > 1 else ""
-        print_title(console, f"{title} {runs[0].profile.recording.name}{others}")
+        print_title(console, f"{title} {runs[0].name}{others}")
     print_text(console, f"Latency: {describe_total(comparison.total)}")
     print_text(console, f"CPU:     {describe_total(comparison.total, 'cpu_')}")
     print_warnings(console, comparison.warnings)

@@ -7,10 +7,13 @@ import pandas as pd
 from rich.console import Console
 
 from perflat.analysis.advice.gpu import totals_of, verdict_text
+from perflat.analysis.build import Analysis
 from perflat.analysis.core.gpu import short_kernel_name
-from perflat.analysis.core.profile import FrameType, Profile
+from perflat.analysis.core.profile import FrameType
 from perflat.analysis.query.gpu import HOW_TO_COLLECT, VIEWS, GpuTables, merged
+from perflat.progress import StepDone
 from perflat.recording.capabilities import Capability
+from perflat.recording.gpu_events import GPU_WORK
 from perflat.report.writing import output, wide_table
 from perflat.report.writing.output import format_duration
 from perflat.report.writing.wide_table import Column, format_count, format_share
@@ -59,21 +62,36 @@ _PARTS = {
 }
 
 
-def write_gpu(profiles: Sequence[Profile], view: str | None, limit: int | None, output_format: str) -> None:
-    tables = [GpuTables(profile) for profile in profiles]
+class GpuDigest:
+    """All that is shown of one recording."""
+
+    def __init__(self, analysis: Analysis, step_done: StepDone) -> None:
+        has_work = analysis.recording.row_count(GPU_WORK) > 0
+        # Without any work the tables are empty, and one window of a long recording gives those as well as all.
+        (profile,) = analysis.profiles([analysis.whole] if has_work else analysis.plan()[-1:], step_done)
+        tables = GpuTables(profile)
+        self.recording = analysis.recording.without_tables()
+        self.devices, self.views = tables.devices, {name: tables.view(name) for name in VIEWS}
+        self.wall_seconds = (analysis.whole.end_ns - analysis.whole.start_ns) / 1e9
+        self.warnings = profile.warnings if has_work else analysis.recording.warnings
+        self.is_traced = Capability.EXACT_STACKS in profile.capabilities
+        self.has_python = any(frame.type == FrameType.PYTHON for frame in profile.frames)
+
+
+def write_gpu(digests: Sequence[GpuDigest], view: str | None, limit: int | None, output_format: str) -> None:
     devices = pd.concat(
-        [each.devices.assign(rank=each.profile.recording.meta.get("rank", 0)) for each in tables], ignore_index=True
+        [each.devices.assign(rank=each.recording.meta.get("rank", 0)) for each in digests], ignore_index=True
     )
-    views = {name: merged(name, [each.view(name) for each in tables]) for name in VIEWS}
-    totals = totals_of(devices)
-    warnings = list(dict.fromkeys(warning for profile in profiles for warning in profile.warnings))
+    views = {name: merged(name, [each.views[name] for each in digests]) for name in VIEWS}
+    totals, is_traced = totals_of(devices), all(each.is_traced for each in digests)
+    warnings = list(dict.fromkeys(warning for each in digests for warning in each.warnings))
     if not len(devices):
         warnings.append(f"The recording has no GPU work. {HOW_TO_COLLECT}")
-    elif _is_traced(profiles) and not any(frame.type == FrameType.PYTHON for each in profiles for frame in each.frames):
+    elif is_traced and not any(each.has_python for each in digests):
         warnings.append("The trace has no Python frames. For lines and layers, give torch.profiler `with_stack=True`.")
     if output_format != "text":
         others = {key: views[name].to_dict("records") for name, key in _JSON_KEYS.items()}
-        wall_seconds = sum(profile.wall_seconds for profile in profiles)
+        wall_seconds = sum(each.wall_seconds for each in digests)
         header = {**totals, "wall_seconds": wall_seconds, "warnings": warnings, "devices": devices.to_dict("records")}
         wide_table.write_rows(views[view or "op"], output_format, {**header, **others})
         return
@@ -85,12 +103,8 @@ def write_gpu(profiles: Sequence[Profile], view: str | None, limit: int | None, 
         for name in [view] if view else [name for name in _LAYOUTS if name != "layer" or has_layers]:
             _print_view(console, name, views[name], limit)
         console.line()
-        output.print_text(console, _explanation(profiles), "dim")
+        output.print_text(console, _explanation(is_traced), "dim")
     output.print_warnings(console, warnings)
-
-
-def _is_traced(profiles: Sequence[Profile]) -> bool:
-    return all(Capability.EXACT_STACKS in profile.capabilities for profile in profiles)
 
 
 def _print_totals(console: Console, totals: dict[str, Any], devices: pd.DataFrame) -> None:
@@ -118,10 +132,10 @@ def _print_view(console: Console, view: str, rows: pd.DataFrame, limit: int | No
     wide_table.print_left_out(console, len(shown), len(rows))
 
 
-def _explanation(profiles: Sequence[Profile]) -> str:
+def _explanation(is_traced: bool) -> str:
     lines = (
         "A trace gives each function's first line. Tracing slows the host, above all with Python frames."
-        if _is_traced(profiles)
+        if is_traced
         else "The GPU's times are exact. Lines and layers are estimates from the samples."
     )
     return f"{lines} `perflat report --critical-path` shows what holds the run up."

@@ -7,7 +7,10 @@ import pytest
 from perflat.analysis.query.keys import SORT_KEYS
 from perflat.cli import diff
 from perflat.errors import PerflatError
+from perflat.report import page
+from tests.analysis.requests.scenario import Scenario
 from tests.harness import WORKLOADS
+from tests.scene import add_region
 from tests.synthetic import MAIN, Synthetic
 
 
@@ -60,6 +63,35 @@ def test_the_rows_of_any_key_add_up_to_the_change(capsys, pair, key):
 def test_children_include_their_callees(capsys, pair):
     top = in_process(capsys, *pair, "--children", "--sort=function")[0]
     assert (top["function"], float(top["change_seconds"])) == ("main", pytest.approx(0.035))
+
+
+def test_the_rows_and_the_page_are_the_same_in_windows(capsys, pair, monkeypatch, tmp_path):
+    found = []
+    for window_rows in ("1000000", "100"):
+        monkeypatch.setenv("PERFLAT_WINDOW_ROWS", window_rows)
+        monkeypatch.setattr(page, "render_within_limit", lambda data: found.append(data(1)) or b"")
+        diff.command.main([*map(str, pair), f"--html={tmp_path}/diff.html"], standalone_mode=False)
+    assert capsys.readouterr().out.count("350 ms -> 385 ms") == 2
+    whole, windowed = (
+        (
+            {row["labels"][0]: (row["latency"]["before"], row["latency"]["after"]) for row in data["rows"]},
+            [sorted(data[side]["latency"]) for side in ("before_ns", "after_ns")],
+        )
+        for data in found
+    )
+    assert whole == windowed
+
+
+def test_a_regions_calls_are_counted_across_windows(capsys, tmp_path, monkeypatch):
+    monkeypatch.setenv("PERFLAT_WINDOW_ROWS", "100")
+    for step_ms in (40, 70):
+        run = Scenario(400)
+        run.run(MAIN, 0, 400, ["main"])
+        for start in range(0, 300 - step_ms, step_ms):
+            add_region(run, "step", start, start + step_ms)
+        run.write(tmp_path / f"{step_ms}.data")
+    (row,) = in_process(capsys, tmp_path / "40.data", tmp_path / "70.data", "--region=step", "--warmup=2")
+    assert [float(row[side]) for side in ("before_seconds", "after_seconds")] == pytest.approx([0.04, 0.07])
 
 
 def test_a_recording_of_several_runs_is_compared_per_run(capsys, tmp_path):

@@ -1,8 +1,9 @@
 import pytest
 
-from perflat.analysis.compare.diff import Run, compare
+from perflat.analysis.compare.diff import compare
 from perflat.analysis.compare.matching import library_identity, symbol_identity
 from perflat.recording import tables
+from tests.analysis.compare.runs import run_of
 from tests.synthetic import MAIN, Synthetic
 
 
@@ -14,8 +15,13 @@ def program(*stacks):
     return synthetic
 
 
+def compared(before, after, keys):
+    profiles = before.profile(), after.profile()
+    return compare(*([run_of(profile, keys=keys, among=profiles)] for profile in profiles), keys).rows
+
+
 def table(before, after, keys):
-    rows = compare([Run(before.profile())], [Run(after.profile())], keys).rows
+    rows = compared(before, after, keys)
     return {
         " ".join(str(row[key]) for key in keys): (
             round(1e3 * row["before_seconds"]),
@@ -65,11 +71,20 @@ def test_offsets_match_only_within_one_build():
     assert table(before, after, ["symbol"]) == {"[unnamed code in libx.so]": (20, 20)}
 
 
-def test_lines_follow_a_function_that_moved_within_its_file_or_to_another():
+def test_offsets_that_become_one_row_are_as_certain_as_one_function():
+    stripped = [program(*[["libx.so!libx.so+0x10"], ["libx.so!libx.so+0x20"]] * 5) for _ in range(2)]
+    stripped[1].rows[tables.MODULES][0]["size_bytes"] = 99
+    named = [program(*[["libx.so!gemm"]] * 10) for _ in range(2)]
+    (found,), (expected,) = (compared(*sides, ["symbol"])["uncertainty_seconds"] for sides in (stripped, named))
+    assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("key", ["line", "srcline"])
+def test_lines_follow_a_function_that_moved_within_its_file_or_to_another(key):
     before = program(["/old/before.py|work:3"], ["/old/before.py|work:5"])
     after = program(["/new/after.py|work:43"], ["/new/after.py|work:45"], ["/new/after.py|work:45"])
     after.rows[tables.CODES][0]["first_line"] = 41
-    assert table(before, after, ["line"]) == {"after.py:43": (10, 10), "after.py:45": (10, 20)}
+    assert table(before, after, [key]) == {"after.py:43": (10, 10), "after.py:45": (10, 20)}
 
 
 def test_namesakes_are_told_apart_by_their_paths_across_installs():

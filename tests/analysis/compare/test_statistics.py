@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from perflat.analysis.compare.diff import SAMPLING_NOISE_ONLY, Run, compare
-from perflat.analysis.compare.sampling_noise import sampling_variances
+from perflat.analysis.compare.diff import SAMPLING_NOISE_ONLY, compare
 from perflat.analysis.compare.significance import margins, share_allowance, student_threshold
+from tests.analysis.compare.runs import run_of, variances
 from tests.synthetic import MAIN, Synthetic
 
 PHASES_MS = {"parse": 60, "infer": 120, "encode": 40, "log": 8, "check": 3, "tick": 0.6}
@@ -18,7 +18,7 @@ def sampled(phases, random, period_ms=2):
     synthetic.run(MAIN, 0, ends[-1])
     for time in np.arange(random.uniform(0, period_ms), ends[-1], period_ms):
         synthetic.sample(MAIN, time, ["main", phases[np.searchsorted(ends, time)][0]])
-    return Run(synthetic.profile())
+    return synthetic.profile()
 
 
 def noisy_run(random, noise=0.03, **slowdowns):
@@ -27,7 +27,7 @@ def noisy_run(random, noise=0.03, **slowdowns):
     phases = [
         (name, ms * drift * random.lognormal(0, noise) * slowdowns.get(name, 1)) for name, ms in PHASES_MS.items()
     ]
-    return sampled(phases, random)
+    return run_of(sampled(phases, random))
 
 
 def raises_alarm(comparison):
@@ -76,7 +76,7 @@ def test_a_slowdown_of_20_percent_is_the_top_row_and_significant():
 
 def test_one_recording_a_side_finds_it_too_and_says_what_it_cannot_know():
     random = np.random.default_rng(3)
-    before, after = (sampled([("parse", ms), ("infer", 200)] * 2, random) for ms in (100, 120))
+    before, after = (run_of(sampled([("parse", ms), ("infer", 200)] * 2, random)) for ms in (100, 120))
     comparison = compare([before], [after], ["function"])
     assert comparison.rows[["function", "significant"]].to_numpy().tolist() == [
         ["parse", True],
@@ -89,21 +89,21 @@ def test_one_recording_a_side_finds_it_too_and_says_what_it_cannot_know():
 def test_the_sampling_noise_is_binomial_for_phases_shorter_than_the_period(children):
     random = np.random.default_rng(4)
     phases = [(name, random.exponential(ms)) for name, ms in [("a", 0.05), ("b", 0.15)] * 10_000]
-    rows = sampling_variances(sampled(phases, random).profile, ["function"], children).set_index("function")
+    rows = variances(sampled(phases, random), ["function"], children)
     assert rows["latency_seconds"]["a"] == pytest.approx(1000 * 0.25 * 0.75 * 0.002**2, rel=0.15)
 
 
 def test_sampling_alone_raises_few_alarms_with_one_recording_a_side():
     random = np.random.default_rng(5)
     lengths = [(name, random.exponential(ms)) for name, ms in [("a", 0.1), ("b", 0.3), ("c", 0.01)] * 1000]
-    pool = [sampled(lengths, random) for _ in range(20)]
+    pool = [run_of(sampled(lengths, random)) for _ in range(20)]
     pairs = (random.permutation(len(pool))[:2] for _ in range(60))
     assert sum(raises_alarm(compare([pool[a]], [pool[b]], ["function"])) for a, b in pairs) <= 3
 
 
 def test_a_warning_that_many_recordings_share_is_said_once():
-    runs = [Run(Synthetic(10, exit_status=status).profile()) for status in (1, 2, 0)]
+    runs = [run_of(Synthetic(10, exit_status=status).profile()) for status in (1, 2, 0)]
     for number, run in enumerate(runs):
-        run.profile.recording.name = f"{number}.data"
+        run.sums.recording.name = f"{number}.data"
     (warning,) = [text for text in compare(runs[:1], runs[1:]).warnings if "status" in text]
     assert warning.startswith("0.data (and 1 more like it): The command ended with status 1")

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from perflat.analysis.advice.margin import margin_points, notable_share
-from perflat.analysis.compare.sampling_noise import sampling_variances
 from perflat.analysis.query.narrowing import narrow_to_times
 from perflat.errors import PerflatError
 from perflat.recording import tables
 from perflat.recording.tables import Reason, Source, Switch
+from tests.analysis.compare.runs import variances
 from tests.analysis.model.rows import exactly, milliseconds, stacks
 from tests.synthetic import MAIN, Synthetic, ns
 
@@ -46,7 +46,7 @@ def test_the_header_gives_both_rates(perflat):
 
 
 def test_a_late_row_is_noisier_in_a_diff():
-    rows = sampling_variances(early_and_late().profile(), ["function"], False).set_index("function")
+    rows = variances(early_and_late().profile(), ["function"])
     assert rows["cpu_seconds"].to_dict() == pytest.approx({"early": 0.001**2, "late": 0.012**2})
 
 
