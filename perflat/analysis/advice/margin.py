@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from perflat.analysis.core.columns import Floats, lookup, sum_by
+from perflat.analysis.core.columns import Floats, dot, lookup, sum_by
 from perflat.analysis.core.profile import Profile, State
 from perflat.recording.capabilities import Capability
 from perflat.recording.tables import Source
@@ -26,10 +26,10 @@ def sampling_variance(profile: Profile) -> float:
     is_read = np.isin(samples.source, [Source.BLOCKED, Source.AWAITING])
     # A read is exact for its own wait. A sample on a CPU stands for at least a period, also in a narrowed profile.
     by_sample = np.where(lookup(is_read, charges.sample, False), 0, lookup(lent_seconds, charges.sample, 0))
-    variance = charges.latency_seconds @ np.maximum(by_sample, period_seconds * (charges.cpu_seconds > 0))
+    variance = dot(charges.latency_seconds, np.maximum(by_sample, period_seconds * (charges.cpu_seconds > 0)))
     seconds = sum_by(charges.sample + 1, charges.latency_seconds * (charges.cpu_seconds == 0), len(samples) + 1)[1:]
-    variance += np.minimum(seconds, lent_seconds)[is_read] @ lent_seconds[is_read]
-    return float(variance)
+    variance += dot(np.minimum(seconds, lent_seconds)[is_read], lent_seconds[is_read])
+    return variance
 
 
 def _period_seconds(profile: Profile) -> Floats:
@@ -66,5 +66,5 @@ def notable_share(profile: Profile) -> float:
     would silence their warnings.
     """
     charges = profile.charges
-    variance = charges.latency_seconds @ (_period_seconds(profile) * (charges.cpu_seconds > 0))
-    return max(_points(profile, float(variance)) / 100, SMALLEST_NOTABLE_SHARE)
+    variance = dot(charges.latency_seconds, _period_seconds(profile) * (charges.cpu_seconds > 0))
+    return max(_points(profile, variance) / 100, SMALLEST_NOTABLE_SHARE)

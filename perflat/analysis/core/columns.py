@@ -67,6 +67,11 @@ def sum_by(groups: Ints, values: NDArray[Any], count: int) -> Floats:
     return np.bincount(groups, values, minlength=count).astype(np.float64, copy=False)
 
 
+def dot(left: Floats, right: Floats) -> float:
+    """`@` would wake BLAS's threads, which then spin on every core."""
+    return float((left * right).sum())
+
+
 def ratio(numerator: NDArray[Any], denominator: NDArray[Any], default: float = 0.0) -> Floats:
     result: Floats = np.divide(
         numerator, denominator, out=np.full(len(numerator), float(default)), where=denominator > 0
