@@ -37,11 +37,7 @@ def command(path: str, output: str, force: bool, no_open: bool, no_source: bool,
         analysis = open_analysis(
             path, flags["model"], flags["spin"], flags["interpreter_frames"], step_done, flags["event"]
         )
-        plan = (
-            [analysis.whole]
-            if any(map(analysis.recording.row_count, PROBES_TABLES[:2]))
-            else analysis.plan(marks=PROBES_TABLES)
-        )
+        plan = analysis.plan(marks=PROBES_TABLES)
         page = profile_page(analysis.profiles(plan, step_done), len(plan), with_source=not no_source)
     with page_file.open() as file:
         file.write(page)

@@ -55,7 +55,11 @@ class PathAcrossWindows:
         self._since_ns: dict[tuple[int, int], int] = {}
 
     def seconds(self, on_path: OnPath, sight: Sight, start: Ints, end: Ints) -> Floats:
-        """For intervals of the whole's axis, in order."""
+        since_ns, until_ns = self.bounds_ns(on_path, sight, start, end)
+        return (until_ns - since_ns) / 1e9
+
+    def bounds_ns(self, on_path: OnPath, sight: Sight, start: Ints, end: Ints) -> tuple[Ints, Ints]:
+        """For intervals of the whole's axis, in order. They may reach into later windows."""
         axis, whole = sight.axis, sight.whole_axis
         since, until = (axis.time_ns_at(edge) for edge in on_path.bounds(sight.cut(start), sight.cut(end)))
         is_on_path, start_ns, end_ns = until > since, whole.time_ns_at(start), whole.time_ns_at(end)
@@ -72,4 +76,4 @@ class PathAcrossWindows:
                 since[row], until[row], is_on_path[row] = since[row] if is_on_path[row] else later_ns, later_ns, True
         earlier = crossing(axis.window.start_ns)
         self._since_ns = {place: int(since[row]) for place, row in earlier.items() if is_on_path[row]}
-        return (until - since) / 1e9
+        return since, until

@@ -60,8 +60,8 @@ class OperatorTables:
         # The time outside operators goes through the same arithmetic, as calls numbered after the real ones.
         self.other_names = [*self.calls.gap_names, OUTSIDE]
         self.outside_call = self._count + len(self.calls.gap_names)
-        self._uncut = self._divide_time()
-        self.stretches = self.calls.sight.cut_stretches(self._uncut)
+        self.uncut_stretches = self._divide_time()
+        self.stretches = self.calls.sight.cut_stretches(self.uncut_stretches)
 
     @property
     def is_empty(self) -> bool:
@@ -88,7 +88,7 @@ class OperatorTables:
     def critical_seconds(self, of_calls: PathAcrossWindows, of_others: PathAcrossWindows) -> Floats:
         """Of each call with those inside it, as for a region."""
         on_path, sight, nest = OnPath(self.profile, self.scope.path), self.calls.sight, self.calls.uncut
-        others = self._uncut.take(self._uncut.call >= self._count)
+        others = self.uncut_stretches.take(self.uncut_stretches.call >= self._count)
         seconds = self._per_call(others.call, of_others.seconds(on_path, sight, others.start, others.end))
         seconds[: self._count] = of_calls.seconds(on_path, sight, nest.start, nest.end)
         return seconds + self.critical_on_gpu()
@@ -99,11 +99,9 @@ class OperatorTables:
     def _totals(self, own: Floats) -> Floats:
         return np.append(self.calls.nest.totals(own[: self._count]), own[self._count :])
 
-    def between(self, inside: Stretches, start: Ints, end: Ints) -> Stretches:
-        """What the operators' stretches leave of these, as calls numbered after the real ones."""
-        return self._between(inside, self.calls.gaps, start, end)
-
-    def _between(self, inside: Stretches, gaps: Stretches, start: Ints, end: Ints) -> Stretches:
+    def between(self, start: Ints, end: Ints) -> Stretches:
+        """What the operators leave of these stretches of the whole's axis, as calls numbered after the real ones."""
+        inside, gaps = self.calls.uncut_stretches, self.calls.uncut_gaps
         free = overlaps(start, end, *_complement(inside))
         in_gap = overlaps(free.start, free.end, gaps.start, gaps.end)
         outside = overlaps(free.start, free.end, *_complement(gaps))
@@ -113,7 +111,7 @@ class OperatorTables:
     def _divide_time(self) -> Stretches:
         """The stretches of the operators, and those of the scope that lie between them."""
         inside, scope = self.calls.uncut_stretches, self.scope
-        between = self._between(inside, self.calls.uncut_gaps, scope.start, scope.end)
+        between = self.between(scope.start, scope.end)
         everything = Stretches.concatenate([inside.take(scope.is_kept[inside.call]), between])
         return everything.take(np.argsort(everything.start, kind="stable"))
 

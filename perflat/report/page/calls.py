@@ -7,27 +7,24 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from perflat.analysis.core.columns import Columns, Floats, Ints, Mask, lookup, ratio, sum_by
-from perflat.analysis.core.intervals import expand
+from perflat.analysis.core.columns import Columns, Ints, lookup, ratio, sum_by
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.core.tree import ROOT
-from perflat.analysis.marks.call_samples import cpu_time
-from perflat.analysis.marks.nesting import NO_CALL, Axis, Nest, Stretches
-from perflat.analysis.marks.on_path import OnPath
-from perflat.analysis.marks.operator_calls import OperatorCalls
+from perflat.analysis.marks.nesting import NO_CALL, Nest, Stretches
+from perflat.analysis.marks.on_path import PathAcrossWindows
 from perflat.analysis.marks.region_calls import RegionCalls, read_regions
-from perflat.analysis.query.operators import OUTSIDE, OperatorTables
+from perflat.analysis.marks.sight import Calls
+from perflat.analysis.query.operators import OperatorTables
 from perflat.report.page.bars import Bars, LongestBars
+from perflat.report.page.call_cells import KeyedCalls, call_cells
 from perflat.report.page.names import MAX_NAMES, OTHER, Names, name_tree, numbered
 from perflat.report.page.packing import microseconds, thinned
 from perflat.report.page.pile import Pile
-from perflat.report.page.slices import Cells, Grid, joined, spread
+from perflat.report.page.slices import Cells, Grid, joined
 from perflat.text import printable
 
 _MAX_CELLS = 100_000
-_MAX_PIECES = 1_000_000
 _MAX_LISTED_CALLS = 100_000
 _KEYS_PER_CHAIN = 1 << 24  # More than there are names.
 _COUNTS = ("started", "ended")
@@ -50,22 +47,6 @@ class CallTable:
 
 
 @dataclass
-class _Calls:
-    """Cut to one window."""
-
-    axis: Axis
-    nest: Nest
-    stretches: Stretches
-    key: Ints
-    begins_here: Mask | bool = False  # The time between calls neither begins nor ends.
-    ends_here: Mask | bool = False
-    later_critical_seconds: Floats | float = 0.0  # Of its kernels, once it has returned. It counts at the call's end.
-
-    def time_ns(self, position: Ints) -> Ints:
-        return position % self.axis.window.stride + self.axis.window.start_ns
-
-
-@dataclass
 class _Listed(Columns):
     chain: Ints
     start_ns: Ints
@@ -77,47 +58,6 @@ class _Listed(Columns):
         return replace(self.take(rows), stands_for=stands_for)
 
 
-def _wall_cells(calls: _Calls, on_path: OnPath, grid: Grid) -> list[Cells]:
-    nest, key = calls.nest, calls.key
-    start_ns, end_ns = calls.time_ns(nest.start), calls.time_ns(nest.end)
-    # Self time is a call's time less what its children cover. Those of concurrent tasks overlap one another.
-    children = np.flatnonzero(nest.parent != NO_CALL)
-    parent = nest.parent[children]
-    covered_until = pd.Series(end_ns[children]).groupby(parent).cummax().groupby(parent).shift(fill_value=0)
-    new_from_ns = np.clip(covered_until.to_numpy(), start_ns[children], end_ns[children])
-    since, until = on_path.bounds(nest.start, nest.end)
-    zeros = np.zeros(len(nest))
-    return [
-        spread(grid, start_ns, end_ns, key, total=nest.seconds, own=nest.seconds),
-        spread(grid, new_from_ns, end_ns[children], key[parent], own=(new_from_ns - end_ns[children]) / 1e9),
-        spread(grid, calls.time_ns(since), calls.time_ns(until), key, critical=(until - since) / 1e9),
-        Cells(grid, grid.slice_at(start_ns), key, {"started": zeros + calls.begins_here}),
-        Cells(grid, grid.slice_at(np.maximum(end_ns - 1, start_ns)), key, {"ended": zeros + calls.ends_here}),
-        spread(grid, end_ns - 1, end_ns, key, critical=zeros + calls.later_critical_seconds),
-    ]
-
-
-def _cpu_cells(profile: Profile, calls: _Calls, grid: Grid) -> list[Cells]:
-    """The CPU time of each slice of each stretch, for its call and for every call around that."""
-    stretches = calls.stretches
-    first = grid.slice_at(calls.time_ns(stretches.start))
-    row, step = expand(grid.slice_at(calls.time_ns(stretches.end) - 1) - first + 1)
-    slices = first[row] + step
-    slice_start = (stretches.start - calls.time_ns(stretches.start))[row] + grid.start_ns + slices * grid.slice_ns
-    start, end = (
-        np.maximum(stretches.start[row], slice_start),
-        np.minimum(stretches.end[row], slice_start + grid.slice_ns),
-    )
-    pieces = np.arange(len(row))
-    times = cpu_time(profile, Stretches(start, end, pieces, pieces), len(pieces))
-    sums = {"cpu": times.total_seconds, "useful": times.useful_seconds, "spin": times.spin_seconds}
-    parts = [Cells(grid, slices[:0], slices[:0], {name: values[:0] for name, values in sums.items()})]
-    for rows, call in calls.nest.with_ancestors(stretches.call[row]):
-        counted = {name: values[rows] for name, values in sums.items()}
-        parts.append(Cells(grid, slices[rows], calls.key[call], counted).merged())
-    return parts
-
-
 class _Sums:
     """Of the regions, or of the operators, in all windows."""
 
@@ -126,22 +66,15 @@ class _Sums:
         self._cells = Pile[Cells](lambda tables: joined(tables).coarsened(_MAX_CELLS), _MAX_CELLS)
         self._bars = LongestBars()
 
-    def add(self, profile: Profile, grid: Grid, sets: list[_Calls]) -> None:
-        while sum(calls.nest.seconds.sum() for calls in sets) * 1e9 / grid.slice_ns > _MAX_PIECES:
-            grid = grid.doubled()
-        if sets := [calls for calls in sets if len(calls.nest)]:
-            on_path = OnPath(profile, profile.path)
-            sums = [(*_wall_cells(calls, on_path, grid), *_cpu_cells(profile, calls, grid)) for calls in sets]
-            self._cells.add(joined([cells for of_set in sums for cells in of_set]))
-
-    def add_bars(self, profile: Profile, calls: RegionCalls | OperatorCalls, codes: Ints) -> None:
-        window = calls.axis.window
-        start_ns, end_ns = (edge % window.stride + window.start_ns for edge in (calls.nest.start, calls.nest.end))
-        bars = Bars(calls.axis.thread_at(calls.nest.start), start_ns, end_ns, codes)
-        self._bars.add(bars.take(bars.thread < len(profile.threads)))
+    def add(self, profile: Profile, grid: Grid, sets: list[KeyedCalls]) -> None:
+        """The first set is drawn."""
+        self._cells.add(call_cells(profile, sets, grid))
+        drawn, codes = sets[0].calls, sets[0].key % _KEYS_PER_CHAIN
+        bars = Bars(drawn.sight.whole_axis.thread_at(drawn.uncut.start), drawn.start_ns, drawn.end_ns, codes)
+        self._bars.add(bars.take(drawn.begins_here & (bars.thread < len(profile.threads))))
 
     def table(self, lane_of_thread: Ints, detail: float) -> CallTable | None:
-        if not self._cells.tables:
+        if not len(self.names):
             return None
         cells = joined(self._cells.tables).coarsened(int(_MAX_CELLS * detail))
         bars, omissions = self._bars.data(self._title, lane_of_thread, cells.grid, detail)
@@ -159,13 +92,14 @@ class CallTables:
         )
         self._names_between: dict[str, int] = {}  # Of the time between operators. They follow the operators' own.
         self._is_placed = False
+        self._paths = {title: PathAcrossWindows() for title in ("regions", "operators", "between")}
 
     def add(self, profile: Profile, grid: Grid) -> None:
         if len(self._regions.names) or len(self._operators.names):
             regions = read_regions(profile)
             chain = self._add_regions(profile, grid, regions)
             if len(self._operators.names):
-                self._add_operators(profile, grid, regions.stretches, chain)
+                self._add_operators(profile, grid, regions.uncut_stretches, chain)
 
     def by_title(self, lane_of_thread: Ints, detail: float) -> dict[str, CallTable]:
         """Those that have any calls."""
@@ -208,44 +142,42 @@ class CallTables:
             numbers.append(self._chains.setdefault((numbers[parent], name), len(self._chains) + 1))
         chain = np.array(numbers, np.int64)[node]
         key = chain * _KEYS_PER_CHAIN + codes
-        calls = _Calls(regions.axis, regions.nest, regions.stretches, key, True, True)
-        self._regions.add(profile, grid, [calls])
-        self._regions.add_bars(profile, regions, codes)
-        start_ns, end_ns = calls.time_ns(regions.nest.start), calls.time_ns(regions.nest.end)
-        self._listed.add(_Listed(chain, start_ns, end_ns - start_ns, np.ones(len(chain), int)))
+        self._regions.add(profile, grid, [KeyedCalls(regions, regions.uncut_stretches, key, self._paths["regions"])])
+        listed = _Listed(chain, regions.start_ns, regions.end_ns - regions.start_ns, np.ones(len(chain), int))
+        self._listed.add(listed.take(regions.begins_here))
         return chain
 
     def _add_operators(self, profile: Profile, grid: Grid, regions: Stretches, chain_of_region: Ints) -> None:
         """The time between operators is that of the text's table, and also that within each chain of regions."""
         tables = OperatorTables(profile)
         operators, names = tables.calls, self._operators.names
-        nest, inside, codes = operators.nest, operators.nest.stretches(), names.codes(operators.name)
-        codes_between = len(names) + numbered(self._names_between, [*operators.gap_names, OUTSIDE])
+        nest, codes = operators.uncut, names.codes(operators.name)
+        codes_between = len(names) + numbered(self._names_between, tables.other_names)
 
         def key(region: Ints, name: Ints) -> Ints:
             keys: Ints = lookup(chain_of_region, region, ROOT) * _KEYS_PER_CHAIN + name
             return keys
 
-        def between(pieces: Stretches, region: Ints) -> _Calls:
+        def between(pieces: Stretches, region: Ints, path: PathAcrossWindows | None) -> KeyedCalls:
             rows, name = np.arange(len(pieces)), codes_between[pieces.call - len(nest)]
-            flat = Nest(pieces.start, pieces.end, np.full(len(pieces), NO_CALL))
-            return _Calls(operators.axis, flat, replace(pieces, call=rows, waiting_call=rows), key(region, name))
+            flat = Calls(operators.sight, Nest(pieces.start, pieces.end, np.full(len(pieces), NO_CALL)))
+            stretches = replace(pieces, call=rows, waiting_call=rows)
+            return KeyedCalls(flat, stretches, key(region, name), path, are_calls=False)
 
-        overall = tables.stretches.take(tables.stretches.call >= len(nest))
+        overall = tables.uncut_stretches.take(tables.uncut_stretches.call >= len(nest))
         regions_own = regions.take(regions.waiting_call != NO_CALL)
-        in_regions = tables.between(inside, regions_own.start, regions_own.end)
+        in_regions = tables.between(regions_own.start, regions_own.end)
         in_regions = in_regions.take(np.argsort(in_regions.start, kind="stable"))
         keys = key(regions.at(nest.start[nest.outermost()]), codes)
         sets = [
-            _Calls(operators.axis, nest, inside, keys, True, True),
-            between(overall, np.full(len(overall), NO_CALL)),
-            between(in_regions, regions.at(in_regions.start, is_waiting=True)),
+            KeyedCalls(operators, operators.uncut_stretches, keys, self._paths["operators"]),
+            between(overall, np.full(len(overall), NO_CALL), self._paths["between"]),
+            between(in_regions, regions.at(in_regions.start, is_waiting=True), None),
         ]
-        on_gpu, lengths = tables.critical_on_gpu(), (overall.end - overall.start).astype(float)
+        on_gpu, seconds = tables.critical_on_gpu(), sets[1].calls.nest.seconds
         sets[0].later_critical_seconds = on_gpu[: len(nest)]
         sets[1].later_critical_seconds = (
-            lengths * ratio(on_gpu, sum_by(overall.call, lengths, len(on_gpu)))[overall.call]
+            seconds * ratio(on_gpu, sum_by(overall.call, seconds, len(on_gpu)))[overall.call]
         )
         self._operators.add(profile, grid, sets)
-        self._operators.add_bars(profile, operators, codes)
         self._is_placed |= operators.is_placed

@@ -6,6 +6,7 @@ import numpy as np
 
 from perflat.analysis.core.columns import Ints, Labels
 from perflat.analysis.core.tree import StackTree
+from perflat.analysis.marks.census import Total
 from perflat.analysis.marks.nesting import Nest
 
 MAX_NAMES = 5_000
@@ -15,10 +16,10 @@ OTHER = "[other]"
 class Names:
     """Those of the whole run. All but the ones with the most time become one."""
 
-    def __init__(self, seconds: Mapping[str, float]) -> None:
-        self.longest_first = sorted(seconds, key=lambda name: -seconds[name])
-        self.has_other = len(seconds) > MAX_NAMES
-        self.values = [*self.longest_first[:MAX_NAMES], OTHER] if self.has_other else list(seconds)
+    def __init__(self, totals: Mapping[str, Total]) -> None:
+        self.longest_first = sorted(totals, key=lambda name: -totals[name].seconds)
+        self.has_other = len(totals) > MAX_NAMES
+        self.values = [*self.longest_first[:MAX_NAMES], OTHER] if self.has_other else list(totals)
         self._numbers = {name: number for number, name in enumerate(self.values)}
 
     def __len__(self) -> int:

@@ -10,13 +10,14 @@ import numpy as np
 
 from perflat.analysis.advice.findings import findings
 from perflat.analysis.advice.path_trust import all_warnings
-from perflat.analysis.core.columns import Ints, sum_by
+from perflat.analysis.core.columns import Ints
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.core.waits import Legs
 from perflat.analysis.marks.call_samples import calls_of_charges, cut_at_edges
-from perflat.analysis.marks.nesting import Stretches
+from perflat.analysis.marks.census import operator_totals, region_totals
 from perflat.analysis.marks.operator_calls import OperatorCalls, read_operators
 from perflat.analysis.marks.region_calls import RegionCalls, read_regions
+from perflat.analysis.marks.replays import marks_of
 from perflat.analysis.query.excerpt import Excerpt
 from perflat.analysis.query.regions import narrow_to_region
 from perflat.analysis.requests.latency import RequestProfile, profile_of
@@ -32,11 +33,6 @@ _FEWEST_ANALYSED, _MOST_ANALYSED = 4, 32
 _SIZE_OF_ALL_EXCERPTS = 2  # Beside the whole run's, which is 1.
 
 
-def _names(calls: RegionCalls | OperatorCalls) -> Names:
-    codes, names = calls.name
-    return Names(dict(zip(map(str, names), sum_by(codes, calls.nest.seconds, len(names)).tolist(), strict=True)))
-
-
 def _as_bars(part: int, path: Legs) -> Bars:
     return Bars(path.thread, path.start_ns, path.end_ns, np.full(len(path), part, np.int32))
 
@@ -50,7 +46,7 @@ class Parts:
     """The named ones. `first` is the profile of the first window to come."""
 
     def __init__(self, first: Profile, window_count: int, request_rows: dict[str, Ints]) -> None:
-        self.regions, self.operators = _names(read_regions(first)), _names(read_operators(first))
+        self.regions, self.operators = Names(region_totals(marks_of(first))), Names(operator_totals(marks_of(first)))
         charge_count = window_count * len(first.charges) + 1
         most = int(np.clip(_CHARGES_TO_PASS_OVER // charge_count, _FEWEST_ANALYSED, _MOST_ANALYSED))
         self._analysed_regions = self.regions.longest_first[:most]
@@ -80,11 +76,9 @@ class Parts:
             if key in self._excerpts:
                 self._excerpts[key].add(part)
         if len(self.regions) > len(self._analysed_regions):
-            regions = read_regions(profile)
-            charges += self._within_calls(profile, "region", self.regions, regions, regions.stretches)
+            charges += self._within_calls(profile, "region", self.regions, read_regions(profile))
         if len(self.operators):
-            operators = read_operators(profile)
-            charges += self._within_calls(profile, "operator", self.operators, operators, operators.nest.stretches())
+            charges += self._within_calls(profile, "operator", self.operators, read_operators(profile))
         return charges, legs
 
     def described(self, run: Digest, request_warnings: list[str]) -> list[dict[str, Any]]:
@@ -114,10 +108,10 @@ class Parts:
             yield ("requests", name), profile_of(followed, followed.local(rows))
 
     def _within_calls(
-        self, profile: Profile, sort: str, names: Names, calls: RegionCalls | OperatorCalls, stretches: Stretches
+        self, profile: Profile, sort: str, names: Names, calls: RegionCalls | OperatorCalls
     ) -> Iterator[PartCharges]:
         """For each name that is not analysed, the run's charges that fell within its calls."""
-        codes = names.codes(calls.name)
+        codes, stretches = names.codes(calls.name), calls.stretches
         number = np.array([self._numbers[sort, name] for name in names.values], np.int32)[codes]
         is_wanted = np.array([(sort, name) not in self._excerpts for name in names.values])[codes]
         tree, node = name_tree(calls.nest, codes)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from perflat.analysis.build import Analysis
-from perflat.report.page import lanes, stack_sums
+from perflat.report.page import lanes, parts, stack_sums
 from perflat.report.page.bars import Bars, LongestBars
 from perflat.report.page.gathering import gather
 from perflat.report.page.packing import thinned
@@ -15,7 +15,10 @@ from perflat.report.page.profile_data import profile_data
 from perflat.report.page.slices import Grid
 from tests.analysis.requests.test_windows import random_server
 from tests.analysis.windows.comparing import random_windows
+from tests.analysis.windows.random_marks import add_random_marks
 from tests.analysis.windows.test_equal_results import random_pipeline, random_waits
+from tests.harness import heavy
+from tests.report.page.scenes import training_loop
 from tests.synthetic import MAIN, Synthetic
 
 MEASURES = ("latency", "cpu", "critical")
@@ -85,7 +88,49 @@ def test_the_runs_own_part(seed):
         assert found[field] == whole[field]
 
 
-@pytest.mark.parametrize("seed", range(3))
+def call_sums(data, title):
+    table, (parent, name) = data[title], data["regions"]["chains"].values()
+    chains = [()]
+    for outer, region in zip(parent.tolist(), name.tolist(), strict=True):
+        chains.append((*chains[outer + 1], data["regions"]["names"][region]))
+    cells = table["cells"]
+    keys = [
+        (chains[chain + 1], table["names"][name]) for chain, name in zip(cells["chain"], cells["name"], strict=True)
+    ]
+    keys = [(*key, number) for key, number in zip(keys, cells["slice"].tolist(), strict=True)]
+    counts = summed(keys, cells, ["started", "ended"])
+    return +counts, summed(keys, cells, ["total", "own", "critical", "cpu", "useful", "spin"])
+
+
+def assert_same_marks(found, whole, frames):
+    assert [part["name"] for part in found["parts"]] == [part["name"] for part in whole["parts"]]
+    assert_close(cells_of(found, frames), cells_of(whole, frames))
+    for title in ("regions", "operators"):
+        (counts, times), (all_counts, all_times) = call_sums(found, title), call_sums(whole, title)
+        assert counts == all_counts
+        assert_close(times, all_times)
+        bars = [on_lanes(data, data[title]["bars"] | {"names": data[title]["names"]}) for data in (found, whole)]
+        assert bars[0] == bars[1]
+    assert sorted(found["regions"]["listed"]["length"]) == sorted(whole["regions"]["listed"]["length"])
+
+
+@pytest.mark.parametrize("seed", [0, *heavy(range(1, 12))])
+def test_regions_and_operators(seed, monkeypatch):
+    monkeypatch.setattr(parts, "_MOST_ANALYSED", 4)
+    rng = np.random.default_rng(seed)
+    run = add_random_marks(random_waits(rng, 3), rng, range(MAIN, MAIN + 3), 300)
+    assert_same_marks(page_data(run, rng, margin_ms=300, most=5), page_data(run), slice(-1, None))
+
+
+def test_a_training_loop_with_its_layers_and_findings(tmp_path):
+    run = training_loop(tmp_path)
+    found, whole = page_data(run, np.random.default_rng(3), margin_ms=45, most=6), page_data(run)
+    assert_same_marks(found, whole, slice(None))
+    assert on_lanes(found, found["layers"]["bars"]) == on_lanes(whole, whole["layers"]["bars"]) != []
+    assert found["parts"] == whole["parts"]
+
+
+@pytest.mark.parametrize("seed", [0, *heavy(range(1, 6))])
 def test_requests(seed):
     rng = np.random.default_rng(seed)
     run = random_server(rng, 25)
