@@ -78,6 +78,7 @@ class Excerpt:
         self._window_count, self._size = window_count, size
         self._kept: list[_Kept] = []
         self._notes: dict[str, str] = {}
+        self._frame_of_file: dict[str, Frame] = {}
         self._scope: Scope | None = None
         self._first: Profile | None = None
         self._span = Window(1 << 62, 0)
@@ -94,6 +95,7 @@ class Excerpt:
         assert self._first is not None
         self._take_roles(self._first.dependencies, whole)
         self._notes = {note.partition(":")[0]: note for note in profile.notes} | self._notes
+        self._frame_of_file |= {frame.file: frame for frame in profile.frames}
         self._scope = profile.scope._replace(whole=self._first) if profile.scope else self._scope
         self._span = Window(min(self._span.start_ns, profile.start_ns), max(self._span.end_ns, profile.end_ns))
         self._host_stolen_seconds += whole.host_stolen_seconds
@@ -160,6 +162,8 @@ class Excerpt:
         assert self._first is not None
         blank, run = self._first, self._first.dependencies.window
         tree, frames, nodes = common_tree(pieces)
+        # A file's short name depends on the others. With them all, it is the one that the tables give it.
+        frames = list(dict.fromkeys([*frames, *self._frame_of_file.values()]))
         firsts = np.cumsum([0, *(len(piece.samples) for piece in pieces)]).tolist()
 
         def joined(tables: Sequence[_Table], empty: _Table) -> _Table:

@@ -37,7 +37,7 @@ class Tables:
         self.legs, self.layers = LongestBars(MAX_LEGS), LayerBars()
 
     def add(self, profile: Profile) -> None:
-        followed = self._requests and RequestProfile(profile, self._requests)
+        followed = RequestProfile(profile, self._requests) if self._requests else None
         charges, legs = self.parts.add(profile, followed)
         if self.requests and followed:
             of_requests, their_legs = self.requests.add(followed)

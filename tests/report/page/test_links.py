@@ -4,6 +4,7 @@ import html
 
 import pytest
 
+from perflat.report.page import profile_page
 from tests.report.page.looking import (
     box,
     choose_measure,
@@ -20,7 +21,7 @@ from tests.report.page.looking import (
     table,
     type_range,
 )
-from tests.report.page.scenes import server
+from tests.report.page.scenes import server, training_loop
 
 pytestmark = pytest.mark.heavy
 
@@ -30,6 +31,19 @@ COMPREHENSION = "return [decode(item) for item in items]"
 def test_a_finding_leads_to_its_line(loop):
     loop.get_by_role("list", name="Findings").get_by_role("link", name="data/__init__.py:152").first.press("Enter")
     expect_marked(loop, COMPREHENSION)
+
+
+def test_a_shared_link_to_a_line_shows_it(open_page, loop_html):
+    expect_marked(open_page(loop_html, "tab=Source&file=data/__init__.py&line=152"), COMPREHENSION)
+
+
+def test_a_warning_leads_to_its_line(open_page, tmp_path):
+    profile = training_loop(tmp_path).profile()
+    profile.notes.append("So model/__init__.py:4 may have too much, unlike other/train.py:2.")
+    (tmp_path / "page.html").write_bytes(profile_page([profile]))
+    page = open_page(tmp_path / "page.html")
+    page.get_by_role("list", name="Warnings").get_by_role("link").click()
+    expect_marked(page, "return x @ w")
 
 
 def test_an_overview_row_leads_to_its_line(loop):

@@ -23,6 +23,7 @@ from tests.report.page.looking import (
     table,
     type_range,
 )
+from tests.report.page.scenes import training_loop
 from tests.scene import MARKUP, ODD_NAMES, SHOWN_FOLDER
 from tests.synthetic import MAIN, Synthetic
 from tests.traces import item_in_a_loop
@@ -175,6 +176,17 @@ def test_a_page_with_less_detail_says_so_and_counts_recursion_once(open_page, tm
     whole = "300 ms 100.0%"
     expect_row(page, "Functions", ["hot python app.py", *[whole] * 6, "1.0"], "hot")
     expect_row(page, "Functions", ["walk python app.py", *["0 0.0%", whole] * 3, "1.0"], "walk")
+
+
+def test_a_page_made_in_windows_says_how_much_its_findings_go_by(perflat, open_page):
+    training_loop(perflat.folder).write(perflat.folder / "perflat.data")
+    perflat.run("view", env={"PERFLAT_WINDOW_ROWS": "500"})
+    page = open_page(perflat.folder / "perflat.html", "tab=Regions")
+    expect(page.locator(".figures dd").first).to_have_text("420 ms")
+    expect_column(page, "Regions", 2, ["20", "20"])
+    expect(page.locator(".whose")).to_have_text(re.compile(r"go by an evenly spread [\d.]+% of the time"))
+    type_range(page, 0.1, 0.2)
+    expect(page.locator(".whose")).to_have_text(re.compile(r"those of the whole run, by an evenly spread"))
 
 
 def test_the_flame_graph_folds_calls_within_libraries(loop):

@@ -56,12 +56,12 @@ export function SourceLink({ page, nodes, matrix, children }) {
   return html`<${Link} title="${place.file}:${place.line}" onClick=${() => page.showLine(place)}>${children}<//>`;
 }
 
-/** Findings and warnings name a line as `function (file:line)`. */
+/** Findings and warnings name a line as `file:line`. */
 export function withLinks(page, sentence) {
-  const files = [...page.excerpts.linesByFile.keys()].filter((file) => sentence.includes(`(${file}:`));
+  const files = [...page.excerpts.linesByFile.keys()].filter((file) => sentence.includes(`${file}:`));
   if (!files.length) return withCode(sentence);
   const anyFile = files.map((file) => file.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("|");
-  return sentence.split(new RegExp(`(?<=\\()((?:${anyFile}):\\d+)(?=\\))`)).map((text, index) => {
+  return sentence.split(new RegExp(`(?<=^|[ (])((?:${anyFile}):\\d+)`)).map((text, index) => {
     const colon = text.lastIndexOf(":");
     const place = { file: text.slice(0, colon), line: Number(text.slice(colon + 1)) };
     if (index % 2 === 0 || !page.excerpts.has(place)) return withCode(text);

@@ -49,7 +49,8 @@ export function ProfileFlame({ page }) {
   );
   const toggle = () => select({ unfold: short && "yes", zoom: null });
   const controls = data.without_library_calls && html`<button aria-pressed=${Boolean(short)} onClick=${toggle}>Fold libraries</button>`;
-  const kinds = KINDS.filter((_, i) => metric.byKind[i] > 0);
+  const entries = KINDS.filter((_, i) => metric.byKind[i] > 0).map((kind) => [kind, kind]);
+  if (stacks.functions.places.includes("[label]")) entries.push(["layer", "layer or import"]);
   return html`<${Flame} page=${page} stacks=${stacks} weights=${metric} look=${look} controls=${controls}
-    legend=${html`<${Legend} entries=${kinds.map((kind) => [kind, kind])} />`} />`;
+    legend=${html`<${Legend} entries=${entries} />`} />`;
 }

@@ -1,6 +1,6 @@
 // The page of `perflat view`. It turns the selection into `page`, which is all that a view gets.
 
-import { useMemo } from "preact/hooks";
+import { useLayoutEffect, useMemo } from "preact/hooks";
 import { Operators, Regions } from "perflat/calls";
 import { Clock } from "perflat/clock";
 import { Functions, Layers } from "perflat/functions";
@@ -40,9 +40,11 @@ function usePage(data) {
   const measures = Object.keys(MEASURES).filter((measure) => measure !== "critical" || data.has_critical_time);
   const measure = measures.includes(selection.measure) ? selection.measure : data.first_measure;
 
+  const focusLine = () => focusSoon(".listing .marked", "center");
+  useLayoutEffect(focusLine, []); // A shared link may name one.
   const showLine = (place) => {
     select({ ...place, tab: "Source" });
-    focusSoon(".listing .marked", "center");
+    focusLine();
   };
   const narrowTo = (sort, name) => {
     const { row } = findPart(data, stacks, sort, name) ?? {};
