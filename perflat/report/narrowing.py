@@ -58,12 +58,13 @@ class NarrowedWindows:
             self._ranges_ns = time_ranges_ns(narrowing.time_ranges, analysis.run.window)
         has_marks = narrowing.region is not None or "region" in keys or "op" in keys
         ranges_ns = self._ranges_ns and list(map(tuple, np.column_stack(self._ranges_ns).tolist()))
+        marks = MARKS_TABLES if has_marks else ()
         self._requests: ChosenRequests | None = None
         if narrowing.is_of_requests:
             filters = narrowing.request_name, narrowing.request_id, narrowing.tail
-            self._requests = ChosenRequests(analysis, *filters, self._ranges_ns)
-        marks = MARKS_TABLES if has_marks else ()
-        self.plan = self._requests.plan(marks) if self._requests else analysis.plan(ranges_ns, marks)
+            self._requests = ChosenRequests(analysis, *filters, self._ranges_ns, marks)
+        self.plan = self._requests.plan if self._requests else analysis.plan(ranges_ns, marks)
+        self._first_ns = self._requests.first_ns if self._requests else self.plan[0].start_ns
 
     @property
     def warnings(self) -> list[str]:
@@ -75,7 +76,7 @@ class NarrowedWindows:
         for part in filter(None, map(self._narrowed, self._analysis.profiles(self.plan, self._step_done))):
             # A region may have no call in any of them, as under --time. Then the last gives the empty report.
             is_empty = self._narrowing.region is not None and not len(part.charges)
-            if not is_empty or (not count and part.whole.start_ns == self.plan[0].start_ns):
+            if not is_empty or (not count and part.whole.start_ns <= self._first_ns):
                 count += 1
                 yield part
             del part

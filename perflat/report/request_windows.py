@@ -43,20 +43,19 @@ class ChosenRequests:
         request_id: int | None,
         tail: float | None,
         ranges_ns: tuple[Ints, Ints] | None,
+        marks: Collection[Table],
     ) -> None:
         """`ranges_ns` are the sorted times that the report is narrowed to as well."""
-        self._analysis, self._run, self._lost_count = analysis, requests_of(analysis), 0
+        self._run, self._lost_count = requests_of(analysis), 0
         self._rows, self._ranges_ns = self._run.select(name, request_id, tail), ranges_ns
-
-    def plan(self, marks: Collection[Table] = ()) -> list[TimeWindow]:
         start_ns, end_ns = self._run.requests.start_ns[self._rows], self._run.requests.end_ns[self._rows]
-        if self._ranges_ns is not None:
-            _, _, start_ns, end_ns = overlaps(start_ns, end_ns, *self._ranges_ns)
-            if not len(start_ns):
-                raise PerflatError(
-                    "None of these requests lies in that time. `perflat requests --format csv` says when each began.", 2
-                )
-        return plan_around(self._analysis, start_ns, end_ns, marks)
+        if ranges_ns is not None:
+            _, _, start_ns, end_ns = overlaps(start_ns, end_ns, *ranges_ns)
+        if not len(start_ns):
+            raise PerflatError(
+                "None of these requests lies in that time. `perflat requests --format csv` says when each began.", 2
+            )
+        self.plan, self.first_ns = plan_around(analysis, start_ns, end_ns, marks), int(start_ns.min())
 
     @property
     def warnings(self) -> list[str]:

@@ -27,9 +27,8 @@ class Shares(Columns):
 class RequestProfile:
     """The requests that touch a profile's window. All but `requests` and their latency is of that window's time."""
 
-    def __init__(self, profile: Profile, run: RunRequests | None = None) -> None:
-        self.run = run or RunRequests(profile.recording, profile.threads, profile.dependencies.window)
-        self.window = Window(profile.start_ns, profile.end_ns)
+    def __init__(self, profile: Profile, run: RunRequests) -> None:
+        self.run, self.window = run, Window(profile.start_ns, profile.end_ns)
         self.paths = read_paths(self.run, self.window)
         self.rows, self.requests, spans = self.paths.rows, self.paths.requests, profile.timeline
         self.timeline = ThreadIntervals(self.window, spans.thread, spans.start_ns, spans.end_ns)

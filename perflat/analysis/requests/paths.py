@@ -22,7 +22,6 @@ class Paths:
     activations: BusyIntervals  # All activations of each request, whether on its critical path or not.
     texts: list[str]  # The whole run's, and then the sites.
     is_lost: Mask  # Per request: it ends in this window, and where it was not followed to.
-    warnings: list[str]
 
 
 def read_paths(run: RunRequests, window: Window) -> Paths:
@@ -37,5 +36,4 @@ def read_paths(run: RunRequests, window: Window) -> Paths:
     legs.site = numbered(legs.site, run.recorded_texts, numbers)
     is_later = (requests.end_ns > window.start_ns) | (window.start_ns == run.window.start_ns)
     is_lost = np.isin(rows, trails.lost) & is_later & (requests.end_ns <= window.end_ns)
-    warnings = run.warnings(int(is_lost.sum()))
-    return Paths(rows, requests, legs, *uncut_ns, activations, list(numbers), is_lost, warnings)
+    return Paths(rows, requests, legs, *uncut_ns, activations, list(numbers), is_lost)

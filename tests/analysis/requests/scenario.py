@@ -8,6 +8,7 @@ from itertools import count
 from perflat.analysis.build import Analysis
 from perflat.analysis.requests.latency import RequestProfile, profile_of
 from perflat.analysis.requests.summary import PARTS
+from perflat.analysis.requests.whole_run import RunRequests
 from perflat.recording.events import TEXT_PIECES
 from perflat.recording.request_events import REQUEST_EVENTS, Leaving, Outcome, Queue, RequestEvent
 from perflat.report.terminal.requests import gather_requests, write_requests
@@ -16,8 +17,12 @@ from tests.synthetic import MAIN, Synthetic, ns
 POOL_ID = 77
 
 
+def followed_in(profile):
+    return RequestProfile(profile, RunRequests(profile.recording, profile.threads, profile.dependencies.window))
+
+
 def narrow_to_requests(profile, name=None, request_id=None, tail=None):
-    followed = RequestProfile(profile)
+    followed = followed_in(profile)
     return profile_of(followed, followed.run.select(name, request_id, tail))
 
 
@@ -60,7 +65,7 @@ class Scenario(Synthetic):
         self.event(RequestEvent.WORKER_IDLE, end, tid, second=POOL_ID)
 
     def followed(self):
-        return RequestProfile(self.profile())
+        return followed_in(self.profile())
 
     def parts_ms(self):
         """For each request, its parts that are not zero."""

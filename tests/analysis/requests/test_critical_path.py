@@ -16,7 +16,7 @@ from perflat.recording.request_events import (
     RequestEvent,
 )
 from perflat.recording.tables import Reason, SampleFlag, Switch
-from tests.analysis.requests.scenario import Scenario, narrow_to_requests
+from tests.analysis.requests.scenario import Scenario, explain, narrow_to_requests
 from tests.synthetic import MAIN, ns
 
 
@@ -342,7 +342,7 @@ def test_a_request_that_began_before_the_recording_is_left_out_with_a_warning():
     followed = run.followed()
 
     assert followed.latency_seconds.tolist() == [0.01]
-    assert "before the recording did: 1 of" in followed.paths.warnings[0]
+    assert "before the recording did: 1 of" in explain(run)["warnings"][-1]
 
 
 def test_a_request_that_ends_where_it_was_not_followed_to_gives_a_warning():
@@ -353,7 +353,7 @@ def test_a_request_that_ends_where_it_was_not_followed_to_gives_a_warning():
     request.end(30)
 
     assert run.parts_ms() == [{"running": 10, "waiting": 20}]
-    assert "lost track of 1 of" in run.followed().paths.warnings[0]
+    assert "lost track of 1 of" in explain(run)["warnings"][-1]
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from perflat.report.gathering import gather
 from perflat.report.narrowing import NarrowedWindows, Narrowing
 from tests.analysis.requests.scenario import Scenario, document_of
 from tests.analysis.windows.comparing import random_windows, summed, table
+from tests.scene import add_region
 from tests.synthetic import MAIN, ns
 
 WORKERS = (101, 102)
@@ -177,6 +178,17 @@ def test_one_request_takes_only_its_own_time(small_reads):
     assert ns(450) < plan[0].first_ns < ns(500) and ns(510) < plan[-1].last_ns < ns(560)
     with pytest.raises(PerflatError, match="None of these requests lies in that time"):
         NarrowedWindows(Analysis(run.recording()), Narrowing(request_id=51, time_ranges="0,9ms"), [], lambda *_: None)
+
+
+def test_a_request_outside_a_region_gives_an_empty_report():
+    run = Scenario(100)
+    run.run(MAIN, 0, 100, ["handle"])
+    add_region(run, "start_up", 0, 10)
+    run.begin(60).end(70)
+    narrowing = Narrowing(request_id=1, region="start_up")
+    (part,) = NarrowedWindows(in_windows(run, cut_at(50, 65)), narrowing, [], lambda *_: None)
+
+    assert part.wall_seconds == 0
 
 
 def test_warnings_count_over_all_windows():
