@@ -8,6 +8,7 @@ import pandas as pd
 from perflat.analysis.core.columns import Floats, Ints, Labels, group_rows, lookup, ratio, sum_by
 from perflat.analysis.core.intervals import overlaps
 from perflat.analysis.core.profile import Kind, Profile
+from perflat.analysis.gpu.streams import NO_LAUNCH
 from perflat.analysis.marks.call_samples import calls_of_charges, cpu_time, cut_at_edges
 from perflat.analysis.marks.nesting import NO_CALL, Stretches, per_call
 from perflat.analysis.marks.on_path import OnPath, PathAcrossWindows
@@ -33,7 +34,10 @@ def operator_labels(profile: Profile) -> Labels:
     gap = calls_of_charges(profile, operators.gaps)
     otherwise = len(names) + np.where(gap == NO_CALL, len(gap_names), gap)
     call = calls_of_charges(profile, operators.stretches)
-    return Labels(np.where(call == NO_CALL, otherwise, lookup(codes, call, 0)), [*names, *gap_names, OUTSIDE])
+    code, values = np.where(call == NO_CALL, otherwise, lookup(codes, call, 0)), [*names, *gap_names, OUTSIDE]
+    # A stream owns the work whose launch is not known, which may well have been within an operator.
+    code[(profile.charges.kind == Kind.GPU) & (profile.charges.owner == profile.charges.thread)] = len(values)
+    return Labels(code, [*values, NO_LAUNCH.symbol])
 
 
 def cut_at_operators(profile: Profile) -> Profile:

@@ -120,6 +120,8 @@ def test_graphs_and_work_without_a_launch(tmp_path):
     assert on_gpu(profile) == {"earlier": 100, "node": 350}
     rows = GpuTables(profile).view("op")[["op", "calls", "kernels"]]
     assert rows.to_numpy().tolist() == [["replay", 1, 2], ["[launch not recorded]", 1, 1]]
+    by_operator = critical(cut_at_operators(profile), "op")
+    assert by_operator == {"replay": 350, "[launch not recorded]": 100, "[outside any operator]": 50}
 
 
 @pytest.mark.parametrize(("compute_end", "verdict"), [(200, "communication-bound"), (800, "device-bound")])
