@@ -11,7 +11,7 @@
 #include "sources/timer/shared.h"
 
 #define TRIED_TICKS 2
-#define MAX_WAITED_TICKS 20
+#define MAX_WAITED_TICKS 250 // On a busy CPU, a thread can have many turns that all lie between ticks.
 #define SHORTEST_TICK_NS (MILLISECOND_NS / 2)
 
 static volatile sig_atomic_t has_fired;
@@ -32,7 +32,8 @@ static int try_ticks(int timer) {
     for (size_t index = 0; index < COUNT_OF(parts); index++)
         parts[index] = (struct iovec){zeros, sizeof zeros};
     int fd = open("/dev/zero", O_RDONLY);
-    uint64_t deadline_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) + MAX_WAITED_TICKS * timer_tick_ns();
+    uint64_t patience_ns = MAX_WAITED_TICKS * timer_tick_ns(), check_due_ns = now_ns() + patience_ns;
+    uint64_t deadline_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) + patience_ns;
     for (int tick = 0; tick < TRIED_TICKS; tick++) {
         struct itimerspec once = {.it_value = ns_timespec(avoid_new_kernel_features() ? MILLISECOND_NS : 1)};
         has_fired = 0;
@@ -41,8 +42,12 @@ static int try_ticks(int timer) {
         while (!has_fired) {
             if (readv(fd, parts, COUNT_OF(parts)) != COUNT_OF(parts) * sizeof zeros)
                 return EINTR;
-            if (!has_fired && clock_ns(CLOCK_THREAD_CPUTIME_ID) > deadline_ns && !has_fired)
+            // A look at the CPU clock lets the scheduler end our turn early, and so before the tick.
+            if (now_ns() < check_due_ns)
+                continue;
+            if (clock_ns(CLOCK_THREAD_CPUTIME_ID) > deadline_ns && !has_fired)
                 return ETIME;
+            check_due_ns = now_ns() + patience_ns;
         }
     }
     return 0;
