@@ -7,7 +7,7 @@ from perflat.loading import load_profile
 from perflat.recording.tables import Source
 from tests.harness import USERS
 
-# The timer's library goes only into programs that the user may reach without capabilities.
+# So that both users are tried.
 USER_OF_BACKEND = {"perf": "ordinary", "timer": USERS[0]}
 _IMPORT_TIME = re.compile(r"^import time: +(\d+) \| +\d+ \| +(\w+)", re.MULTILINE)
 

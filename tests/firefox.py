@@ -7,6 +7,8 @@ import subprocess
 import time
 from contextlib import contextmanager
 
+from tests.harness import Child
+
 PATIENCE_SECONDS = 60
 ENTER, TAB = "\ue007", "\ue004"
 
@@ -82,7 +84,7 @@ def firefox(folder):
     assert program, "firefox-esr is not on PATH: `apt install firefox-esr`"
     (folder / "user.js").write_text('user_pref("network.dns.disabled", true);\nuser_pref("network.proxy.type", 0);\n')
     command = [program, "--headless", "--no-remote", "--profile", folder, "--remote-debugging-port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env={"HOME": str(folder)}) as process:
+    with Child(command, stderr=subprocess.PIPE, text=True, env={"HOME": str(folder)}) as process:
         try:
             address = next(line.split()[-1] for line in process.stderr if "BiDi listening on" in line)
             with connect(f"{address}/session", proxy=None, max_size=None) as socket:

@@ -31,6 +31,15 @@ def heavy(values):
     return [pytest.param(value, marks=pytest.mark.heavy) for value in values]
 
 
+class Child(subprocess.Popen):
+    """A failure in its `with` block kills it, where `Popen` would wait for it without end."""
+
+    def __exit__(self, failure, *details):
+        if failure:
+            self.kill()
+        super().__exit__(failure, *details)
+
+
 def tool(relative_path):
     path = TOOLS / relative_path
     assert path.exists(), f"{path} is missing: `make tools` installs it"

@@ -14,6 +14,7 @@ from perflat.bench.params import read_value
 from perflat.bench.plan import Settings, make_points
 from perflat.bench.plot import draw, save_plot
 from perflat.bench.targets import command_target, parse_target
+from tests.harness import Child
 
 
 def test_rounds_are_interleaved_and_each_is_a_fresh_process(bench):
@@ -80,7 +81,7 @@ def test_an_interrupt_keeps_the_results_and_leaves_no_process(bench, number):
     os.mkfifo(bench.folder / "started")
     targets = ["true", "echo $$ > started; exec sleep 600"]
     argv = bench.perflat.argv("bench", *targets, "--rounds=1", "--min_secs=0", "--warmup_min_secs=0")
-    with subprocess.Popen(
+    with Child(
         [*argv, "--format=json"],
         cwd=bench.folder,
         stdout=subprocess.PIPE,

@@ -7,6 +7,8 @@ import time
 import psutil
 import pytest
 
+from tests.harness import Child
+
 pytestmark = pytest.mark.heavy
 
 
@@ -18,7 +20,7 @@ def test_a_storm_of_processes_goes_on_without_the_helper(perflat, built, how, de
     script = f"echo $$; until [ -e gone ]; do {storm} || exit; done; {storm}; echo over"
     argv = perflat.argv("record", "-q", "--backend", "timer", "--", "sh", "-c", script)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(argv, cwd=perflat.folder, text=True, **pipes) as recorder:
+    with Child(argv, cwd=perflat.folder, text=True, **pipes) as recorder:
         shell = psutil.Process(int(recorder.stdout.readline()))
         helper = shell.parent()
         assert any("perflat-timer.so" in mapping.path for mapping in shell.memory_maps())

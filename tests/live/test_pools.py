@@ -60,24 +60,31 @@ def test_the_same_with_a_pool_that_does_not_spin(perflat):
     assert_matches_stopwatch(perflat, truth)
 
 
+@pytest.mark.heavy
 def test_an_idle_pool_gets_no_latency(perflat_as_each_user):
     perflat = perflat_as_each_user
     truth = perflat.record_timed(sys.executable, SCENES, "idle_blas")
     assert_matches_stopwatch(perflat, truth)
     server = perflat.json("report", "--sort", "symbol", "--symbols", "blas_thread_server")["rows"][0]
-    assert server["cpu_seconds"] + pool_runnable_seconds(perflat) > 0.3 * truth["count"]
+    # It spins by the wall clock, for about as long as the ten counts of 0.08 s take on a free CPU.
+    assert server["cpu_seconds"] + pool_runnable_seconds(perflat) > 0.3 * 10 * 0.08
     assert server["latency_seconds"] < 0.02 * truth["count"]
 
 
+@pytest.mark.heavy
 def test_a_c_thread_that_python_joins_has_the_latency(perflat_as_each_user):
     perflat = perflat_as_each_user
     library = perflat.compile("c_threads.c", "-shared", "-fPIC")
     truth = perflat.record_timed(sys.executable, SCENES, "join_c_thread", library)
     rows = rows_by(perflat, "symbol", "--children")
-    assert rows["hash_for"]["latency_seconds"] > 0.9 * truth["join_c_thread"]
+    # While the thread lacks a CPU, the latency is its caller's.
+    ready = rows_by(perflat, "symbol", "--children", "--kind", "runnable").get("join_c_thread", {"latency_seconds": 0})
+    assert rows["hash_for"]["latency_seconds"] > 0.9 * (truth["join_c_thread"] - ready["latency_seconds"])
+    assert rows["hash_for"]["latency_seconds"] > 0.9 * 0.8  # The CPU time that it was told to use.
     assert rows["join_c_thread"]["latency_seconds"] > 0.95 * truth["join_c_thread"]
 
 
+@pytest.mark.heavy
 def test_threads_pinned_to_one_cpu(perflat_as_each_user):
     perflat = perflat_as_each_user
     perflat.run("record", "--", sys.executable, SCENES, "pinned", perflat.compile("c_threads.c", "-shared", "-fPIC"))
@@ -98,6 +105,7 @@ def other_load():
             process.kill()
 
 
+@pytest.mark.heavy
 def test_a_matmul_beside_another_busy_program(perflat_as_each_user, two_cpus):
     perflat = perflat_as_each_user
     with other_load():
@@ -107,7 +115,7 @@ def test_a_matmul_beside_another_busy_program(perflat_as_each_user, two_cpus):
     assert any("other load" in finding for finding in perflat.json("report")["findings"])
 
 
-@pytest.mark.parametrize("mode", ["threads", "fork", *heavy(["spawn", "forkserver"])])
+@pytest.mark.parametrize("mode", ["fork", *heavy(["threads", "spawn", "forkserver"])])
 def test_python_pools(perflat_as_each_user, mode):
     perflat = perflat_as_each_user
     steal = StealMeter()
@@ -134,7 +142,8 @@ def test_python_pools(perflat_as_each_user, mode):
         assert not any("timed" in stack for stack in in_workers)
 
 
-@pytest.mark.parametrize("mode", ["coarse", *heavy(["fine"])])
+@pytest.mark.heavy
+@pytest.mark.parametrize("mode", ["coarse", "fine"])
 def test_polling_where_perf_events_are_denied(perflat_as_each_user, mode):
     perflat = perflat_as_each_user
     perflat.prefix = [*perflat.prefix, str(perflat.compile("deny_perf.c"))]

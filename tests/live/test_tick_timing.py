@@ -71,6 +71,7 @@ def test_samples_do_not_lock_on_to_a_loop_of_one_period(perflat_as_each_user, tw
     assert abs(errors_in_points(report["rows"], truth)["first"]) < max(3, 2 * report["margin_points"])
 
 
+@pytest.mark.heavy
 def test_a_period_that_cannot_vary_is_reported(perflat):
     library = perflat.compile("uneven_pool.c", "-shared", "-fPIC")
     # Enough descriptors to record, but not to give each of these threads timers of its own.
@@ -83,6 +84,7 @@ def test_a_period_that_cannot_vary_is_reported(perflat):
     assert any("could not vary" in warning for warning in recording_of(perflat).warnings)
 
 
+@pytest.mark.heavy
 def test_the_period_varies_where_ticks_in_the_kernel_are_dropped(perflat_as_each_user):
     perflat = perflat_as_each_user
     perflat.run("record", "--", sys.executable, WORKLOADS / "scenes.py", "brief_system_calls", 2)

@@ -43,6 +43,7 @@ def test_each_wait_has_its_reason(perflat_as_each_user, backend):
     assert {name: longest[name] for name in expected} == expected
 
 
+@pytest.mark.heavy
 @pytest.mark.exclusive
 @pytest.mark.parametrize("threads", [0, 1])
 def test_a_parked_thread_changes_nothing(perflat, threads):
@@ -76,6 +77,7 @@ def test_thousands_of_threads_too_short_for_a_sample(perflat_as_each_user):
     assert sum(row["cpu_seconds"] for row in threads) > 0.9 * 2000 * 200e-6
 
 
+@pytest.mark.heavy
 @pytest.mark.exclusive
 def test_a_parallel_build_shows_its_serial_link_step(perflat_as_each_user):
     perflat = perflat_as_each_user

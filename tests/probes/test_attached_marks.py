@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.harness import ROOT, WORKLOADS, Perflat, heavy
+from tests.harness import ROOT, WORKLOADS, Child, Perflat, heavy
 from tests.live.targets import eventually, running
 from tests.native.cpython.interpreters import find_interpreter
 
@@ -28,7 +28,7 @@ def tell(target, line):
 def attached(perflat, target, output="perflat.data", spool_parent=None):
     environment = os.environ | {"TMPDIR": str(spool_parent or perflat.folder)}
     argv = perflat.argv("record", "-o", output, "-p", target.pid)
-    with subprocess.Popen(argv, cwd=perflat.folder, env=environment, stderr=subprocess.PIPE, text=True) as recorder:
+    with Child(argv, cwd=perflat.folder, env=environment, stderr=subprocess.PIPE, text=True) as recorder:
         try:
             assert "recording process" in recorder.stderr.readline()
             yield recorder

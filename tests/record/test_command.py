@@ -11,7 +11,7 @@ import pytest
 from perflat.probes.transport import SPOOL_VARIABLE
 from perflat.recording import tables
 from tests.accuracy import assert_near_cpu_time
-from tests.harness import heavy, tool
+from tests.harness import Child, heavy, tool
 from tests.record.target import (
     OBEDIENT,
     OBEDIENT_STATUS,
@@ -100,7 +100,7 @@ def test_the_command_keeps_its_terminal(perflat):
     def restore_ctrl_c():
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    with subprocess.Popen(argv, cwd=perflat.folder, preexec_fn=restore_ctrl_c, **streams) as process:
+    with Child(argv, cwd=perflat.folder, preexec_fn=restore_ctrl_c, **streams) as process:
         with open(controller, "r+b", buffering=0) as keyboard:
             assert keyboard.readline().strip() == b"foreground"
             keyboard.write(b"\x03")
@@ -152,7 +152,8 @@ def test_duration_ends_the_recording_and_not_the_command(perflat, backend):
 
 @pytest.mark.parametrize("backend", ["perf", *heavy(["timer"]), "poll"])
 def test_delay_leaves_out_the_start(perflat, backend):
-    perflat.run("record", "--backend", backend, "-D", "200", "--", *OBEDIENT, input="work 700\n", check=False)
+    result = perflat.run("record", "--backend", backend, "-D", "200", "--", *OBEDIENT, input="work 700\n", check=False)
+    assert result.returncode == OBEDIENT_STATUS, result.stderr
     recording = recording_of(perflat)
     start_ns = recording.meta["start_ns"]
     tasks = recording.table(tables.TASKS)

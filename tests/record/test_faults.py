@@ -9,6 +9,7 @@ import time
 import pytest
 
 from perflat.recording import tables
+from tests.harness import heavy
 from tests.record.target import (
     OBEDIENT,
     OBEDIENT_STATUS,
@@ -20,7 +21,7 @@ from tests.record.target import (
 )
 
 
-@pytest.mark.parametrize("backend", ["perf", "poll"])
+@pytest.mark.parametrize("backend", ["perf", *heavy(["poll"])])
 @pytest.mark.parametrize("victim", ["helper", "front end", "target"])
 def test_sigkill_at_a_random_moment(perflat, backend, victim):
     with Target.recorded(perflat, "--backend", backend) as target:
@@ -67,7 +68,7 @@ def test_a_full_disk_stops_the_recording_and_not_the_target(perflat_as_each_user
     assert cpu_seconds_by_function(perflat)["work"] > 0.1
 
 
-@pytest.mark.parametrize("old_kernel", [False, True])
+@pytest.mark.parametrize("old_kernel", [False, *heavy([True])])
 def test_lost_records_are_counted_and_parallelism_recovers(perflat_as_each_user, old_kernel):
     perflat = perflat_as_each_user
     environment = os.environ | ({"PERFLAT_OLD_KERNEL": "1"} if old_kernel else {})

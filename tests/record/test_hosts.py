@@ -9,7 +9,7 @@ import pytest
 from perflat.record.hosts import host
 from perflat.recording.file import read_recording
 from perflat.recording.tables import Source
-from tests.harness import Perflat
+from tests.harness import Perflat, heavy
 from tests.record.target import (
     OBEDIENT,
     Target,
@@ -46,7 +46,7 @@ def test_asking_for_the_perf_backend_where_it_is_denied(in_docker):
 
 
 @pytest.mark.exclusive  # All of a user's recorders share one allowance.
-@pytest.mark.parametrize("locked_kib", [64, 0])
+@pytest.mark.parametrize("locked_kib", [0, *heavy([64])])
 def test_little_locked_memory_needs_no_flag(perflat_as_each_user, locked_kib):
     perflat = wrapped(perflat_as_each_user, "prlimit", f"--memlock={locked_kib << 10}")
     perflat.run("record", "--", *OBEDIENT, input="work 200\n", check=False)
@@ -65,9 +65,11 @@ def test_all_ranks_get_one_backend(tmp_path, local_size, has_perf):
         for rank in range(8):
             environment = os.environ | {"RANK": str(rank), "LOCAL_WORLD_SIZE": str(local_size)}
             last = running.enter_context(Target.recorded(perflat, "-o", "{rank}.data", env=environment))
-        assert ("too little locked memory" in last.finish()[1]) != has_perf
+        last.finish()
+        if not has_perf:
+            assert "too little locked memory" in perflat.refusal("record", "--backend", "perf", "true", env=environment)
         backends = {read_recording(tmp_path / f"{rank}.data").meta["backend"] for rank in range(8)}
-    assert len(backends) == 1 and ("perf" in backends) == has_perf
+    assert backends == {"perf" if has_perf else "timer"}
 
 
 def test_too_few_descriptors_to_attach_give_the_poll_backend(perflat):

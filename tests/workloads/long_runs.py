@@ -7,10 +7,13 @@ import time
 
 
 def work(cpu_seconds):
+    """The CPU clock is seldom read: on a busy CPU that ends the thread's turns before a tick can sample it."""
     end = time.thread_time() + cpu_seconds
-    while time.thread_time() < end:
-        for _ in range(20_000):
-            pass
+    while (left_seconds := end - time.thread_time()) > 0:
+        until = time.perf_counter() + left_seconds
+        while time.perf_counter() < until:
+            for _ in range(20_000):
+                pass
 
 
 def brief():

@@ -9,9 +9,9 @@ import time
 from stopwatch import timed
 
 
-def count(seconds):
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end:
+def count(seconds, clock=time.perf_counter):
+    end = clock() + seconds
+    while clock() < end:
         state = 0
         for step in range(2000):
             state += step
@@ -27,7 +27,7 @@ def idle_blas():
     matrix = np.ones((400, 400))
     for _ in range(10):
         matrix @ matrix  # Wakes the pool, which then spins through the loop.
-        timed("count", count, 0.08)
+        timed("count", count, 0.08, time.thread_time)  # So a busy machine gives as many samples.
 
 
 def multiply(matrix):
@@ -46,7 +46,7 @@ def parked(threads):
     for _ in range(int(threads)):
         threading.Thread(target=threading.Event().wait, daemon=True).start()
     for _ in range(5):
-        timed("count", count, 0.1)
+        timed("count", count, 0.1, time.thread_time)
         timed("back_off", back_off, 0.1)
 
 
@@ -86,6 +86,8 @@ def brief_system_calls(seconds):
 
 
 def wait_for_each(folder):
+    import contextlib
+    import signal
     import socket
     import subprocess
 
@@ -104,9 +106,12 @@ def wait_for_each(folder):
         subprocess.run(["sleep", "0.2"], check=True)
 
     def on_file():
+        """A timer ends it. The wait of a thread that did would take its place on the critical path."""
         os.mkfifo(f"{folder}/fifo")
-        threading.Timer(0.2, os.open, [f"{folder}/fifo", os.O_WRONLY]).start()
-        os.open(f"{folder}/fifo", os.O_RDONLY)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            os.open(f"{folder}/fifo", os.O_RDONLY)
 
     for wait in (on_socket, on_lock, on_child, on_file):
         timed(wait.__name__, wait)

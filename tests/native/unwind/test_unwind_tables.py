@@ -74,6 +74,7 @@ def test_inferred_rules_agree_with_the_compilers_tables(builder, libc):
     assert len(agreeing) > 0.99 * len(comparable) > 2000
 
 
+@pytest.mark.heavy
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="other instructions have one size")
 def test_instruction_sizes_match_objdump(host):
     instructions = disassemble(host, host.machine.libc())

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.harness import ROOT, WORKLOADS
+from tests.harness import ROOT, WORKLOADS, heavy
 
 SERVER = WORKLOADS / "pool_server.py"
 TOLERANCE_POINTS = 5
@@ -34,7 +34,7 @@ def errors_in_points(truths, rows):
     return {part: 100 * share(part) for part in rows[0]["parts"]}
 
 
-@pytest.mark.parametrize("load", ["alone", "busy thread", "busy process"])
+@pytest.mark.parametrize("load", ["busy thread", *heavy(["alone", "busy process"])])
 def test_each_part_matches_the_servers_own_measurement(perflat, load):
     # Clients pause between requests, or the queue would dwarf the parts that are harder to measure.
     command = [sys.executable, SERVER, "--requests", 80, "--sleep", 12, "--think", 50]

@@ -2,13 +2,13 @@
 
 import os
 import signal
-import subprocess
 import sys
 
 import pytest
 
 from perflat.analysis.query.rows import tabulate
 from perflat.loading import load_profile
+from tests.harness import Child
 from tests.record.perf_data.real_perf import CALL_GRAPHS, perf, record, report
 
 pytestmark = pytest.mark.heavy
@@ -76,7 +76,7 @@ def test_other_ways_to_record(tmp_path, program, flags):
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_an_attached_recording_matches_perf(tmp_path, program, version):
-    with subprocess.Popen([program, "-1"]) as target:
+    with Child([program, "-1"]) as target:
         try:
             # It stands still while perf attaches. The second copy only passes the time.
             target.send_signal(signal.SIGSTOP)

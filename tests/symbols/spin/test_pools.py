@@ -27,6 +27,7 @@ def worker_spin_share(perflat):
     return sum(row["cpu_seconds"] for row in spin) / sum(row["cpu_seconds"] for row in waiting)
 
 
+@pytest.mark.heavy
 @pytest.mark.exclusive
 def test_a_worker_in_a_sched_yield_loop_is_spin(perflat_as_each_user):
     assert_matches_stopwatch(perflat_as_each_user, record_pool(perflat_as_each_user, "-DYIELD"))
