@@ -6,7 +6,17 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from scripts.benchmarks import footprint, live_cost, overhead, report_cost, request_scale, scale_cost, storm_cost, turns
+from scripts.benchmarks import (
+    footprint,
+    live_cost,
+    many_marks,
+    overhead,
+    report_cost,
+    request_scale,
+    scale_cost,
+    storm_cost,
+    turns,
+)
 from scripts.benchmarks.rounds import TABLE_HEADER, Figure
 
 # Each benchmark, with its number of rounds.
@@ -30,6 +40,8 @@ BENCHMARKS: dict[str, tuple[Callable[[int], Iterator[Figure]], int]] = {
     "hour": (scale_cost.hour, 1),
     "ranks": (scale_cost.many_ranks, 1),
     "requests": (request_scale.many_requests, 1),
+    "regions": (many_marks.regions, 1),
+    "operators": (many_marks.operators, 1),
     "help": (footprint.help_time, 30),
 }
 # `costs` is the main table alone, with as many rounds as fit in about five minutes.
