@@ -68,8 +68,7 @@ class Analysis:
         self.run, self._spinning = WholeRun(recording, interpreter_frames), SpinningStacks(recording, spin_rules)
         start_ns, end_ns = self.run.window.start_ns, self.run.window.end_ns
         self.whole = TimeWindow(start_ns, start_ns, end_ns, end_ns)
-        margin_ns = _PERIODS_UNTIL_SEEN * int(self.run.rates.periods_ns.max())
-        self.marks = Marks(MarkedRows(recording, self.run.threads, self.run.window, margin_ns), self.run.window)
+        self.marks = Marks(MarkedRows(recording, self.run.threads, self.run.window), self.run.window)
 
     def plan(
         self, ranges_ns: Iterable[tuple[int, int]] | None = None, marks: Collection[Table] = ()

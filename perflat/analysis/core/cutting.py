@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from perflat.analysis.core.columns import Ints
-from perflat.analysis.core.intervals import Window, expand, overlaps
+from perflat.analysis.core.intervals import Window, expand, overlaps, sorted_edges
 from perflat.analysis.core.profile import Charges, Kind, Profile, Spans
 
 Rows = TypeVar("Rows", Charges, Spans)
@@ -40,7 +40,7 @@ def cut_at(profile: Profile, thread: Ints, time_ns: Ints) -> Profile:
     A wait has no sampled instant that could say on which side of an edge all of it belongs.
     """
     charges, window = profile.charges, Window(profile.start_ns, profile.end_ns)
-    edges = np.unique(window.key(thread, time_ns))
+    edges = sorted_edges(window.key(thread, time_ns))
     waits = np.flatnonzero((charges.cpu_seconds == 0) & (charges.kind != Kind.GPU))
     start, end = (window.key(charges.owner[waits], edge[waits]) for edge in (charges.start_ns, charges.end_ns))
     first = np.searchsorted(edges, start, "right")

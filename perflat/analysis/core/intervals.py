@@ -54,6 +54,12 @@ def differs_from_next(values: Ints) -> Mask:
     return np.roll(differs_from_previous(values), -1)
 
 
+def sorted_edges(*positions: Ints) -> Ints:
+    """As np.unique, but quick for what is nearly in order."""
+    edges = np.sort(np.concatenate(positions), kind="stable")
+    return edges[differs_from_previous(edges)]
+
+
 class Overlaps(NamedTuple):
     query: Ints
     target: Ints

@@ -28,8 +28,8 @@ _CELLS_PER_WINDOW = 16
 class MarkedRows:
     """All windows of a recording share it. It reads nothing until it is asked."""
 
-    def __init__(self, recording: Recording, threads: Threads, run: Window, margin_ns: int) -> None:
-        self._recording, self._threads, self._run, self._margin_ns = recording, threads, run, margin_ns
+    def __init__(self, recording: Recording, threads: Threads, run: Window) -> None:
+        self._recording, self._threads, self._run = recording, threads, run
 
     @cached_property
     def texts(self) -> dict[int, str]:
@@ -46,19 +46,14 @@ class MarkedRows:
     def axis(self, window: Window) -> Axis:
         return Axis(self._threads, self._unknown_tids, window)
 
-    def reach(self, window: Window) -> Window:
-        """The whole cells that hold the window, and a margin for the instants of the samples at its edges."""
-        first, last = np.searchsorted(self.cuts_ns, [window.start_ns - 1, window.end_ns], "right")
-        wanted_ns = [window.start_ns - self._margin_ns, window.end_ns + self._margin_ns]
-        lowest, highest = np.searchsorted(self.cuts_ns, wanted_ns, "right")
-        return self._cells(int(np.clip(lowest, first - 1, first)), int(np.clip(highest, last, last + 1)))
-
-    def cells_of(self, window: Window) -> Window:
-        return self._cells(*np.searchsorted(self.cuts_ns, [window.start_ns, window.end_ns - 1], "right").tolist())
+    def reach(self, window: Window, spare_cells: int) -> Window:
+        """The whole cells that hold the window, and some on either side."""
+        first, last = np.searchsorted(self.cuts_ns, [window.start_ns, window.end_ns - 1], "right").tolist()
+        return self._cells(max(first - spare_cells, 0), last + spare_cells)
 
     def operators(self, reach: Window, kind: OperatorKind | None = None) -> Records:
         batches = self._recording.batches(OPERATORS, reach.start_ns, reach.end_ns)
-        return _joined(OPERATORS, (rows if kind is None else rows[rows["kind"] == kind] for rows in batches))
+        return _joined(OPERATORS, (rows if kind is None else rows.compress(rows["kind"] == kind) for rows in batches))
 
     def has_operator_around(self, tid: int, outer: Window, inner: Window) -> bool:
         """Whether the thread has a call within the outer one that is not within the inner one."""

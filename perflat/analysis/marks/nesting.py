@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perflat.analysis.core.columns import Columns, Floats, Ints, Mask, lookup
-from perflat.analysis.core.intervals import Window, differs_from_previous
+from perflat.analysis.core.intervals import Window, sorted_edges
 from perflat.analysis.core.profile import Threads
 from perflat.analysis.core.tree import StackTree
 from perflat.analysis.ingest.threads import ThreadFinder
@@ -166,12 +166,6 @@ class Nest:
 
 def nesting_order(start: Ints, end: Ints) -> Ints:
     return np.lexsort((-end, start))
-
-
-def sorted_edges(*positions: Ints) -> Ints:
-    """As np.unique, but quick for what is nearly in order."""
-    edges = np.sort(np.concatenate(positions), kind="stable")
-    return edges[differs_from_previous(edges)]
 
 
 def per_call(call: Ints, values: Floats | Ints, count: int) -> Floats:

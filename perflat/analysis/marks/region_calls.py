@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from perflat.analysis.core.columns import Floats, Ints, Labels, Mask, lookup
+from perflat.analysis.core.intervals import sorted_edges
 from perflat.analysis.core.profile import Profile
 from perflat.analysis.marks.marked_rows import MarkedRows
-from perflat.analysis.marks.nesting import NO_CALL, Axis, Nest, Stretches, nesting_order, signed, sorted_edges
+from perflat.analysis.marks.nesting import NO_CALL, Axis, Nest, Stretches, nesting_order, signed
 from perflat.analysis.marks.pairing import MarkEvents
 from perflat.analysis.marks.replays import Marks, marks_of
 from perflat.analysis.marks.sight import Calls, Sight
@@ -56,7 +57,7 @@ def read_operator_rows(axis: Axis, records: Records) -> tuple[Records, Ints, Int
     thread = axis.threads(records["tid"][rows], start_ns[rows])
     start, end = window.key(thread, start_ns[rows]), window.key(thread, end_ns[rows])
     order = nesting_order(start, end)
-    return records[rows[order]], start[order], end[order]
+    return records.take(rows[order]), start[order], end[order]
 
 
 def read_regions(profile: Profile) -> RegionCalls:

@@ -23,7 +23,8 @@ class Marks:
 
     @cached_property
     def sight(self) -> Sight:
-        return self._sight(self.rows.reach(self.window))
+        # A sample that stands for some of its time may have been taken outside it.
+        return self._sight(self.rows.reach(self.window, spare_cells=1))
 
     def part(self, window: Window) -> "Marks":
         return self if window == self.window else Marks(self.rows, window, self._whole or self)
@@ -52,7 +53,7 @@ class Marks:
             return
         for edges_ns in pairwise([start_ns, *cuts_ns.tolist(), end_ns]):
             part = self.part(Window(*edges_ns))
-            part.sight = part._sight(self.rows.cells_of(part.window))  # With no samples, it needs no margin.
+            part.sight = part._sight(self.rows.reach(part.window, spare_cells=0))
             yield part
 
 

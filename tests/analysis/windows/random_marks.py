@@ -63,6 +63,8 @@ def _operators(marks, rng, tid, start, end, depth):
         marks.operator(name, begin, finish, kind, shapes=rng.choice(["[1]", "[2]"]), tid=tid, **figures)
         if kind == OperatorKind.OPERATOR and depth < 4 and rng.random() < 0.5:
             _operators(marks, rng, tid, begin, finish, depth + 1)
+        if kind == OperatorKind.OPERATOR and rng.random() < 0.2:
+            marks.operator("c", (3 * begin + finish) / 4, finish, OperatorKind.RANGE, tid=tid)
 
 
 def _event_loop(marks, rng, tid, wall_ms):
@@ -84,7 +86,8 @@ def _event_loop(marks, rng, tid, wall_ms):
         elif move == "spawn":
             tasks.append([task[-1]])
         elif move == "range":
-            marks.operator("range", time, (time + following) / 2, OperatorKind.RANGE, tid=tid)
+            until = following + rng.choice([0, 40]) * rng.random()  # A range knows nothing of awaits.
+            marks.operator("range", time, until, OperatorKind.RANGE, tid=tid)
             marks.operator("mm", time, (2 * time + following) / 3, tid=tid, flops=40)
         elif move == "other":
             marks.event(Event.END_IN_LOOP, time, name=rng.choice(["c", "loop"]), tid=tid)

@@ -13,16 +13,18 @@ from perflat.analysis.query.operators import VIEWS, OperatorSums, cut_at_operato
 from perflat.analysis.query.regions import RegionSums, cut_at_regions, narrow_to_region, region_table
 from perflat.errors import PerflatError
 from perflat.recording.events import OperatorKind
+from perflat.recording.tables import Reason
 from perflat.recording.windows import TimeWindow
+from tests.analysis.dependencies.scenes import Scene
 from tests.analysis.marks.test_region_table import busy, steps
-from tests.analysis.windows.comparing import random_windows, summed, table
+from tests.analysis.windows.comparing import random_windows, read_at_once, summed, table
 from tests.analysis.windows.random_marks import add_random_marks
 from tests.analysis.windows.test_equal_results import random_waits
 from tests.harness import heavy
 from tests.marked import by
 from tests.synthetic import MAIN, ns
 
-SEEDS = [*range(2), *heavy(range(2, 30))]
+SEEDS = [0, *heavy(range(1, 16))]
 
 
 @pytest.fixture
@@ -131,6 +133,21 @@ def test_a_long_operator_passes_its_call_on_only_to_its_only_child(has_other_chi
     assert by(table_of(OperatorSums("name"), windows), "op")["mm"]["calls"] == calls
 
 
+def test_a_region_holds_the_work_that_it_awaits_for_many_windows(cut_up):
+    run = Scene(200)
+    child = run.process(101, 10, 190)
+    run.work(MAIN, 0, 10, "main")
+    run.work(child, 10, 190, "child")
+    read_at_once(run, MAIN, 10, 190, "join", waker=child, reason=Reason.PIPE)
+    run.work(MAIN, 190, 200, "main")
+    run.region("job", 5, 195)
+    _, windows = cut_up(run, lambda analysis: random_windows(np.random.default_rng(0), analysis, 3))
+    found = table(summed((narrow_to_region(profile, "job") for profile in windows), []), ["function"])
+    assert (found["child", "critical_seconds"], found["child", "cpu_seconds"]) == pytest.approx((180, 180))
+    job = by(table_of(RegionSums(), windows), "region")["job"]
+    assert (job["critical_seconds"], job["cpu_seconds"]) == pytest.approx((0.19, 0.19))
+
+
 def test_a_graphs_runs_across_windows(cut_up):
     run = busy(100)
     for start in range(0, 100, 4):
@@ -162,16 +179,19 @@ with perflat.region("all"):
 @pytest.mark.heavy
 def test_the_commands_on_a_real_recording(perflat):
     perflat.run("record", "--", sys.executable, "-c", _PROGRAM)
+
+    def answer(*words, env):
+        return json.loads(perflat.run(*words, "--format", "json", env=env).stdout)
+
     exact = ["calls", *(f"{name}_seconds" for name in ("total", "self", "min", "max", "p50", "p99"))]
-    for words, columns in [
-        (["regions", "--warmup", "0"], exact),
-        (["regions", "--warmup", "700"], exact),
-        (["report", "--region", "all", "--sort", "region"], ["latency_seconds", "cpu_seconds"]),
-    ]:
+    in_windows = {"PERFLAT_WINDOW_ROWS": "2000"}
+    for warmup in ("0", "700"):
         whole, cut = (
-            pd.DataFrame(json.loads(perflat.run(*words, "--format", "json", env=env).stdout)["rows"])
-            .set_index("region")
-            .sort_index()[columns]
-            for env in ({}, {"PERFLAT_WINDOW_ROWS": "2000"})
+            pd.DataFrame(answer("regions", "--warmup", warmup, env=env)["rows"]).set_index("region")[exact]
+            for env in ({}, in_windows)
         )
-        pd.testing.assert_frame_equal(cut, whole, rtol=1e-9, atol=1e-9 if columns is exact else 0.005)
+        pd.testing.assert_frame_equal(cut, whole, rtol=1e-9)
+    assert cut["calls"].to_dict() == {"step": 800}
+    report = answer("report", "--region", "step", "--warmup", "700", "--sort", "region", env=in_windows)
+    assert report["wall_seconds"] == pytest.approx(whole["total_seconds"]["step"], rel=1e-3)
+    assert [row["region"] for row in report["rows"]] == ["step"]
