@@ -24,7 +24,8 @@ class CpuTime(NamedTuple):
 
 def enclosing_calls(profile: Profile, stretches: Stretches, table: Charges | Spans) -> Iterator[tuple[Ints, Ints]]:
     """Yields rows and their innermost calls: on their owner's thread, then on each thread that waited for it."""
-    own = _calls_at(profile, stretches, table.owner, table.instant_ns, table.kind == Kind.WAIT, table.cpu_seconds > 0)
+    is_sampled = (table.cpu_seconds > 0) | (table.kind <= Kind.SPIN)  # Narrowing may have left only critical time.
+    own = _calls_at(profile, stretches, table.owner, table.instant_ns, table.kind == Kind.WAIT, is_sampled)
     yield np.arange(len(table)), own
     if len(stretches) or stretches.surroundings:
         for rows, waiter in Awaited(profile.dependencies, profile.threads).waiters(table.owner, table.instant_ns):

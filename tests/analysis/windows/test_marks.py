@@ -15,7 +15,7 @@ from perflat.errors import PerflatError
 from perflat.recording.events import OperatorKind
 from perflat.recording.tables import Reason
 from perflat.recording.windows import TimeWindow
-from tests.analysis.dependencies.scenes import Scene
+from tests.analysis.dependencies.scenes import Scene, starved
 from tests.analysis.marks.test_region_table import busy, steps
 from tests.analysis.windows.comparing import random_windows, read_at_once, summed, table
 from tests.analysis.windows.random_marks import add_random_marks
@@ -148,6 +148,16 @@ def test_a_region_holds_the_work_that_it_awaits_for_many_windows(cut_up):
     assert (job["critical_seconds"], job["cpu_seconds"]) == pytest.approx((0.19, 0.19))
 
 
+def test_a_sample_that_is_cut_in_two_stays_with_the_region_of_its_instant(cut_up):
+    run = starved(3)
+    run.region("epoch", 0, 72)
+    for start in range(60):
+        run.region("brief", start + 0.45, start + 0.55, tid=101)
+    _, windows = cut_up(run, every(13.3))
+    found = table(summed((narrow_to_region(profile, "epoch") for profile in windows), ["region"]), ["region"])
+    assert found["brief", "critical_seconds"] == pytest.approx(60)
+
+
 def test_a_graphs_runs_across_windows(cut_up):
     run = busy(100)
     for start in range(0, 100, 4):
@@ -194,4 +204,4 @@ def test_the_commands_on_a_real_recording(perflat):
     assert cut["calls"].to_dict() == {"step": 800}
     report = answer("report", "--region", "step", "--warmup", "700", "--sort", "region", env=in_windows)
     assert report["wall_seconds"] == pytest.approx(whole["total_seconds"]["step"], rel=1e-3)
-    assert [row["region"] for row in report["rows"]] == ["step"]
+    assert [row["region"] for row in report["rows"] if row["latency_seconds"]] == ["step"]
