@@ -22,11 +22,13 @@ MODULES = """
 UNSTEADY = ["StressTest", "test_itimer_virtual", "test_itimer_prof", "ScalableSelectorMixIn", "test_above_fd_setsize"]
 # These need a hypervisor, a bus or a cluster, at fixed addresses that both runs would share. Without one they may hang.
 BEYOND_LOOPBACK = ["*VSOCK*", "*CANTest", "ISOTPTest", "J1939Test", "*RDSTest", "TIPC*", "*QIPCRTR*", "*Bluetooth*"]
+# Newer kernels lack the protocol. These then fail in threads, which at times brings their whole module down.
+REMOVED = ["*UDPLITE*"]
 
 
 def outcomes(prefix, folder, name):
     command = [sys.executable, "-m", "test", "-j4", "--junit-xml", f"{name}.xml", "--tempdir", name]
-    command += ["--timeout=300", *(f"--ignore={pattern}" for pattern in UNSTEADY + BEYOND_LOOPBACK)]
+    command += ["--timeout=300", *(f"--ignore={pattern}" for pattern in UNSTEADY + BEYOND_LOOPBACK + REMOVED)]
     command += [f"test_{module}" for module in MODULES]
     result = subprocess.run([*prefix, *command], cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert (folder / f"{name}.xml").exists(), result.stdout + result.stderr
@@ -40,5 +42,6 @@ def test_cpythons_tests_end_as_they_do_alone(perflat):
     with ThreadPoolExecutor() as pool:
         alone, under_timer = pool.map(outcomes, [perflat.prefix, recorded], [perflat.folder] * 2, ["alone", "timer"])
     assert sum(not faults for faults in alone.values()) > 2000
+    assert any(name.startswith("test.test_socket.") for name in alone)
     assert under_timer == alone
     assert_recorded(perflat, [SAMPLED])
