@@ -63,7 +63,7 @@ class TracedHost:
     def _backward_passes(self, is_main: Mask, is_backward: Mask) -> Waits:
         """The main thread waits for the backward operators that run while it neither begins nor ends a call."""
         nest, window = self.stacks.nest, self._window
-        edges_ns = np.unique(self._time_ns(np.append(nest.start[is_main], nest.end[is_main])))
+        edges_ns = np.sort(self._time_ns(np.append(nest.start[is_main], nest.end[is_main])))
         edges_ns = np.concatenate([[window.start_ns], edges_ns, [window.end_ns + 1]])
         rows = np.flatnonzero(is_backward & ~lookup(is_backward, nest.parent, False))
         next_edge_ns = edges_ns[np.searchsorted(edges_ns, self._time_ns(nest.start[rows]), "right")]
