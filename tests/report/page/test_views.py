@@ -215,6 +215,12 @@ def test_the_critical_path_runs_along_the_lane_that_holds_the_run_up(loop):
         assert (pixel(path, share + 0.003, on), pixel(path, share + 0.003, off)) == (colour_of(loop, "path"), [0, 0, 0])
 
 
+def test_a_lane_is_named_for_its_threads_function(open_run):
+    run = Synthetic(10)
+    run.run(run.thread(101), 0, 10, ["consume"])
+    expect(open_run(run).locator(".lane")).to_have_text(["python 100", "consume 101"])
+
+
 def test_lanes_go_by_process_and_time_and_hundreds_of_threads_take_few_rows(open_run):
     run = Synthetic(100)
     run.run(MAIN, 0, 100, ["main"])
@@ -293,6 +299,8 @@ def test_a_gpu_stream_has_a_lane_with_its_kernels(open_page, tmp_path):
     point_at(page, stream, 0.2, y=42)
     expect(page.get_by_role("tooltip").locator("strong")).to_contain_text("gemm")
     expect(page.locator(".box", has_text="gemm")).to_contain_class("fill-gpu")
+    open_tab(page, "Functions")
+    expect(table(page, "Functions").locator("tr", has_text="gemm").locator(".swatch")).to_contain_class("fill-gpu")
     open_tab(page, "Operators")
     rows = table(page, "Operators").locator("tbody tr")
     for name, seconds in operator_table(profile)[["op", "critical_seconds"]].to_numpy():

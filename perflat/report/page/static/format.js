@@ -5,6 +5,7 @@ export function duration(us) {
   if (size < 0.5) return "0";
   if (size < 999.5) return `${us.toFixed(0)} µs`;
   if (size < 999_500) return `${Number(us / 1e3).toPrecision(3)} ms`;
+  if (size >= 1e9) return `${count(us / 1e6)} s`;
   return `${(us / 1e6).toFixed(size < 1e7 ? 3 : size < 1e8 ? 2 : 1)} s`;
 }
 

@@ -1,12 +1,13 @@
 // The tables of functions and of layers, which are sums over the selected stacks.
 
 import { useMemo } from "preact/hooks";
+import { sum } from "perflat/data";
 import { cores } from "perflat/format";
 import { nodesByLabel, SourceLink } from "perflat/lines";
 import { Chosen } from "perflat/overview";
 import { kindOfFunction } from "perflat/profile-flame";
 import { partColumn, shareColumn, Table } from "perflat/table";
-import { labelsWithTime, MEASURES, sumMeasures } from "perflat/weights";
+import { KINDS, labelsWithTime, MEASURES, sumMeasures } from "perflat/weights";
 import { html, Name, Swatch } from "perflat/widgets";
 
 const titleOf = (matrix, measure) => `${matrix} ${measure === "cpu" ? MEASURES.cpu.title : measure}`;
@@ -35,7 +36,7 @@ export function Functions({ page }) {
   const sums = useSums(page, stacks.function, stacks.functions.name.length);
   const nodes = useMemo(() => nodesByLabel(stacks, sums.ids, (node) => stacks.function[node]), [sums]);
   const show = (_, id) => {
-    const timeByKind = sums.total.cpu.kinds(id).map((time, i) => time + sums.total.latency.kinds(id)[i]);
+    const timeByKind = KINDS.map((_, i) => sum(Object.values(sums.total).map(({ kinds }) => kinds(id)[i])));
     const kind = kindOfFunction(stacks, id, timeByKind);
     // The line to open is the one with the function's own time, if it has any.
     const matrix = weights[measure][sums.self[measure].totals[id] > 0 ? "self" : "total"];

@@ -44,8 +44,14 @@ function withCrowds(items, nameOf, titleOf, lanesOf, rowsOf, opened) {
     });
 }
 
+/** There is little room, and in "python (worker)" it is the function that tells a process's threads apart. */
+function shortName({ name, process_name }) {
+  const start = `${process_name} (`;
+  return name.startsWith(start) && name.endsWith(")") ? name.slice(start.length, -1) : name;
+}
+
 function allRows(data, opened) {
-  const threads = data.lanes.map((thread, lane) => ({ ...thread, lane }));
+  const threads = data.lanes.map((thread, lane) => ({ ...thread, lane, name: shortName(thread) }));
   const order = ["process_start", "process", "is_stream", "start", "tid"];
   threads.sort((a, b) => order.map((field) => a[field] - b[field]).find(Boolean) ?? 0);
   const processes = groupBy(threads, (thread) => thread.process);

@@ -1,6 +1,7 @@
 // Draws the timeline's rows: a strip of threads' states, bars beneath it, and the critical path across them all.
 
 import { useLayoutEffect, useRef } from "preact/hooks";
+import { getOrAdd } from "perflat/data";
 import { duration, percent } from "perflat/format";
 import { ROW_PIXELS } from "perflat/lane-layout";
 import { rowsWith, SORTS } from "perflat/parts";
@@ -16,6 +17,8 @@ export const STATES = [
   ["waiting", "idle", "waiting"],
 ];
 const FULL_SHARE = 250;
+const HOP_OPACITY = 0.45;
+const HOP_ROOM_PIXELS = 12;
 
 /** For each state, its share of the lanes in each of `columns` equal parts of the time from `start` to `end`. */
 function stateShares(segments, lanes, [start, end], columns) {
@@ -153,20 +156,22 @@ export function CriticalPath({ page, layout, span, width, theme }) {
     const heights = new Map(layout.rows.flatMap((row) => row.lanes?.map((lane) => [lane, row.top + 2]) ?? []));
     const xOf = (time) => Math.max(-2, Math.min(width + 2, ((time - span[0]) * width) / (span[1] - span[0])));
     const [first, end] = legsOf(page);
-    const hops = new Set();
+    const hops = new Map();
     context.fillStyle = cssColour("path");
     for (let leg = first; leg < end; leg++) {
       const [start, y, fromY] = [paths.start[leg], heights.get(paths.lane[leg]), heights.get(paths.lane[leg - 1])];
       if (y === undefined || start > span[1] || start + paths.length[leg] < span[0]) continue;
       const left = xOf(start);
-      context.globalAlpha = 1;
       context.fillRect(left, y - 1.5, xOf(start + paths.length[leg]) - left, 3);
       const goesOn = leg > first && Math.abs(xOf(paths.start[leg - 1] + paths.length[leg - 1]) - left) < 2;
-      const hop = `${Math.floor(left)} ${Math.min(y, fromY)} ${Math.max(y, fromY)}`;
-      if (!goesOn || fromY === undefined || hops.has(hop)) continue;
-      hops.add(hop);
-      context.globalAlpha = 0.45;
-      context.fillRect(Math.floor(left), fromY, 1, y - fromY);
+      if (!goesOn || fromY === undefined || fromY === y) continue;
+      const hop = [Math.floor(left), Math.min(y, fromY), 1, Math.abs(y - fromY)];
+      getOrAdd(hops, Math.floor(left / HOP_ROOM_PIXELS), () => new Map()).set(String(hop), hop);
+    }
+    // Where hops crowd they fade, or they would hide the lanes that they cross.
+    for (const near of hops.values()) {
+      context.globalAlpha = Math.min(HOP_OPACITY, (2 * HOP_OPACITY) / near.size);
+      for (const hop of near.values()) context.fillRect(...hop);
     }
   };
   const canvas = useCanvas(width, layout.height, draw, [...span, theme, page.part, layout]);
