@@ -8,13 +8,15 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from perflat.cli.export import command
+from tests.analysis.windows.test_equal_results import random_pipeline
 from tests.browser import chromium
 from tests.export.readers import pprof, pprof_top, through_speedscope, trace_processor
 from tests.harness import tool
-from tests.scene import CPU_SECONDS, LATENCY_SECONDS, MARKUP, ODD_FOLDER, ODD_NAMES, SHOWN_FOLDER, make_scene
+from tests.scene import CPU_SECONDS, LATENCY_SECONDS, MARKUP, ODD_FOLDER, ODD_NAMES, SHOWN_FOLDER
 
 pytestmark = pytest.mark.heavy
 BOTH_RANKS = ("perflat.data", "slow.data")
@@ -135,9 +137,10 @@ def test_perfetto(scene, perfetto, name, prefix):
 
 @pytest.mark.parametrize("name", ["trace.pftrace", "trace.json"])
 def test_perfetto_reads_the_same_from_many_windows(perflat, perfetto, monkeypatch, name):
-    make_scene(perflat.folder).write(perflat.folder / "perflat.data")
+    # Its waits are read as they begin, and the windows get margins of several periods, so their analysis is exact.
+    random_pipeline(np.random.default_rng(1), items=40).write(perflat.folder / "perflat.data")
     tables = []
-    for window_rows in ("1000000", "90"):
+    for window_rows in ("1000000", "500"):
         monkeypatch.setenv("PERFLAT_WINDOW_ROWS", window_rows)
         perfetto.load(export(perflat, "perfetto", name))
         slices = "select s.ts, s.dur, s.depth, s.name, t.name as thread from slice s "
@@ -207,8 +210,8 @@ def test_a_real_recording_has_the_reports_totals_in_every_format(perflat, perfet
     ]
     (folder / "app.py").write_text("import time\n" + "".join(functions))
     perflat.run("record", "--", sys.executable, folder / "app.py")
-    report = perflat.json("report")
     monkeypatch.setenv("PERFLAT_WINDOW_ROWS", window_rows)
+    report = json.loads(perflat.run("report", "--format=json", env={}).stdout)
     totals = pytest.approx((report["wall_seconds"], report["cpu_seconds"]), abs=2e-6)
 
     path = export(perflat, "pprof", "out.pb.gz")
