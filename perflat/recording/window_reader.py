@@ -96,7 +96,8 @@ def _latest(rows: Records, stretch: Records | int = 0) -> Records:
     source = rows["source"] if "source" in (rows.dtype.names or ()) else 0
     keys = (np.asarray(stretch, np.int64) << 32 | rows["tid"]) << 3 | source
     order = np.argsort(rows["time_ns"], kind="stable")
-    return rows.take(order[~pd.Index(keys[order]).duplicated("last")])
+    latest: Records = rows.take(order[~pd.Index(keys[order]).duplicated("last")])
+    return latest
 
 
 def _still_true(samples: Records) -> Records:
