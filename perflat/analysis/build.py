@@ -125,8 +125,8 @@ class Analysis:
                     del recent[other]
                 recent[number] = find_tracks(self.run, self._spinning, reader, every[number], later[number])
             if number and number - 1 not in later:
-                waits, period_ns = recent[number].dependencies.waits, self.run.rates.first_period_ns
-                later[number - 1] = waits_to_pass_back(waits, every[number - 1].last_ns, period_ns)
+                observed, waits = recent[number].observed, recent[number].dependencies.waits
+                later[number - 1] = waits_to_pass_back(observed, waits, every[number - 1].last_ns)
             return recent[number]
 
         cores = [Window(window.start_ns, window.end_ns) for window in every]
@@ -153,7 +153,7 @@ class Analysis:
                 break
             found[thread] = replace(waits.take(rows), start_ns=np.array([window.end_ns]))
             thread = int(waits.awaited[rows[0]])
-        return Waits.concatenate([Waits.empty(), *(found[thread] for thread in sorted(found))])
+        return Waits.concatenate([found[thread] for thread in sorted(found)] or [Waits.empty()])
 
     def _weighed(self, window: TimeWindow, tracks: Tracks, path: Legs) -> Profile:
         observed, timeline, recording = tracks.observed, tracks.timeline, self.recording

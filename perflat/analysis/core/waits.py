@@ -37,7 +37,10 @@ class Link(IntEnum):
 
 @dataclass
 class Waits(Columns):
-    """Sorted by thread and then time. A thread is any party that does one thing at a time."""
+    """Sorted by thread and then time. A thread is any party that does one thing at a time.
+
+    A window also has some waits from after its time, without stacks.
+    """
 
     thread: Ints
     start_ns: Ints

@@ -181,7 +181,7 @@ class Awaited:
         waits, threads = self._waits, self._threads
         direct = direct.take(waits.reason[direct.wait] != Reason.GIL)
         pairs = pd.unique(direct.party.astype(np.int64) << 32 | waits.site[direct.wait])
-        site_end_ns = np.zeros(len(waits), np.int64)
+        site_end_ns = np.zeros(waits.site.max(initial=0) + 1, np.int64)
         np.maximum.at(site_end_ns, waits.site[direct.wait], waits.end_ns[direct.wait])
         jobs = BusyPeriods(self._window, threads, waits, is_waiting_for_work(waits))
 

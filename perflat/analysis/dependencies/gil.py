@@ -23,7 +23,8 @@ def link_to_holders(observed: Observed, waits: Waits) -> None:
     holder = _holders(observed, waits.take(rows))
     rows, holder = rows[holder >= 0], holder[holder >= 0]
     threads, is_long = observed.threads, waits.end_ns - waits.start_ns > observed.rates.first_period_ns
-    is_idle = (waits.reason != Reason.GIL) & is_long & (waits.sample >= 0)  # An unread one may be for the GIL.
+    is_known = (waits.sample >= 0) | (waits.start_ns >= observed.window.end_ns)  # An unread one may be for the GIL.
+    is_idle = (waits.reason != Reason.GIL) & is_long & is_known
     own_began_ns, own_end_ns = BusyPeriods(observed.window, threads, waits, is_idle).around(
         waits.thread[rows], waits.start_ns[rows]
     )

@@ -1,6 +1,7 @@
 """Makes the table of dependencies: a row for each wait, and for each thread's birth."""
 
 import numpy as np
+import pandas as pd
 
 from perflat.analysis.core.columns import Ints, group_rows, lookup
 from perflat.analysis.core.intervals import differs_from_next, differs_from_previous
@@ -40,7 +41,7 @@ def blank_waits(thread: Ints, start_ns: Ints, end_ns: Ints) -> Waits:
 
 
 def find_dependencies(observed: Observed, timeline: Spans, later: Waits) -> Dependencies:
-    """`later` are waits as the next window saw them, with what ended them."""
+    """`later` are waits as later windows saw them, with what ended them."""
     roles = Roles(observed, timeline)
     waits = _blocks(observed, timeline, roles)
     name_wakers(observed, timeline, waits)
@@ -50,6 +51,9 @@ def find_dependencies(observed: Observed, timeline: Spans, later: Waits) -> Depe
     link_polling_loops(observed, timeline, waits)
     waits.link[(waits.evidence == WakerEvidence.UNKNOWN) & np.isin(waits.reason, _ENDED_BY_A_THREAD)] = Link.IN_DOUBT
     waits.link[waits.awaited >= 0] = Link.HANDED_OVER
+    if len(coming := later.take(later.start_ns >= observed.window.end_ns)):
+        waits.extend([coming])
+        waits.reorder(np.argsort(waits.thread, kind="stable"))
     link_to_holders(observed, waits)
     process = observed.threads.process
     party = np.where(process[waits.awaited] == process[waits.thread], waits.awaited, process[waits.awaited])
@@ -76,17 +80,26 @@ def _blocks(observed: Observed, timeline: Spans, roles: Roles) -> Waits:
         is_older = (waits.start_ns == observed.window.start_ns) & (read_ns < waits.start_ns)
         waits.start_ns[is_older] = read_ns[is_older]
     waits.is_own = roles.is_own_wait(waits.thread, waits.stack)
-    python = observed.stacks.python_part(waits.stack)
-    place = np.where(python != ROOT, python, waits.stack)
-    waits.site = group_rows(waits.thread.astype(np.int64) << 32 | place, waits.reason)[0].astype(np.int32)
+    waits.site = _sites(observed, waits)
     return waits
+
+
+def _sites(observed: Observed, waits: Waits) -> Ints:
+    stacks, sites = observed.stacks, observed.sites
+    python = stacks.python_part(waits.stack)
+    recorded = stacks.tree.innermost(np.arange(len(stacks.tree)) < len(stacks.run_nodes))
+    place = stacks.run_nodes[recorded[np.where(python != ROOT, python, waits.stack)]]
+    number, example = group_rows(waits.thread.astype(np.int64) << 32 | place, waits.reason)
+    keys = zip(*(column[example].tolist() for column in (waits.thread, place, waits.reason)), strict=True)
+    site: Ints = np.array([sites.setdefault(key, len(sites)) for key in keys], np.int32)[number]
+    return site
 
 
 def _continue_unfinished(observed: Observed, waits: Waits) -> None:
     """A wait that outlasts the recording is for whoever ended the last one at its site."""
     rows = np.flatnonzero((waits.end_ns >= observed.window.end_ns) & (waits.awaited < 0) & (waits.reason != Reason.GIL))
     finished = np.flatnonzero(waits.end_ns < observed.window.end_ns)
-    last_awaited = np.full(len(waits), -1, np.int32)
+    last_awaited = np.full(len(observed.sites), -1, np.int32)
     last_awaited[waits.site[finished]] = waits.awaited[finished]
     awaited = last_awaited[waits.site[rows]]
     waits.awaited[rows] = np.where(observed.threads.end_ns[awaited] >= observed.window.end_ns, awaited, -1)
@@ -108,10 +121,22 @@ def _take_later_word(observed: Observed, waits: Waits, later: Waits) -> None:
     waits.awaited[rows] = np.where(waits.reason[rows] == Reason.GIL, -1, same.awaited)
 
 
-def waits_to_pass_back(waits: Waits, last_ns: int, period_ns: int) -> Waits:
-    """What the window before needs to know of these, if it sees up to `last_ns`."""
-    matters = (waits.end_ns >= last_ns) | (waits.end_ns - waits.start_ns >= period_ns)
-    return waits.take(matters & (waits.start_ns < last_ns) & (waits.site >= 0))
+def waits_to_pass_back(observed: Observed, waits: Waits, last_ns: int) -> Waits:
+    """What the window before needs to know of these, if it sees up to `last_ns`.
+
+    Of the waits that come after that, the first and the last of each site for each party say when a job ends, and
+    whom a line goes on to wait for.
+    """
+    is_long = waits.end_ns - waits.start_ns >= observed.rates.first_period_ns
+    is_seen = (waits.start_ns < last_ns) & (waits.site >= 0) & (is_long | (waits.end_ns >= last_ns))
+    is_born = observed.threads.start_ns < last_ns
+    is_coming = (waits.start_ns >= last_ns) & (waits.site >= 0) & is_long & (waits.reason != Reason.GIL)
+    coming = np.flatnonzero(is_coming & is_born[waits.thread] & lookup(is_born, waits.awaited, True))
+    pairs = pd.Index(waits.site[coming].astype(np.int64) << 32 | (waits.awaited[coming] + 1))
+    is_seen[coming[~(pairs.duplicated("first") & pairs.duplicated("last"))]] = True
+    passed = waits.take(is_seen)
+    passed.stack[:], passed.sample[:], passed.dispatched_ns[:] = ROOT, -1, passed.start_ns
+    return passed
 
 
 def _births(observed: Observed) -> Waits:

@@ -32,7 +32,7 @@ class Observed:
         self.recording, self.capabilities, self.rates = recording, recording.capabilities, run.rates
         self.window, self.run_window = window, run.window
         self.threads, self.thread_names, self.comms = run.threads, run.thread_names, run.comms
-        self.thread_at, self.main_thread = run.thread_at, run.main_thread
+        self.thread_at, self.main_thread, self.sites = run.thread_at, run.main_thread, run.sites
         self.stacks = run.stacks.only(recording.table(tables.SAMPLES)["stack"])
         self.samples = self._read_samples()
         known, count = self.samples.thread >= 0, len(self.threads)

@@ -36,6 +36,7 @@ class Stacks(StackEditor):
             self.kind[causes.in_collection] = Kind.PYTHON
         tree, self.shown = _simplified(nodes, table.frames, interpreter_frames, causes)
         super().__init__(tree, table.frames)
+        self.run_nodes: Ints = np.arange(len(tree))  # Per recorded node, its number in the whole run's tree.
         # Only these say anything of which library a thread works for.
         self.library_frames = np.unique(nodes.tree.frame[nodes.role == Role.LIBRARY])
 
@@ -44,6 +45,7 @@ class Stacks(StackEditor):
         tree, node_of, frames = self.tree.restricted(self.shown[node_ids])
         part = copy.copy(self)
         StackEditor.__init__(part, tree, [self.frames[frame] for frame in frames.tolist()])
+        part.run_nodes = np.append(ROOT, np.flatnonzero(node_of))
         part.shown, part.library_frames = node_of[self.shown], np.flatnonzero(np.isin(frames, self.library_frames))
         return part
 

@@ -32,6 +32,9 @@ class WholeRun:
         root_pid = recording.meta.get("root_pid", self.threads.pid[0])
         mains = np.flatnonzero((self.threads.pid == root_pid) & (self.threads.tid == root_pid))
         self.main_thread = int(mains[-1]) if len(mains) else 0
+        self.sites: dict[
+            tuple[int, ...], int
+        ] = {}  # Windows add the places at which threads wait, and share the numbers.
         self.stacks = Stacks(recording, interpreter_frames, collections)
 
 

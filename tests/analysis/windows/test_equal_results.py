@@ -9,7 +9,7 @@ from perflat.analysis.build import Analysis
 from perflat.analysis.query.filters import during
 from perflat.recording import tables
 from perflat.recording.tables import Reason
-from tests.analysis.dependencies.scenes import Scene
+from tests.analysis.dependencies.scenes import WORKER, Scene
 from tests.analysis.dependencies.test_random_streams import random_scene
 from tests.analysis.windows.comparing import assert_same_in_random_windows, random_windows, read_at_once, summed, table
 from tests.synthetic import MAIN, ns
@@ -140,3 +140,28 @@ def test_a_part_in_the_middle_of_a_long_wait_follows_it(is_polling, monkeypatch)
     found = table(summed(analysis.profiles(plan), []), ["function"])
     assert found == pytest.approx(table(during(run.profile(), "310ms,330ms"), ["function"]))
     assert found["deep", "critical_seconds"] == pytest.approx(20)
+
+
+@pytest.mark.parametrize("has_relay", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_workers_stay_beneath_a_line_that_awaits_them_only_in_later_windows(seed, has_relay):
+    """The main thread joins one after another, or waits for a relay that takes their results."""
+    rng = np.random.default_rng(seed)
+    ends = np.sort(rng.choice(range(60, 300, 30), 3, replace=False)).tolist()
+    run, taker = Scene(ends[-1] + 20), MAIN + 9 if has_relay else MAIN
+    if has_relay:
+        run.thread(taker)
+    for tid, (since, end) in enumerate(pairwise([0, *ends]), MAIN + 1):
+        run.process(tid, 0, None if has_relay else end)
+        run.work(tid, 0, end, *WORKER, "job")
+        taking = [*WORKER[:1], "/lib/python3.12/pool.py|take"] if has_relay else ["main", "join"]
+        read_at_once(run, taker, since + bool(since), end, *taking, waker=tid, reason=Reason.PIPE)
+        run.work(taker, end, end + 1, *taking)
+        if has_relay:
+            read_at_once(run, tid, end, ends[-1] + 10, *WORKER, waker=MAIN, reason=Reason.PIPE)
+            run.work(tid, ends[-1] + 10, ends[-1] + 11, *WORKER)
+    if has_relay:
+        read_at_once(run, MAIN, 0, ends[-1] + 1, "main", "map", waker=taker)
+    run.work(MAIN, ends[-1] + 1, ends[-1] + 20, "main")
+    assert table(run.profile(), ["function"], True)["main", "cpu_seconds"] > sum(ends)
+    assert_same_in_random_windows(run, rng, ["function"], children=True)
