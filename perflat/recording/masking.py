@@ -19,16 +19,34 @@ _VALUE = re.compile(r"""\\?"(?:\\.|[^"\\])*+"?|'[^']*+'?|(?:(?i:bearer|basic|tok
 # A password may hold @ and /. A port followed by a path is none.
 _URL_PASSWORD = re.compile(r"(://[^\s/:]{0,256}:)(?!\d+[/?])\S{1,4096}@")
 _URL_TOKEN = re.compile(r"(https?://)[^\s/:@?]++@")
+# Clients that take a password after a flag which does not say so. A space stands for what parts two words.
+_CLIENT_FLAGS = {
+    r"mysql\w*|mariadb[\w-]*": "-p",
+    r"sshpass|mongo\w*|(?:docker|podman) login": "-p ?",
+    r"redis-(?:cli|benchmark)": "-a ",
+    r"curl": r"(?:-u|--user) ?[\w.@-]*+:",
+}
+
+
+def _client_password(gap: str, within_command: str, value: str) -> re.Pattern[str]:
+    flags = "|".join(f"(?:{name})(?: {within_command}{{0,1024}}?)?? {flag}" for name, flag in _CLIENT_FLAGS.items())
+    return re.compile(rf"(?<![\w.-])({flags.replace(' ', gap)})(?:{value})")
+
+
+_CLIENT_IN_WORDS = _client_password("\0", "(?s:.)", "[^\0]++")
+_CLIENT_IN_TEXT = _client_password(r"(?:[ \t]++)", r"[^;&|\n]", _VALUE.pattern)
 
 
 def masked_command(words: Sequence[str]) -> list[str]:
     """Masks the values of arguments that are named like secrets, and the passwords in URLs."""
+    words = _CLIENT_IN_WORDS.sub(rf"\1{MASK}", "\0".join(words)).split("\0") if words else []
     return [_masked_word(word, previous) for previous, word in zip(["", *words], words, strict=False)]
 
 
 def masked_text(text: str) -> str:
     """The same for several words in one string."""
     text = _URL_TOKEN.sub(rf"\1{MASK}@", _URL_PASSWORD.sub(rf"\1{MASK}@", text))
+    text = _CLIENT_IN_TEXT.sub(rf"\1{MASK}", text)
     kept, position = [], 0
     for name in _NAME.finditer(text):
         if name.start() >= position and _is_secret(name[1]) and (value := _VALUE.match(text, name.end())):

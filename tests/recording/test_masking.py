@@ -22,6 +22,11 @@ from tests.synthetic import Synthetic
         "git clone https://***@example.com/a.git",
         "curl 'https://example.com/a?access_token=***&page=2'",
         "sh -c 'TOKEN=*** serve --api-key *** --port 80; echo done'",
+        "sudo /usr/bin/mysqldump -u app -p*** shop",
+        "sshpass -p *** ssh -p 22 host",
+        "redis-cli -h cache -a *** ping",
+        "curl -s -u app:*** https://example.com",
+        "sh -c 'mysql -p*** shop | grep -pattern'",
     ],
 )
 def test_secrets_are_masked_and_the_rest_is_kept(command):
@@ -49,7 +54,7 @@ def test_secrets_within_one_argument(word):
 def test_ordinary_arguments_stay():
     words = shlex.split(
         "python tokenize.py --max-tokens 64 --tokenizer=bert --use-auth-token --batch 8 --keys a,b monkey=1 "
-        "http://localhost:8000/users/a@example.com ssh://git@example.com/a"
+        "http://localhost:8000/users/a@example.com ssh://git@example.com/a -p 80 mysql -p shop"
     )
     assert masked_command(words) == words
 
