@@ -16,7 +16,7 @@ from perflat.analysis.advice.polling import may_be_spin
 from perflat.analysis.advice.reading import WORTH_SAYING, Finding, Reading
 from perflat.analysis.advice.shortage import find_shortage
 from perflat.analysis.advice.turns import blocked_event_loop, gil_held_seconds, gil_waits, pool_callbacks
-from perflat.analysis.core.columns import Mask
+from perflat.analysis.core.columns import Mask, sum_by
 from perflat.analysis.core.occupancy import Occupancy
 from perflat.analysis.core.profile import Kind, Profile
 from perflat.analysis.core.waits import SLIGHT_SHARE
@@ -128,6 +128,15 @@ def _lack_of_cpus(reading: Reading) -> Iterator[Finding]:
     yield Finding(max(shortage.share, WORTH_SAYING, share), text)
 
 
+def _python_beside_the_busiest_seconds(reading: Reading) -> float:
+    """What could run at the same time without the GIL. A thread that only passes data on has next to none."""
+    charges, process = reading.charges, reading.profile.threads.process
+    seconds = sum_by(charges.thread, charges.cpu_seconds * (charges.kind == Kind.PYTHON), len(process))
+    busiest = np.zeros(len(process))
+    np.maximum.at(busiest, process, seconds)
+    return float(seconds.sum() - busiest.sum())
+
+
 def _waste(reading: Reading, is_gil_named: bool) -> Iterator[Finding]:
     profile, timeline, counts = reading.profile, reading.profile.timeline, reading.threads_that_count()
     wall_ns = max(profile.wall_seconds * 1e9, 1)
@@ -135,7 +144,7 @@ def _waste(reading: Reading, is_gil_named: bool) -> Iterator[Finding]:
         waiting = (timeline.kind == Kind.GIL) & counts[timeline.thread]
         gil_share = float((timeline.end_ns - timeline.start_ns)[waiting].sum() / wall_ns)
         yield Finding(
-            min(gil_share, 1) / 2,
+            min(min(gil_share, 1) / 2, _python_beside_the_busiest_seconds(reading) * 1e9 / wall_ns),
             f"On average {gil_share:.1f} threads wait for the GIL, so threads do not speed this Python up. "
             "Processes or a free-threaded build may.",
         )

@@ -148,6 +148,20 @@ def test_the_holder_of_the_gil_is_named_and_is_not_harmless():
     assert not any("delays nothing" in text for text in found)
 
 
+@pytest.mark.parametrize(("work_ms", "may_gain"), [(15, True), (1, False)])
+def test_processes_are_advised_only_where_the_waiting_thread_has_python_to_run(work_ms, may_gain):
+    run = Scene(300)
+    first, second = run.thread(101), run.thread(102)
+    run.wait(MAIN, 0, 300, "serve", ACCEPT, reason=Reason.SOCKET)
+    for start in range(0, 300, 30):
+        turn, end = start + work_ms, start + 30
+        run.work(second, start, turn, *WORKER, "send", holds_gil=True)
+        run.wait(first, start, turn, *WORKER, "compute", waker=second, reason=Reason.GIL)
+        run.work(first, turn, end, *WORKER, "compute", holds_gil=True)
+        run.wait(second, turn, end, *WORKER, "send", waker=first, reason=Reason.GIL)
+    assert any("threads wait for the GIL" in text for text in findings(run.profile())) == may_gain
+
+
 def test_a_pools_callbacks_take_turns():
     run, waiting = Scene(200), ["with_udf", "libpolars.so!collect"]
     for number, tid in enumerate((run.thread(101), run.thread(102))):
