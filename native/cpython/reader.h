@@ -15,7 +15,7 @@ struct python_reader;
 struct python_await;
 
 // The values of InterpreterStatus in perflat/recording/tables.py.
-enum python_status { PYTHON_READABLE, PYTHON_UNKNOWN_VERSION, PYTHON_MEMORY_DENIED };
+enum python_status { PYTHON_READABLE, PYTHON_UNKNOWN_VERSION, PYTHON_MEMORY_DENIED, PYTHON_REPLACED };
 
 // Returns NULL unless `image` holds an interpreter. Call it for each executable mapping of a file until one
 // is found. `load_bias` is added to the file's virtual addresses. The interpreter need not have started,

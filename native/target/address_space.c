@@ -109,11 +109,21 @@ void address_space_map(struct address_space *space, const struct mapped_file *fi
 
 void address_space_report_python(struct address_space *space) {
     struct python_process *python = space->python;
-    if (!python)
+    if (!python || space->is_replaced)
         return;
     struct interpreter_record row = {
         space->pid, space->python_module, python_process_version(python), python_process_status(python)};
     uint64_t summary = (uint64_t)row.version << 32 | row.status << 1 | 1;
     if (space->reported_python != summary && atomic_exchange(&space->reported_python, summary) != summary)
         writer_add(TABLE_INTERPRETERS, &row);
+}
+
+void address_space_replace(struct address_space *space) {
+    struct python_process *python = space->python;
+    space->is_replaced = true;
+    if (python && python_process_status(python) != PYTHON_READABLE) {
+        struct interpreter_record row = {
+            space->pid, space->python_module, python_process_version(python), PYTHON_REPLACED};
+        writer_add(TABLE_INTERPRETERS, &row);
+    }
 }

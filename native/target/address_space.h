@@ -27,6 +27,7 @@ struct address_space {
     _Atomic(struct python_process *) python;
     uint32_t python_module, anonymous_module;
     _Atomic uint64_t reported_python; // The version and status in its last row of INTERPRETERS.
+    _Atomic bool is_replaced;
     struct jit_symbols jit_symbols;
 };
 
@@ -40,3 +41,5 @@ const struct mapping *find_mapping(const struct mapping_list *mappings, uint64_t
 
 // Adds a row to INTERPRETERS if reading has taught us something new about it. Needs no lock.
 void address_space_report_python(struct address_space *space);
+// Its process has called exec. What could not be read of its interpreter says nothing of the new program.
+void address_space_replace(struct address_space *space);

@@ -160,6 +160,9 @@ bool tasks_exec(uint32_t pid, uint64_t time_ns, const char *name) {
     pthread_mutex_lock(&lock);
     struct thread *leader = live_thread(pid);
     bool is_new = !leader || leader->pid != pid;
+    struct process *replaced = tasks_find_process(pid, NEVER_NS);
+    if (replaced)
+        address_space_replace(&replaced->space);
     if (leader && is_new)
         end_thread(leader, time_ns);
     else if (leader)

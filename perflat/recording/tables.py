@@ -94,6 +94,7 @@ class InterpreterStatus(IntEnum):
     READABLE = 0
     UNKNOWN_VERSION = 1
     MEMORY_DENIED = 2
+    REPLACED = 3  # By an exec. It follows a status other than READABLE.
 
 
 # `version` is PY_VERSION_HEX. A forked child has its parent's interpreter and needs no row.

@@ -42,10 +42,10 @@ def _share(profile: Profile, rows: Mask) -> float:
 
 
 def _interpreters(profile: Profile) -> Iterator[str]:
-    for pid, version, status in profile.interpreters:
+    for pid, version, status, is_replaced in profile.interpreters:
         if status == InterpreterStatus.READABLE:
             continue
-        if _share(profile, _descends_from(profile, pid)[profile.charges.thread]) <= SMALLEST_NOTABLE_SHARE:
+        if _share(profile, _in_program_of(profile, pid, is_replaced)) <= SMALLEST_NOTABLE_SHARE:
             continue
         if status == InterpreterStatus.UNKNOWN_VERSION:
             name = f"Python {version >> 24}.{version >> 16 & 255}" if version else "Python"
@@ -57,12 +57,16 @@ def _interpreters(profile: Profile) -> Iterator[str]:
             yield "A Python process's memory could not be read, so it shows native frames only. Run `perflat doctor`."
 
 
-def _descends_from(profile: Profile, pid: int) -> Mask:
-    """Per thread. A forked child has its parent's interpreter."""
-    found: Mask = profile.threads.pid == pid
-    for thread, creator in enumerate(profile.threads.creator.tolist()):
-        found[thread] |= creator >= 0 and found[creator]
-    return found
+def _in_program_of(profile: Profile, pid: int, is_replaced: bool) -> Mask:
+    """Per charge. A forked child has its parent's interpreter until it calls exec."""
+    threads, charges = profile.threads, profile.charges
+    is_own = threads.pid == pid
+    until_ns = np.where(is_own, threads.exec_ns[is_own].max(initial=-1) if is_replaced else profile.end_ns, -1)
+    for thread, creator in enumerate(threads.creator.tolist()):
+        if creator >= 0 and not is_own[thread] and threads.start_ns[thread] < until_ns[creator]:
+            until_ns[thread] = threads.exec_ns[thread] if threads.exec_ns[thread] >= 0 else profile.end_ns
+    is_within: Mask = charges.instant_ns < until_ns[charges.thread]
+    return is_within
 
 
 def _late_reads(profile: Profile) -> Iterator[str]:

@@ -95,8 +95,8 @@ def match_ids(profile: Profile, model: Profile, key: str) -> dict[int, int]:
 
 def _lacks_qualified_names(interpreters: Sequence[Interpreter]) -> bool:
     return any(
-        status == InterpreterStatus.READABLE and version < _FIRST_WITH_QUALIFIED_NAMES
-        for _, version, status in interpreters
+        each.status == InterpreterStatus.READABLE and each.version < _FIRST_WITH_QUALIFIED_NAMES
+        for each in interpreters
     )
 
 

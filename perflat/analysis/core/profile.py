@@ -79,6 +79,7 @@ class Threads(Columns):
     creator: Ints  # A row of this table, or -1.
     process: Ints  # The row of its process's first thread.
     is_forked: Mask  # Whether its birth was recorded.
+    exec_ns: Ints  # When it last called exec, or -1.
 
 
 @dataclass
@@ -173,6 +174,7 @@ class Interpreter(NamedTuple):
     pid: int
     version: int  # PY_VERSION_HEX, or 0.
     status: int  # InterpreterStatus.
+    is_replaced: bool = False  # Its process went on to run another program.
 
 
 class Scope(NamedTuple):

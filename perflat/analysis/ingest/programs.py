@@ -2,7 +2,7 @@
 
 from perflat.analysis.core.profile import Interpreter, MappedFile
 from perflat.recording.file import Recording
-from perflat.recording.tables import INTERPRETERS, MODULES
+from perflat.recording.tables import INTERPRETERS, MODULES, InterpreterStatus
 
 
 def read_mapped_files(recording: Recording) -> list[MappedFile]:
@@ -14,5 +14,10 @@ def read_mapped_files(recording: Recording) -> list[MappedFile]:
 
 def read_interpreters(recording: Recording) -> list[Interpreter]:
     """The last word on each: a child that has not yet consented to being read is denied at first."""
-    rows = recording.table(INTERPRETERS)[["pid", "version", "status"]].tolist()
-    return list({(pid, version): Interpreter(pid, version, status) for pid, version, status in rows}.values())
+    found: dict[tuple[int, int], Interpreter] = {}
+    for pid, version, status in recording.table(INTERPRETERS)[["pid", "version", "status"]].tolist():
+        if status != InterpreterStatus.REPLACED:
+            found[pid, version] = Interpreter(pid, version, status)
+        elif (pid, version) in found:
+            found[pid, version] = found[pid, version]._replace(is_replaced=True)
+    return list(found.values())

@@ -24,6 +24,7 @@ class _Thread:
     end_ns: int
     creator: int = -1
     is_forked: bool = False
+    exec_ns: int = -1
     names: list[tuple[int, str]] = field(default_factory=list)
 
 
@@ -69,6 +70,7 @@ class _Replay:
         elif name:
             thread.names.append((time_ns, name))
         if event == TaskEvent.EXEC:
+            thread.exec_ns = time_ns
             for other in [other for other in self._living[pid].values() if other is not thread]:
                 self._end(other, time_ns)
 
@@ -124,6 +126,6 @@ def _tabulated(rows: list[_Thread]) -> tuple[Threads, ThreadNames, list[str]]:
         if row.pid not in leaders or (row.is_forked and row.pid == row.tid):
             leaders[row.pid] = row.row
         process.append(leaders[row.pid])
-    is_forked = np.array([row.is_forked for row in rows])
-    threads = Threads(pid, tid, start_ns, end_ns, creator, np.array(process, np.int32), is_forked)
+    is_forked, exec_ns = np.array([row.is_forked for row in rows]), np.array([row.exec_ns for row in rows], np.int64)
+    threads = Threads(pid, tid, start_ns, end_ns, creator, np.array(process, np.int32), is_forked, exec_ns)
     return threads, ThreadNames(*np.array(names, np.int64).T.copy()), list(comms)

@@ -5,7 +5,7 @@ import pytest
 
 from perflat.analysis.query.filters import during
 from perflat.recording import tables
-from perflat.recording.tables import InterpreterStatus, SampleFlag, Switch
+from perflat.recording.tables import InterpreterStatus, SampleFlag, Switch, TaskEvent
 from tests.synthetic import MAIN, Synthetic
 
 GEMM = "libblas.so!gemm"
@@ -102,3 +102,16 @@ def test_an_unreadable_interpreter_matters_by_its_share():
     run.add(tables.INTERPRETERS, pid=200, version=0x02070000, status=InterpreterStatus.UNKNOWN_VERSION)
     assert warned(run) == ""
     assert "Python 2.7 is unknown" in during(run.profile(), "0.9,").warnings[0]
+
+
+@pytest.mark.parametrize("denied_pid", [MAIN, 200])
+@pytest.mark.parametrize(("exec_ms", "is_notable"), [(6, False), (500, True)])
+def test_an_unreadable_interpreter_is_no_fault_of_the_program_that_it_starts(denied_pid, exec_ms, is_notable):
+    run = Synthetic(1000)
+    run.run(MAIN, 0, 5, ["python3!eval"])
+    run.run(run.thread(200, 5, pid=200), 5, exec_ms, ["python3!eval"])
+    run.task(200, exec_ms, TaskEvent.EXEC, "make")
+    run.run(200, exec_ms, 1000, ["make!main"])
+    run.add(tables.INTERPRETERS, pid=denied_pid, status=InterpreterStatus.MEMORY_DENIED)
+    run.add(tables.INTERPRETERS, pid=200, status=InterpreterStatus.REPLACED)
+    assert ("memory could not be read" in warned(run)) == is_notable
