@@ -14,7 +14,7 @@ from perflat.analysis.ingest.scheduler import Displacements, read_schedstats
 from perflat.analysis.ingest.stacks import RUNNABLE
 from perflat.analysis.ingest.wake_ups import find_wake_ups
 from perflat.analysis.timeline.running import CpuAxis
-from perflat.analysis.timeline.unread_waits import lenders
+from perflat.analysis.timeline.unread_waits import is_in_its_phase, lenders
 from perflat.recording.capabilities import Capability
 from perflat.recording.tables import Reason, Source, Switch
 
@@ -130,6 +130,12 @@ def _reads(observed: Observed, gaps: _OffCpuIntervals) -> tuple[Ints, Mask]:
         (gaps.began_with == Switch.OUT_BLOCKED) & (length_ns < observed.rates.surely_read_ns(gaps.start_ns))
     )
     read[short] = lookup(read[short], lenders(is_own[short], gaps.thread[short], length_ns[short]), -1)
+    if len(lent := np.flatnonzero((read >= 0) & ~is_own)):
+        tree, python = observed.stacks.tree, observed.stacks.python_part(samples.stack)
+        periods = np.ones(len(samples))
+        periods[read[is_own]] += length_ns[is_own] / observed.rates.period_ns(gaps.start_ns[is_own])
+        fits = is_in_its_phase(tree, python, samples.time_ns, periods, python[read[lent]], gaps.start_ns[lent])
+        read[lent[~fits]] = -1
     return read, is_own
 
 

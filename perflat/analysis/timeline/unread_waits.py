@@ -6,10 +6,13 @@ sample of the unread ones of the same length.
 
 import numpy as np
 
-from perflat.analysis.core.columns import Ints, Mask, group_rows, lookup
+from perflat.analysis.core.columns import Floats, Ints, Mask, group_rows, lookup, sum_by
 from perflat.analysis.core.intervals import nearest_in_group
+from perflat.analysis.core.tree import ROOT, StackTree
 
 _CLASSES_PER_DOUBLING = 2
+_PERIODS_THAT_DATE_A_CALL = 16
+_GAPS_UNSEEN = 8  # Code may have run for this many of the gaps between its samples before the first, or after the last.
 
 
 def lenders(is_read: Mask, group: Ints, length_ns: Ints, start_ns: Ints | None = None) -> Ints:
@@ -31,6 +34,25 @@ def lenders(is_read: Mask, group: Ints, length_ns: Ints, start_ns: Ints | None =
     for groups, positions in ((alike, place), (group, size)):
         lender[lender < 0] = _nearest_read(is_read, groups, positions, lender < 0)
     return lender
+
+
+def is_in_its_phase(
+    tree: StackTree, seen_stack: Ints, seen_ns: Ints, seen_periods: Floats, stack: Ints, time_ns: Ints
+) -> Mask:
+    """Whether the program could be in each stack at that time, by the innermost of its calls that is seen often.
+
+    Scans can miss all the waits of a phase, such as an import from a cold disk. Those must not go to a later one.
+    """
+    count = tree.subtree_sums(sum_by(seen_stack, seen_periods, len(tree)))
+    first_ns, last_ns = np.full(len(tree), seen_ns.max()), np.full(len(tree), seen_ns.min())
+    for extreme, edge_ns in ((np.minimum, first_ns), (np.maximum, last_ns)):
+        extreme.at(edge_ns, seen_stack, seen_ns)
+        for nodes in reversed(tree.levels):
+            extreme.at(edge_ns, tree.parent[nodes], edge_ns[nodes])
+    call = tree.innermost(count >= _PERIODS_THAT_DATE_A_CALL)[stack]
+    outside_ns = np.maximum(first_ns[call] - time_ns, time_ns - last_ns[call])
+    is_possible: Mask = (call == ROOT) | (outside_ns * count[call] <= _GAPS_UNSEEN * (last_ns - first_ns)[call])
+    return is_possible
 
 
 def _nearest_read(is_read: Mask, group: Ints, position: Ints, is_wanted: Mask) -> Ints:

@@ -92,6 +92,18 @@ def test_short_blocks_borrow_from_short_ones_that_were_read():
     assert milliseconds(run.profile(), "function") == exactly({"long_sleep": 100, "compute": 50, "receive": 50})
 
 
+def test_a_phase_whose_blocks_were_all_missed_keeps_them():
+    run = Synthetic(200)
+    for start in range(0, 60, 2):
+        run.run(MAIN, start, start + 1, ["load"])
+    for start in range(70, 200, 2):
+        run.run(MAIN, start, start + 1, ["serve", "compute"])
+    run.run(MAIN, 60, 70, ["load"])
+    run.blocked(MAIN, 191.5, ["serve", "receive"], Reason.SOCKET)
+    found = milliseconds(run.profile(), "function")
+    assert found == pytest.approx({"load": 70, "compute": 65, "receive": 65}, abs=4)
+
+
 def test_a_caller_that_spins_alone_waits():
     run = Synthetic(50)
     run.run(MAIN, 0, 50, ["to_host", "libcuda.so!poll*"])
