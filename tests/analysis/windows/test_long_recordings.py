@@ -106,7 +106,7 @@ def test_a_file_that_shrinks_while_it_is_read_gets_a_message(tmp_path, monkeypat
 @pytest.mark.heavy
 @pytest.mark.parametrize("backend", ["perf", "timer", "poll"])
 def test_a_real_pipeline_reads_the_same_in_windows(perflat, monkeypatch, backend):
-    perflat("record", "--backend", backend, "--", sys.executable, WORKLOADS / "overlap.py", "starved")
+    perflat.run("record", "--backend", backend, "--", sys.executable, WORKLOADS / "overlap.py", "starved")
     path, flags = perflat.folder / "perflat.data", ["--children", "--sort", "function", "--format", "json"]
     whole = json.loads(gathered(path, flags))
     recording = open_analysis(path).recording

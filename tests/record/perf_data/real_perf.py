@@ -43,7 +43,9 @@ def report(folder, key, latency=True):
         "-s",
         key,
     ]
-    output = perf(folder, "newest", "report", *["--latency"] * latency, *flags, text=True)
+    # Unasked, perf adds its Latency column whenever two threads ran at once.
+    columns = ["--latency"] if latency else ["--fields", f"overhead,{key}"]
+    output = perf(folder, "newest", "report", *columns, *flags, text=True)
     rows = defaultdict(lambda: np.zeros(2))
     for line in output.splitlines():
         if line.strip() and not line.startswith("#"):
