@@ -42,6 +42,7 @@ def test_a_loaders_wait_stands_beneath_the_loop(perflat_as_each_user):
     waits = {(row["function"], row["reason"]): row["critical_seconds"] for row in rows}
     assert waits["read_file", "sleep"] > 0.8 * truth["next_batch"]
     assert sum(seconds for (_, why), seconds in waits.items() if why in ("pipe", "socket")) < 0.03 * truth["next_batch"]
+    assert_near(perflat_as_each_user.json(*BY_FUNCTION)["rows"], truth, "latency_seconds", points=5)
 
 
 @pytest.mark.heavy

@@ -167,13 +167,26 @@ class Awaited:
         return _Claims.concatenate(found)
 
     def _rule(self, party_of_thread: Ints, claims: _Claims) -> _Rule:
-        """Of two waits for one thread, the one that ends first is being served."""
+        """Of two waits for one thread, the one that ends first is being served. Until it begins, the oldest is."""
         start, end = _keys(self._window, claims.party, claims.start_ns, claims.end_ns)
         by_end = np.lexsort((start, end))
-        own_start = np.maximum(start[by_end], np.append(start[by_end[:1]], end[by_end[:-1]]))
-        real = end[by_end] > own_start
-        kept = claims.take(by_end[real])
-        kept.start_ns = kept.end_ns - (end[by_end] - own_start)[real]
+        start, end = start[by_end], end[by_end]
+        last_end = np.append(0, end)[:-1]
+        oldest_start = np.minimum.accumulate(start[::-1])[::-1]
+        is_oldest = start == oldest_start
+        oldest = by_end[is_oldest][np.cumsum(is_oldest) - is_oldest]
+        row, own_start, own_end = (
+            np.stack(pair, axis=1).ravel()
+            for pair in (
+                (oldest, by_end),
+                (np.maximum(oldest_start, last_end), np.maximum(start, last_end)),
+                (start, end),
+            )
+        )
+        real = own_end > own_start
+        kept = claims.take(row[real])
+        origin = kept.party.astype(np.int64) * self._window.stride - self._window.start_ns
+        kept.start_ns, kept.end_ns = own_start[real] - origin, own_end[real] - origin
         return _Rule(party_of_thread, kept)
 
     def _peers(self, direct: _Claims) -> _Rule:

@@ -51,6 +51,12 @@ class Roles:
         family = np.where(family < 0, -1 - np.arange(len(threads)), family)
         group, member = group_rows(family, is_leader, _names(observed), lookup(functions, entry_frame, -1))
         self.peer_group = member[group]  # A member's row, so that windows agree on it.
+        self._process = threads.process
+
+    def party(self, waiter: Ints, awaited: Ints) -> Ints:
+        """Whom a thread waits for, as it sees that: a group of peers, which are whole processes outside its own."""
+        process = self._process
+        return self.peer_group[np.where(process[awaited] == process[waiter], awaited, process[awaited])]
 
     def is_own_wait(self, thread: Ints, stack: Ints) -> Mask:
         is_own: Mask = self._has_own_code[stack] | self._is_program[thread]

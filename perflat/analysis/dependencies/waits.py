@@ -44,8 +44,8 @@ def find_dependencies(observed: Observed, timeline: Spans, later: Waits) -> Depe
     """`later` are waits as later windows saw them, with what ended them."""
     roles = Roles(observed, timeline)
     waits = _blocks(observed, timeline, roles)
-    name_wakers(observed, timeline, waits)
-    waits.awaited[:] = np.where(waits.reason == Reason.GIL, -1, waits.waker)
+    name_wakers(observed, timeline, waits, roles)
+    waits.awaited[waits.reason == Reason.GIL] = -1
     _continue_unfinished(observed, waits)
     _take_later_word(observed, waits, later)
     link_polling_loops(observed, timeline, waits)
@@ -55,9 +55,7 @@ def find_dependencies(observed: Observed, timeline: Spans, later: Waits) -> Depe
         waits.extend([coming])
         waits.reorder(np.argsort(waits.thread, kind="stable"))
     link_to_holders(observed, waits)
-    process = observed.threads.process
-    party = np.where(process[waits.awaited] == process[waits.thread], waits.awaited, process[waits.awaited])
-    waits.counterpart[:] = group_rows(waits.thread, roles.peer_group[party])[0]
+    waits.counterpart[:] = group_rows(waits.thread, roles.party(waits.thread, waits.awaited))[0]
     waits.extend([_births(observed), _outliving_main(observed), _idle_spins(observed, timeline, waits)])
     waits.reorder(np.argsort(observed.run_window.key(waits.thread, waits.start_ns), kind="stable"))
     return Dependencies(

@@ -124,7 +124,7 @@ def test_a_servers_work_is_never_said_to_delay_nothing(waits, reason, stack):
 def test_a_path_that_ends_in_doubtful_waits_says_so():
     run = Synthetic(300)
     run.run(run.thread(101), 0, 300, [*WORKER, "load"], cpu=1)
-    run.run(run.thread(102), 0, 300, [*WORKER, "load"], cpu=2)
+    run.run(run.thread(102), 0, 300, ["monitor"], cpu=2)
     run.run(MAIN, 0, 100, ["main", "train"])
     run.blocked(MAIN, 150, ["main", "get"], Reason.PIPE)
     run.run(MAIN, 160, 300, ["main", "train"])

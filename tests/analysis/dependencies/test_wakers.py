@@ -162,6 +162,28 @@ def test_two_threads_that_run_straight_through_leave_it_unknown():
     assert run.wakers() == [(NOBODY, UNKNOWN)]
 
 
+@pytest.mark.parametrize("end_ms", [99.99, 101])
+@pytest.mark.parametrize(("names", "is_followed"), [(("loader1", "loader2"), True), (("loader", "logger"), False)])
+def test_the_path_follows_one_of_two_peers_that_cannot_be_told_apart(names, end_ms, is_followed):
+    run = woken_at_100()
+    for tid, name in zip((101, 102), names, strict=True):
+        run.work(run.thread(tid, name=name), 0, end_ms)
+    run.wait_privately(MAIN, 2)
+    assert run.wakers() == [(NOBODY, UNKNOWN)]
+    charges = run.profile().charges
+    assert (charges.critical_seconds[charges.thread != 0].sum() > 0.09) == is_followed
+
+
+def test_the_path_follows_the_relay_of_one_of_two_workers_in_step():
+    run = woken_at_100()
+    for pid in (101, 102):
+        run.work(run.process(pid), 0, 99)
+        run.work(run.thread(pid + 10, pid=pid, parent=pid, start=99), 99, 99.99)
+    run.wait(MAIN, 2, Reason.PIPE, peers=(101, 102))
+    charges = run.profile().charges
+    assert run.wakers() == [(NOBODY, UNKNOWN)] and charges.critical_seconds[charges.thread != 0].sum() > 0.09
+
+
 def test_a_sites_clear_cases_settle_its_doubtful_ones():
     run = Scene(101)
     run.work(run.thread(101), 0, 101)

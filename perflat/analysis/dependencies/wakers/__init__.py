@@ -5,6 +5,7 @@ import numpy as np
 from perflat.analysis.core.columns import Ints, Mask, lookup
 from perflat.analysis.core.profile import Spans
 from perflat.analysis.core.waits import Waits, WakerEvidence
+from perflat.analysis.dependencies.roles import Roles
 from perflat.analysis.dependencies.wakers.objects import WaitObjects, read_objects
 from perflat.analysis.dependencies.wakers.runs import Runs
 from perflat.analysis.dependencies.wakers.scopes import EVERYBODY, Scopes
@@ -18,8 +19,8 @@ _DYING_NS = 500_000  # What a killed thread runs.
 _KILLING_NS = 20_000_000  # Until it has had a CPU for that.
 
 
-def name_wakers(observed: Observed, timeline: Spans, waits: Waits) -> None:
-    """Sets `waker`, `woken_ns` and `evidence`."""
+def name_wakers(observed: Observed, timeline: Spans, waits: Waits, roles: Roles) -> None:
+    """Sets `waker`, `woken_ns` and `evidence`; and `awaited`, which is also known where a peer can stand in."""
     runs = Runs(observed, timeline)
     resumed_ns = runs.resumption(waits.thread, waits.end_ns)
     objects = read_objects(observed, waits, resumed_ns, runs.resolution_ns(resumed_ns))
@@ -46,23 +47,24 @@ def name_wakers(observed: Observed, timeline: Spans, waits: Waits) -> None:
             objects.futex * ~objects.is_private,
         )
         scopes = Scopes(observed, runs, waits, objects, rows)
-        unexplained = infer_from_timing(runs, scopes, waits, resumed_ns, rows, objects.odds_of_nobody[rows])
+        unexplained = infer_from_timing(runs, scopes, waits, resumed_ns, rows, objects.odds_of_nobody[rows], roles)
         # None of its peers ran. It got a signal, or the peers were borrowed from a wait on something else.
         rows = unexplained[(scopes.of_wait[unexplained] != EVERYBODY) & ~objects.may_be_outside[unexplained]]
         scopes.of_wait[rows] = EVERYBODY
-        infer_from_timing(runs, scopes, waits, resumed_ns, rows, np.ones(len(rows)))
+        infer_from_timing(runs, scopes, waits, resumed_ns, rows, np.ones(len(rows)), roles)
     # A soft interrupt is the work of the thread that had the CPU, or of nobody.
-    is_refuted = (interrupted >= 0) & (waits.waker >= 0) & (waits.waker != interrupted)
+    is_refuted = (interrupted >= 0) & (waits.awaited >= 0) & (waits.awaited != interrupted)
     # Scans blur the edges of runs, but no path leads through a thread before its birth.
-    is_refuted |= (waits.waker >= 0) & (observed.threads.start_ns[waits.waker] > waits.woken_ns)
-    waits.waker[is_refuted], waits.evidence[is_refuted] = -1, WakerEvidence.UNKNOWN
+    is_refuted |= (waits.awaited >= 0) & (observed.threads.start_ns[waits.awaited] > waits.woken_ns)
+    waits.waker[is_refuted] = waits.awaited[is_refuted] = -1
+    waits.evidence[is_refuted] = WakerEvidence.UNKNOWN
     waits.woken_ns[is_refuted] = waits.end_ns[is_refuted]
 
 
 def _name(waits: Waits, rows: Ints, waker: Ints, woken_ns: Ints, evidence: WakerEvidence) -> None:
     # The kernel wakes those who wait for an exit after it has reported that exit.
     waits.woken_ns[rows] = np.maximum(woken_ns, waits.start_ns[rows])
-    waits.waker[rows], waits.evidence[rows] = waker, evidence
+    waits.waker[rows], waits.awaited[rows], waits.evidence[rows] = waker, waker, evidence
 
 
 def _take_the_kernels_word(

@@ -13,6 +13,7 @@ import numpy as np
 from perflat.analysis.core.columns import Columns, Floats, Ints, Mask, group_rows, lookup, ratio, sum_by
 from perflat.analysis.core.intervals import differs_from_next, differs_from_previous
 from perflat.analysis.core.waits import Waits, WakerEvidence
+from perflat.analysis.dependencies.roles import Roles
 from perflat.analysis.dependencies.wakers.runs import Runs
 from perflat.analysis.dependencies.wakers.scopes import EVERYBODY, Scopes
 
@@ -61,7 +62,7 @@ class _Candidates(Columns):
 
 
 def infer_from_timing(
-    runs: Runs, scopes: Scopes, waits: Waits, resumed_ns: Ints, rows: Ints, odds_of_nobody: Floats
+    runs: Runs, scopes: Scopes, waits: Waits, resumed_ns: Ints, rows: Ints, odds_of_nobody: Floats, roles: Roles
 ) -> Ints:
     """Names the wakers of these waits where it can. Returns those in which no thread of their scope ran."""
     if not len(rows) or not len(runs):
@@ -99,13 +100,23 @@ def infer_from_timing(
         share = _shares(found, asked.site, odds_of_nobody, unlisted)
 
     if runs.is_polled:
-        share = _pooled_among_siblings(runs, found, share)
+        # A scan cannot tell apart threads that one event woke. Each leads to that event.
+        share = _pooled(found, share, runs.woken_kin[found.run])
     rivals = np.bincount(found.wait, minlength=len(rows))
-    sure = found.take(share > _LIKELY_SHARE if runs.is_polled else share >= _SURE_SHARE)
+    is_sure = share > _LIKELY_SHARE if runs.is_polled else share >= _SURE_SHARE
+    sure = found.take(is_sure)
     named = rows[sure.wait]
     is_the_only_peer = (rivals[sure.wait] == 1) & (scopes.of_wait[named] != EVERYBODY)
     waits.evidence[named] = np.where(is_the_only_peer, WakerEvidence.SHARED_OBJECT, WakerEvidence.TIMING)
     waits.waker[named] = sure.thread
+
+    # Peers that timing cannot tell apart work in step or are all busy, so one's work stands for another's.
+    tied = np.flatnonzero((waits.waker[rows] < 0)[found.wait] & (not runs.is_polled))
+    party = roles.party(asked.thread[found.wait[tied]], found.thread[tied])
+    is_sure[tied] = _pooled(found.take(tied), share[tied], party) >= _SURE_SHARE
+    sure = found.take(is_sure)
+    named = rows[sure.wait]
+    waits.awaited[named] = sure.thread
     woken_ns = np.minimum(np.maximum(waits.end_ns[named], runs.seen_ns[sure.run] + 1), runs.end_ns[sure.run])
     waits.woken_ns[named] = np.clip(woken_ns, waits.start_ns[named], resumed_ns[sure.wait])
     unexplained: Ints = rows[rivals == 0]
@@ -177,9 +188,9 @@ def _shares(found: _Candidates, site: Ints, odds_of_nobody: Floats, unlisted: Fl
     return share
 
 
-def _pooled_among_siblings(runs: Runs, found: _Candidates, share: Floats) -> Floats:
-    """A scan cannot tell apart threads that one event woke. Each leads to that event, so the likeliest gets it all."""
-    group, _ = group_rows(found.wait, runs.woken_kin[found.run])
+def _pooled(found: _Candidates, share: Floats, kind: Ints) -> Floats:
+    """The likeliest of a wait's candidates of one kind gets the share of them all."""
+    group, _ = group_rows(found.wait, kind)
     order = np.argsort(group, kind="stable")
     pooled = np.zeros(len(found))
     pooled[order[_heaviest(group[order], share[order])]] = np.bincount(group, share)
