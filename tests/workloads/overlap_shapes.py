@@ -53,10 +53,10 @@ def side_by_side(*functions):
 def make():
     import subprocess
 
-    rules = ["all: link4", "link0:"]
+    rules = ["all: link4", "link0:"]  # With exec, a shell finds the interpreter: make asks access(2) first.
     for step in range(1, 5):
-        rules += [f"{job}{step}: link{step - 1}; @{SELF.format(f'{job}_job')}" for job in ("load", "train")]
-        rules.append(f"link{step}: load{step} train{step}; @{SELF.format('report_job')}")
+        rules += [f"{job}{step}: link{step - 1}; @exec {SELF.format(f'{job}_job')}" for job in ("load", "train")]
+        rules.append(f"link{step}: load{step} train{step}; @exec {SELF.format('report_job')}")
     subprocess.run(["make", "-j2", "-f", "-"], input="\n".join(rules), text=True, check=True)
 
 

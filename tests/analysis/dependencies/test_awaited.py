@@ -62,10 +62,11 @@ def test_an_idle_worker_does_not_own_its_callers_work():
 def test_a_brief_wait_for_a_worker_leaves_its_earlier_work_with_a_long_one():
     run = Scene(100)
     run.blocked(MAIN, 1, ["serve"], Reason.SLEEP)
-    worker, patient, hasty = run.thread(101), run.thread(102), run.thread(103, 80, 83)
+    worker, patient, hasty = run.thread(101), run.thread(102), run.thread(103, 79, 83)
     run.work(worker, 0, 99, *WORKER, "job")
     run.wait(patient, 0, 99, "long", waker=worker)
     run.work(patient, 99, 100, "reply")
+    run.work(hasty, 79, 80, "ask")
     run.wait(hasty, 80, 82, "brief", waker=worker)
     run.work(hasty, 82, 83, "reply")
     cpu = inclusive(run.profile(), "cpu_seconds")
