@@ -1,8 +1,10 @@
 """Who held the GIL while another thread waited for it, and whether faster code there would have helped."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from perflat.analysis.core.columns import Ints, lookup
+from perflat.analysis.core.columns import Ints, Mask, lookup
 from perflat.analysis.core.intervals import nearest_in_group
 from perflat.analysis.core.waits import SLIGHT_SHARE, Link, Waits
 from perflat.analysis.dependencies.busy_periods import BusyPeriods
@@ -35,11 +37,28 @@ def link_to_holders(observed: Observed, waits: Waits) -> None:
 
     own_ns = own_end_ns - own_began_ns
     job_given = observed.window.latest(waits.thread[is_idle], waits.end_ns[is_idle], holder, began_ns)
-    is_ahead = (began_ns < own_began_ns) & (lookup(waits.awaited[is_idle], job_given, -1) >= 0)
-    is_ahead &= (end_ns - own_end_ns < SLIGHT_SHARE * own_ns) & (own_ns > SLIGHT_SHARE * (end_ns - began_ns))
-    is_ahead &= is_passing | (end_ns < threads.end_ns[holder])  # One that exits just then was told to.
+
+    def ends_with_waiter(began_ns: Ints, end_ns: Ints) -> Mask:
+        is_near: Mask = (began_ns < own_began_ns) & (end_ns - own_end_ns < SLIGHT_SHARE * own_ns)
+        is_near &= is_passing | (end_ns < threads.end_ns[holder])  # One that exits just then was told to.
+        return is_near & (own_ns > SLIGHT_SHARE * (end_ns - began_ns))
+
+    is_ahead = ends_with_waiter(began_ns, end_ns)
+    # A worker whose next job has come in time never rests. Its helpers still wait for the job at hand.
+    is_ahead |= ~waits.is_own[rows] & ends_with_waiter(
+        *_jobs(observed, waits, is_idle).around(holder, waits.start_ns[rows])
+    )
+    is_ahead &= lookup(waits.awaited[is_idle], job_given, -1) >= 0
     waits.awaited[rows] = holder
     waits.link[rows] = np.select([is_ahead, is_passing], [Link.HANDED_OVER, Link.GIL_PASSING], Link.GIL_LASTING)
+
+
+def _jobs(observed: Observed, waits: Waits, is_idle: Mask) -> BusyPeriods:
+    """Busy periods that also end where a thread hands a result to an idle one."""
+    breaks, woken = waits.take(is_idle), waits.take(is_idle & (waits.waker >= 0))
+    breaks.extend([replace(woken, thread=woken.waker, start_ns=woken.woken_ns, end_ns=woken.woken_ns)])
+    breaks.reorder(np.argsort(observed.window.key(breaks.thread, breaks.end_ns), kind="stable"))
+    return BusyPeriods(observed.window, observed.threads, breaks, np.ones(len(breaks), bool))
 
 
 def _holders(observed: Observed, waits: Waits) -> Ints:

@@ -190,9 +190,10 @@ class Walker:
             if stalled > _MOST_HOPS_AT_ONE_INSTANT or (link == _GIL_LASTING and known is None):
                 row -= 1
             elif link == _GIL_LASTING and known is not None:
-                if start[waiters[known].row] <= start[row]:
+                since_ns, until_ns = start[waiters[known].row], woken[waiters[known].row]
+                if since_ns <= start[row] or woken[row] - start[row] < SLIGHT_SHARE * (until_ns - since_ns):
                     row -= 1
-                elif go_back_to(start[waiters[known].row]):
+                elif go_back_to(since_ns):
                     return_to(known)
             elif link == _IN_DOUBT or is_waiting_itself:
                 if (time_ns := self._time_to_give_back(waiters, row, now_ns)) is None:

@@ -194,6 +194,28 @@ def test_a_worker_that_can_hand_over_only_between_jobs_holds_the_loop_up():
     assert critical(run.profile()) == exactly({"augment": 450, "train": 30, "serve": 40, "get": 10})
 
 
+def test_a_worker_that_never_rests_holds_up_the_helper_that_hands_its_results_over():
+    run = Scene(501)
+    worker = run.process(101)
+    server, feeder = (run.thread(tid, pid=101, parent=101) for tid in (102, 103))
+    run.wait(worker, 0, 2, *WORKER, waker=MAIN, reason=Reason.PIPE)
+    for start in range(0, 500, 50):
+        run.work(MAIN, start, start + 30, "train")
+        run.wait(MAIN, start + 30, start + 50, "get", waker=server, reason=Reason.SOCKET)
+        run.wait(server, start, start + 30, *WORKER, waker=MAIN, reason=Reason.SOCKET)
+        run.work(server, start + 30, start + 30.2, *WORKER, holds_gil=True)
+        run.wait(server, start + 30.2, start + 49.8, *WORKER, waker=worker, reason=Reason.GIL)
+        run.work(server, start + 49.8, start + 50, *WORKER)
+        run.work(worker, max(start, 2), start + 30, *WORKER, "augment", holds_gil=True)
+        run.wait(worker, start + 30, start + 30.1, *WORKER, "augment", waker=server, reason=Reason.GIL)
+        run.work(worker, start + 30.1, start + 50, *WORKER, "augment", holds_gil=True)
+        run.wait(feeder, start and start + 0.1, start + 50, *WORKER, "feed", waker=worker)
+        run.work(feeder, start + 50, start + 50.1, *WORKER)
+    run.work(MAIN, 500, 501, "train")
+    found = critical(run.profile())
+    assert found["augment"] > 480 and found["train"] < 5
+
+
 def test_a_moment_of_waiting_for_the_waiter_does_not_hand_the_path_back():
     run = Scene(212)
     loader = run.process(101, 0, 200)
