@@ -73,8 +73,8 @@ def _cause(profile: Profile) -> tuple[str, str]:
     # The program may have pinned itself to fewer CPUs than it was started with.
     cpus = _cpus_in_use(whole.timeline) or int(meta.get("usable_cpus") or running.level.max())
     # Or another program may have crowded it on to them. Only the host's totals tell the two apart.
-    on_cpu_ns = float((np.diff(running.edges_ns) * running.level).sum()) - whole.stolen_seconds * 1e9
-    by_others_ns = meta.get("host_busy_seconds", 0) * ns_per_second - on_cpu_ns
+    beside_helper_seconds = meta.get("host_busy_seconds", 0) - meta.get("helper_cpu_ns", 0) / 1e9
+    by_others_ns = beside_helper_seconds * ns_per_second - whole.charges.cpu_seconds.sum() * 1e9
     is_crowded = cpus < meta.get("usable_cpus", 0) and by_others_ns > all_starved_ns / 2
     # What it stole while no thread of ours was on a CPU kept them from getting on to one.
     if (whole.host_stolen_seconds - whole.stolen_seconds) * 1e9 > all_starved_ns / 2:
@@ -84,6 +84,8 @@ def _cause(profile: Profile) -> tuple[str, str]:
             f"there were more busy threads than the {cpus} CPU{'s' * (cpus > 1)} that they ran on",
             "Use fewer threads",
         )
+    if "host_busy_seconds" in meta and by_others_ns < all_starved_ns / 4:
+        return "they queued behind each other and perflat, on a quiet machine", "Use more CPUs, or fewer threads"
     return "other load took the CPUs", "Measure again on a quiet machine"
 
 

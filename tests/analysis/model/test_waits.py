@@ -139,6 +139,15 @@ def test_the_warning_tells_too_many_threads_from_a_quota():
     assert "quota of 0.5 CPUs" in taking_turns(cpu_quota=0.5, throttled_seconds=0.02).warnings[0]
 
 
+@pytest.mark.parametrize(("host_busy_seconds", "cause"), [(0.105, "on a quiet machine."), (0.16, "other load")])
+def test_other_load_is_blamed_only_if_the_host_had_some(host_busy_seconds, cause):
+    run = Synthetic(100, usable_cpus=2, host_busy_seconds=host_busy_seconds, helper_cpu_ns=25_000_000)
+    run.run(MAIN, 0, 40, ["work"], then=Switch.OUT_PREEMPTED)
+    run.run(MAIN, 60, 100, ["work"], cpu=1)
+    (warning,) = run.profile().warnings
+    assert cause in warning and ("other load" in warning) == (cause == "other load")
+
+
 def test_queueing_after_a_wake_up_is_runnable():
     run = Synthetic(30)
     run.run(MAIN, 0, 10, ["compute"])
