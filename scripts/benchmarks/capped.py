@@ -5,6 +5,7 @@ import os
 import subprocess
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -17,7 +18,13 @@ class Cost(NamedTuple):
     peak_mb: float  # Of all its processes together. Pages that they share count once.
 
 
+def forget_own_peak() -> None:
+    """A child's peak memory starts at its parent's, which may have just made a large recording."""
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 def run_capped(argv: Sequence[str], limit_mb: float) -> Cost:
+    forget_own_peak()
     start, peak_bytes = time.perf_counter(), 0
     command = psutil.Popen(argv, stdout=subprocess.DEVNULL)
     while not (ended := os.wait4(command.pid, os.WNOHANG))[0]:

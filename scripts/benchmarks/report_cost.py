@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from scripts.benchmarks.capped import forget_own_peak
 from scripts.benchmarks.large_recording import write_large_recording
 from scripts.benchmarks.profilers import PERF, PERFLAT, WORKLOADS, perf
 from scripts.benchmarks.rounds import Figure, Series, interleave, ratios
@@ -16,6 +17,7 @@ _MILLION = 1_000_000
 
 
 def timed_seconds(argv: list[str], peaks_mb: Series) -> float:
+    forget_own_peak()
     start = time.perf_counter()
     pid = os.posix_spawn(argv[0], argv, os.environ, file_actions=[(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)])
     _, status, usage = os.wait4(pid, 0)

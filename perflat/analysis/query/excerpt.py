@@ -13,7 +13,7 @@ import numpy as np
 from perflat.analysis.core.columns import Ints, Mask, evenly_spread, lookup
 from perflat.analysis.core.common_tree import common_tree
 from perflat.analysis.core.cutting import clipped
-from perflat.analysis.core.intervals import Coverage, Window, overlaps, without_seams
+from perflat.analysis.core.intervals import Coverage, Window, overlaps, sorted_edges, without_seams
 from perflat.analysis.core.profile import Charges, Frame, Profile, Samples, Scope, Spans
 from perflat.analysis.core.tree import StackTree
 from perflat.analysis.core.waits import Dependencies, Waits
@@ -90,7 +90,7 @@ class Excerpt:
             self._first = profile
             return
         whole = profile.whole
-        if self._first is None:
+        if is_first := self._first is None:
             self._begin(whole)
         assert self._first is not None
         self._take_roles(self._first.dependencies, whole)
@@ -108,6 +108,8 @@ class Excerpt:
         pieces = _piece_of(profile), _piece_of(whole) if profile.scope else None
         self._kept.append(_Kept(Window(whole.start_ns, whole.end_ns), touched, *pieces))
         room = self._size * most_rows()
+        if is_first and not profile.scope:  # The others have about as many rows, and thinning them twice is slow.
+            self.share = min(0.8 * room / (len(self._kept[0]) * self._window_count), 1)
         if (count := sum(map(len, self._kept[:-1])) + len(self._kept[-1]) * self.share) > room:
             self.share *= 0.8 * room / count
             self._kept[:-1] = self._thinned(self._kept[:-1])
@@ -181,7 +183,7 @@ class Excerpt:
         waits.reorder(np.argsort(run.key(waits.thread, waits.start_ns), kind="stable"))
         samples = Samples.concatenate([piece.samples for piece in pieces] or [blank.samples])
         on_cpu = samples.take(np.isin(samples.source, [Source.TIMER, Source.MISSED, Source.POLLED]))
-        seen_ns = run.clip(np.unique(run.key(on_cpu.thread, on_cpu.time_ns)) % run.stride + run.start_ns)
+        seen_ns = run.clip(sorted_edges(run.key(on_cpu.thread, on_cpu.time_ns)) % run.stride + run.start_ns)
         return replace(
             blank,
             start_ns=run.start_ns,
