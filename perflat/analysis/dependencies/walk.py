@@ -21,6 +21,7 @@ from perflat.recording.tables import Reason
 _STOPS = [Link.IN_DOUBT, Link.HANDED_OVER, Link.BIRTH, Link.GIL_PASSING, Link.CERTAIN, Link.UNPROMPTED]
 _IN_DOUBT, _HANDED_OVER, _BIRTH = int(Link.IN_DOUBT), int(Link.HANDED_OVER), int(Link.BIRTH)
 _UNPROMPTED, _GIL_PASSING, _GIL_LASTING = int(Link.UNPROMPTED), int(Link.GIL_PASSING), int(Link.GIL_LASTING)
+_GIL_TURN_NS = 5_000_000  # Python's default.
 # These two bounds only keep a damaged recording from looping.
 _MOST_HOPS_AT_ONE_INSTANT = 256
 _MOST_VISITS_PER_WAIT = 32
@@ -191,7 +192,8 @@ class Walker:
                 row -= 1
             elif link == _GIL_LASTING and known is not None:
                 since_ns, until_ns = start[waiters[known].row], woken[waiters[known].row]
-                if since_ns <= start[row] or woken[row] - start[row] < SLIGHT_SHARE * (until_ns - since_ns):
+                is_brief = woken[row] - start[row] < SLIGHT_SHARE * max(until_ns - since_ns, _GIL_TURN_NS)
+                if since_ns <= start[row] or is_brief:
                     row -= 1
                 elif go_back_to(since_ns):
                     return_to(known)
