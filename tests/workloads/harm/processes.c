@@ -37,7 +37,7 @@ static void closed_descriptors(void) {
     for (int fd = own + 1; fd < 20; fd++)
         dup2(own, fd);
     pid_t child = fork();
-    burn(80);
+    burn(160);
     if (child == 0)
         _exit(0);
     printf("status %d, written to its file: %ld\n", status_of(child), (long)lseek(own, 0, SEEK_END));
@@ -122,9 +122,9 @@ static void thread_storm(void) {
 }
 
 static void *burn_and_exec(void *unused) {
-    burn(40);
+    burn(160);
     execl("/nowhere", "nowhere", NULL);
-    burn(40);
+    burn(160);
     execl("/proc/self/exe", "processes", "work", NULL);
     return unused;
 }
@@ -144,7 +144,7 @@ static void main_thread_leaves(void) {
 
 static void shell_commands(void) {
     char line[64] = "";
-    burn(40);
+    burn(160);
     printf("%d %d\n", system("echo \"it's $0\" '$1' $#; env | grep -c -e ^LD_PRELOAD -e ^PERFLAT_TIMER; exit 3"), !system(NULL));
     FILE *pipe = popen("echo 'a  b'; kill -TERM $$", "r");
     printf("%s", fgets(line, sizeof line, pipe));
@@ -164,7 +164,7 @@ static int can_pass(char *argument, int by_spawn) {
 static void longest_arguments(void) {
     static char text[1 << 17];
     memset(text, 'x', sizeof text - 1);
-    burn(40);
+    burn(160);
     CHECK(setrlimit(RLIMIT_STACK, &(struct rlimit){512 << 10, 512 << 10}) == 0); // Arguments get a quarter of it.
     for (int by_spawn = 0; by_spawn < 2; by_spawn++) {
         size_t length = 0;
@@ -187,7 +187,7 @@ static void filter_that_kills(void) {
     sigfillset(&all);
     puts("confining");
     pthread_create(&other, NULL, burn_longer, NULL);
-    burn(60);
+    burn(160);
     prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
     CHECK(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC,
                   &(struct sock_fprog){sizeof rules / sizeof *rules, rules}) == 0);
@@ -197,7 +197,7 @@ static void filter_that_kills(void) {
 }
 
 static void strict_mode(void) {
-    burn(40);
+    burn(160);
     CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) == 0);
     for (volatile long count = 0; count < 200000000; count++) {}
     syscall(SYS_exit, write(1, "done\n", 5) != 5);
@@ -205,10 +205,10 @@ static void strict_mode(void) {
 
 // The kernel refuses this to a process with a second thread.
 static void new_namespaces(void) {
-    burn(40);
+    burn(160);
     printf("unshare: %d\n", unshare(CLONE_NEWUSER | CLONE_NEWPID));
     pid_t child = fork();
-    burn(80);
+    burn(160);
     if (child == 0)
         _exit(0);
     printf("status: %d\n", status_of(child));
@@ -220,7 +220,7 @@ static void work(void) {
             puts(*entry);
     pthread_t other;
     pthread_create(&other, NULL, burn_longer, NULL);
-    burn(50);
+    burn(160);
     pthread_join(other, NULL);
 }
 

@@ -55,7 +55,7 @@ static void system_calls_under_alarm(void) {
 
 static void own_handler(void) {
     struct sigaction before;
-    burn(40);
+    burn(160);
     sigaction(SIGURG, &(struct sigaction){.sa_handler = count}, &before);
     burn(150);
     raise(SIGURG);
@@ -63,7 +63,7 @@ static void own_handler(void) {
 }
 
 static void ignored_across_exec(void) {
-    burn(40);
+    burn(160);
     printf("default before: %d\n", signal(SIGURG, SIG_IGN) == SIG_DFL);
     fflush(stdout);
     burn(100);
@@ -75,7 +75,7 @@ static void handler_by_raw_call(void) {
     struct { void (*handler)(int); long flags, restorer, mask; } action;
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = count}, NULL);
     syscall(SYS_rt_sigaction, SIGUSR1, NULL, &action, 8);
-    burn(40);
+    burn(160);
     raw_syscall6(SYS_rt_sigaction, SIGURG, (long)&action, 0, 8, 0, 0);
     burn(250);
     printf("at most one stray signal: %d\n", caught <= 1);
@@ -85,12 +85,12 @@ static void defaults_restored(void) {
     for (int round = 0; round < 2; round++) {
         for (int number = 1; number < 32; number++)
             round ? sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL) : !signal(number, SIG_DFL);
-        burn(80);
+        burn(160);
     }
 }
 
 static void defaults_restored_by_raw_call(void) {
-    burn(40);
+    burn(160);
     for (int number = 1; number < 32; number++)
         raw_syscall6(SYS_rt_sigaction, number, (long)(long[4]){0}, 0, 8, 0, 0);
     burn(250);
@@ -108,11 +108,11 @@ static void *expect_no_signal(void *unused) {
     sigset_t all, none, pending;
     sigfillset(&all);
     sigemptyset(&none);
-    burn(60);
+    burn(160);
     sigpending(&pending);
     printf("pending: %d, ", sigismember(&pending, SIGURG));
     printf("sigtimedwait: %d, ", sigtimedwait(&all, NULL, &(struct timespec){0}));
-    burn(60);
+    burn(160);
     printf("ppoll: %d\n", ppoll(NULL, 0, &(struct timespec){0, 1000}, &none));
     return unused;
 }
@@ -163,7 +163,7 @@ static void tiny_alternate_stack(void) {
 
 static sigjmp_buf after_overflow;
 static void recover(int number) {
-    burn(50);
+    burn(160);
     siglongjmp(after_overflow, number);
 }
 
@@ -175,7 +175,7 @@ static int overflow(volatile char *outer) {
 static void own_alternate_stack(void) {
     sigaltstack(&(stack_t){.ss_sp = guarded(65536), .ss_size = 65536}, NULL);
     sigaction(SIGSEGV, &(struct sigaction){.sa_handler = recover, .sa_flags = SA_ONSTACK}, NULL);
-    burn(50);
+    burn(160);
     puts(sigsetjmp(after_overflow, 1) || overflow(&(char){0}) ? "recovered from an overflow" : "no overflow");
 }
 
@@ -193,7 +193,7 @@ static void *burn_at_stack_end(void *unused) {
     return unused;
 }
 
-static void burn_a_while(void) { burn(60); }
+static void burn_a_while(void) { burn(160); }
 
 static void small_stacks(void) {
     pthread_attr_t attributes;
