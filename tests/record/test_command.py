@@ -92,7 +92,9 @@ def test_the_command_keeps_its_streams_and_its_own_options(perflat):
 
 
 def test_the_command_keeps_its_terminal(perflat):
-    script = "import os; print('foreground' * (os.tcgetpgrp(0) == os.getpgrp()), flush=True); input()"
+    # Python's own handler misses a signal that comes just before input() blocks.
+    script = "import os, signal; signal.signal(signal.SIGINT, signal.SIG_DFL); "
+    script += "print('foreground' * (os.tcgetpgrp(0) == os.getpgrp()), flush=True); input()"
     controller, terminal = pty.openpty()
     argv = ["setsid", "--ctty", *perflat.argv("record", "--", sys.executable, "-S", "-c", script)]
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal)
